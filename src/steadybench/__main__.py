@@ -1,0 +1,5 @@
+import sys
+
+from steadybench.cli.main import main
+
+sys.exit(main())

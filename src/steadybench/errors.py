@@ -1,0 +1,17 @@
+"""The exceptions that decide a row's status or a command's message."""
+
+
+class BenchmarkError(Exception):
+    """Bad input. The message names the file, the cause and the fix, and is shown without a traceback."""
+
+
+class SkipCase(Exception):
+    """The point does not apply here. A `transient` reason, such as a missing compiler, is retried next run."""
+
+    def __init__(self, reason: str = "skipped by the case", *, transient: bool = False) -> None:
+        super().__init__(reason)
+        self.transient = transient
+
+
+class WrongOutput(Exception):
+    """The output failed its check, so the point gets no time."""

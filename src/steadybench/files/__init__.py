@@ -1,0 +1,1 @@
+"""Reading, writing and hashing the files that users give and get."""

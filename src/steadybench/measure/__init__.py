@@ -1,0 +1,1 @@
+"""The one harness that times every suite."""

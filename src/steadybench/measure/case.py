@@ -1,0 +1,65 @@
+"""Something to time, and how long to sample it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Params = Mapping[str, Any]
+MODES = ("cold_op", "hot_op", "backward")
+# Called with (params, fixture, prepared, output).
+Inspector = Callable[[Params, Any, Any, Any], Any]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """When warm-up and sampling end. Both minimums are met whatever the budget."""
+
+    budget_s: float = 0.5  # stop here even if the median is not yet stable
+    min_samples: int = 5
+    min_time_s: float = 0.1  # time to sample for even if it looks stable sooner
+    max_samples: int = 200
+    warmup_s: float = 0.25  # most time to spend waiting for steady readings
+    warmup: int | None = None  # a fixed number of warm-up calls
+    repeats: int | None = None  # a fixed number of samples
+    calls_per_sample: int | None = None  # default: enough for the clock
+
+
+@dataclass(frozen=True)
+class BenchmarkCase:
+    """`setup(params)` makes the fixture and `prepare(fixture)` the input of `run`.
+
+    Mode `hot_op` times `run(prepared)`, `cold_op` times `run(prepare(fixture))`, and `backward` times
+    `backward(prepare(fixture))`. The first call, which may compile, is timed apart, and its output goes to
+    `check`, `metrics` and `details` before anything else is timed.
+    """
+
+    name: str
+    group: str
+    params: tuple[Params, ...]
+    setup: Callable[[Any], Any]
+    prepare: Callable[[Any], Any]
+    run: Callable[[Any], Any]
+    backward: Callable[[Any], Any] | None = None
+    # Counts of work in one call. `flops` and `bytes` place the point on the roofline.
+    metrics: Inspector | None = None
+    units: Sequence[str] = ()  # the counts that get a `<name>_per_s`; empty means all
+    modes: Sequence[str] | None = None
+    # Fails by returning False, or by raising WrongOutput or AssertionError.
+    check: Inspector | None = None
+    # Further columns for the row. Its `note` joins the row's note, and `compile_ms` is the harness's own
+    # column for a case that compiles during set-up.
+    details: Inspector | None = None
+    # Given the prepared input, returns a function from a number of calls to their total seconds.
+    # It replaces the harness's clock, as for a loop in native code.
+    timer: Callable[[Any], Callable[[int], float]] | None = None
+    # Given the samples (seconds per call), returns further columns.
+    statistics: Callable[[Sequence[float]], Mapping[str, Any]] | None = None
+    sampling: Sampling | None = None
+    framework: str | None = None  # "jax" or "torch"; default: told from the output
+
+    def supported_modes(self) -> tuple[str, ...]:
+        possible = MODES if self.backward is not None else MODES[:2]
+        if self.modes is None:
+            return possible
+        declared = (self.modes,) if isinstance(self.modes, str) else self.modes
+        return tuple(mode for mode in declared if mode in possible)

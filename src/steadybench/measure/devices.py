@@ -1,0 +1,120 @@
+"""A declared device, and how a process is bound to it."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+
+KINDS = ("cpu", "cuda", "tpu")
+_THREAD_VARIABLES = (
+    "PJRT_NPROC",  # XLA's CPU pool, which ignores the others
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "GOTO_NUM_THREADS",
+)
+
+
+def available_cores() -> int:
+    """The cores that this process may use: its affinity, within a container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        with open("/sys/fs/cgroup/cpu.max") as file:
+            quota, period = map(int, file.read().split())
+    except (OSError, ValueError):  # no cgroup, or "max"
+        return cores
+    return max(1, min(cores, quota // period))
+
+
+@dataclass(frozen=True)
+class Device:
+    """A worker sees only its own accelerator, so there `index` is 0 and `.torch` and `.jax()` name it."""
+
+    name: str = "cpu"
+    kind: str = "cpu"
+    index: int = 0  # among the visible devices of its kind
+    threads: int | None = None  # None: all available cores
+    resources: Mapping[str, Any] = field(default_factory=dict)  # for a scheduler
+
+    @staticmethod
+    def named(name: Any) -> "Device":
+        """From `cpu`, `cuda`, `cuda:1` or `tpu:0`, or from a torch device."""
+        if isinstance(name, Device):
+            return name
+        match = re.fullmatch(r"(cpu|cuda|gpu|tpu)(?::(\d{1,4}))?", str(name).strip().lower())
+        if match is None:
+            raise BenchmarkError(
+                f"unknown device {name!r}. Use cpu, cuda:0 or tpu:0; see `steadybench devices`."
+            )
+        kind, index = match[1].replace("gpu", "cuda"), int(match[2] or 0)
+        return Device() if kind == "cpu" else Device(f"{kind}:{index}", kind, index)
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or available_cores()
+
+    @property
+    def torch(self) -> str:
+        return f"cuda:{self.index}" if self.kind == "cuda" else self.kind
+
+    def jax(self) -> Any:
+        import jax
+
+        try:
+            return jax.devices(self.kind)[self.index]
+        except (RuntimeError, IndexError, AssertionError) as error:
+            raise BenchmarkError(
+                f"JAX cannot use the device {self.name} ({error}). Install JAX's build for {self.kind}."
+            ) from error
+
+    def identity(self) -> dict[str, Any]:
+        """What decides a result. A larger request for memory or time does not."""
+        placement = {
+            key: value for key, value in self.resources.items() if not key.startswith(("mem", "runtime"))
+        }
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "index": self.index,
+            "threads": self.threads,
+            **placement,
+        }
+
+
+def visible_gpu(index: int, environment: Mapping[str, str]) -> str:
+    """The GPU that is number `index` under the scheduler's CUDA_VISIBLE_DEVICES."""
+    if "CUDA_VISIBLE_DEVICES" not in environment:
+        return str(index)
+    visible = [name.strip() for name in environment["CUDA_VISIBLE_DEVICES"].split(",") if name.strip()]
+    if index >= len(visible):
+        raise BenchmarkError(
+            f"cuda:{index} was declared, but CUDA_VISIBLE_DEVICES gives this job {len(visible)} GPUs. "
+            "Request a GPU for the job, or lower the device's index."
+        )
+    return visible[index]
+
+
+def bound_environment(device: Device, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables under which a new process uses `device`, and cannot fall back to another."""
+    cores = available_cores()
+    if device.thread_count > cores:
+        raise BenchmarkError(
+            f"the device {device.name} declares {device.threads} threads, but this job has {cores} cores. "
+            "Lower `threads`, or give the job more cores."
+        )
+    bound = dict(environment) | dict.fromkeys(_THREAD_VARIABLES, str(device.thread_count))
+    bound["CUDA_VISIBLE_DEVICES"] = visible_gpu(device.index, environment) if device.kind == "cuda" else ""
+    bound["JAX_PLATFORMS"] = "cpu" if device.kind == "cpu" else f"{device.kind},cpu"
+    bound["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # it would falsify compile times
+    if device.kind == "cuda":
+        bound.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order of NVML and nvidia-smi
+        bound.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room for torch and a second worker
+    if device.kind == "tpu":
+        bound["TPU_VISIBLE_CHIPS"] = str(device.index)
+        bound |= dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
+    return bound

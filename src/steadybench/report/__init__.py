@@ -1,0 +1,1 @@
+"""Tables, plots and exports, all made from records."""

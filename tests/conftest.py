@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("steady", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("steady")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_machine_lock(tmp_path_factory):
+    """Tests assert no times, so they need not queue behind a real run or each other."""
+    os.environ["STEADYBENCH_LOCK"] = str(tmp_path_factory.mktemp("lock") / "machine.lock")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Third-party data that is kept beside the checkout, not in it."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the folder ../shared")
+    return folder
