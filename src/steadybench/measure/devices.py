@@ -21,8 +21,11 @@ _THREAD_VARIABLES = (
 
 
 def available_cores() -> int:
-    """The cores that this process may use: its affinity, within a container's CPU quota."""
+    """The cores that this process may use: its affinity, within a Slurm allocation or a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allocated = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    if allocated.isdigit():
+        cores = min(cores, int(allocated))
     try:
         with open("/sys/fs/cgroup/cpu.max") as file:
             quota, period = map(int, file.read().split())

@@ -62,6 +62,8 @@ class Subject:
     profile: bool = False  # take kernel time in a further pass
     python: str | None = None  # another interpreter; it needs NumPy, but not steadybench
     environment: Mapping[str, str] = field(default_factory=dict)  # variables for the worker; part of the key
+    # Names a class that takes the place of `measure.process.Round`, for a job with several workers.
+    runner: str = "steadybench.measure.process:Round"
     memory_mb: int = 2000  # estimate for a scheduler, libraries included
     seconds_per_point: float = 5.0  # estimate for a scheduler
 
@@ -90,13 +92,15 @@ class PlanContext:
 class Derived:
     """A plot or table, `results/<name>.*`, made from other tables.
 
-    `function` gets one DataFrame for each of `tables` (the suite's own by default), failed rows included.
+    `function` gets one DataFrame for each of `tables` (the suite's own by default), failed rows included;
+    that of a suite which the config leaves out has no rows.
     It returns a matplotlib Figure for a plot and a DataFrame for a table.
     """
 
     name: str
     function: str
     tables: tuple[str, ...] = ()
+    section: str | None = None  # a config section, whose values `function` gets as keywords
 
 
 @dataclass(frozen=True)
@@ -108,5 +112,8 @@ class Suite:
     settings: Schema = field(default_factory=dict)  # top-level config keys, which suites may share
     columns: tuple[str, ...] = ()  # always in the table, in this order; other cells follow as they occur
     plots: tuple[Derived, ...] = ()
-    # For a suite that is not run by default: whether its section gives it input, so that it joins.
+    # For a suite that is not run by default: whether the (whole) config gives it input, so that it joins.
     joins: Callable[[Json], bool] | None = None
+    # Names a function `(rows, results_folder)` that writes another tool's format after each merge.
+    # Each of `rows` is `(cells, rounds)`: the table's row, and the BenchmarkResults behind it.
+    export: str | None = None

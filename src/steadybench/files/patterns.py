@@ -1,0 +1,42 @@
+"""From the paths, folders and globs in a config to files."""
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from steadybench.errors import BenchmarkError
+
+
+def find_files(patterns: Sequence[str], suffix: str, key: str) -> list[Path]:
+    """Absolute paths, each file once. A folder stands for its files with that suffix."""
+    found: dict[Path, Path] = {}
+    for pattern in patterns:
+        expanded = os.path.expanduser(pattern)
+        matches = [expanded] if os.path.exists(expanded) else sorted(glob.glob(expanded, recursive=True))
+        files = [
+            file
+            for match in map(Path, matches)
+            for file in (sorted(match.glob(f"[!.]*{suffix}")) if match.is_dir() else [match])
+            if file.is_file()
+        ]
+        if not files:
+            raise BenchmarkError(
+                f"`{key}`: found no {suffix} file at {pattern!r}. A relative path starts at {Path.cwd()}."
+            )
+        for file in files:
+            found.setdefault(file.resolve(), Path(os.path.abspath(file)))
+    return list(found.values())
+
+
+def distinct_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name, with as many of its folders as it takes to tell it from the others."""
+
+    def name(path: Path) -> str:
+        rivals = [other for other in paths if other != path]
+        depth = 1
+        while rivals := [other for other in rivals if other.parts[-depth:] == path.parts[-depth:]]:
+            depth += 1
+        return str(Path(*path.parts[-depth:]))
+
+    return [name(path) for path in paths]

@@ -1,0 +1,138 @@
+"""Timing cases in this process."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from time import perf_counter, process_time
+from typing import Any
+
+from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
+from steadybench.measure.case import MODES, BenchmarkCase, Params, Sampling
+from steadybench.measure.devices import Device
+from steadybench.measure.memory import PeakMemory
+from steadybench.measure.ready import ReadyPoint
+from steadybench.measure.result import BenchmarkResult, outcome_of, plain
+from steadybench.measure.sampler import take_samples, warm_up
+
+Callback = Callable[..., object] | None
+MIN_CPU_TIME_WINDOW_S = 0.05  # other threads' CPU time is counted in scheduler ticks
+
+
+def sampling_for(case: BenchmarkCase, warmup: int | None, repeats: int | None) -> Sampling:
+    if (warmup is not None and warmup < 0) or (repeats is not None and repeats < 1):
+        raise BenchmarkError(f"warmup must be at least 0 and repeats at least 1, got {warmup} and {repeats}.")
+    given: dict[str, Any] = {"warmup": warmup, "repeats": repeats}
+    return replace(case.sampling or Sampling(), **{name: n for name, n in given.items() if n is not None})
+
+
+def time_point(point: ReadyPoint, sampling: Sampling) -> BenchmarkResult:
+    """Warm up and sample, filling in the point's result."""
+    result = point.result
+    peak = PeakMemory(point.device, point.framework)
+    result.warmup, result.calls_per_sample = warm_up(point.timer, sampling)
+    wall_start, cpu_start = perf_counter(), process_time()
+    samples = take_samples(point.timer, result.calls_per_sample, sampling)
+    cpu_s, wall_s = process_time() - cpu_start, perf_counter() - wall_start
+
+    result.samples_ms = [float(f"{seconds * 1e3:.12g}") for seconds in samples]
+    result.repeats = len(samples)
+    if wall_s >= MIN_CPU_TIME_WINDOW_S:
+        result.readings["cores_used"] = round(cpu_s / wall_s, 2)
+    host, accelerator = peak.host(), peak.accelerator()
+    own = host if point.device.kind == "cpu" else accelerator
+    peaks = {"peak_memory_mb": own, "peak_host_mb": host, "peak_device_mb": accelerator}
+    result.readings |= {name: size / 1e6 for name, size in peaks.items() if size is not None}
+    result.workload["memory_mb"] = own and own / 2**20
+    if point.case.statistics is not None:
+        result.details |= plain(point.case.statistics(samples))
+    return result
+
+
+def _require_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise BenchmarkError(f"unknown mode {mode!r}. Use one of {', '.join(MODES)}.")
+
+
+def _failed(case: BenchmarkCase, params: Params, mode: str, device: Any, error: Exception) -> BenchmarkResult:
+    return BenchmarkResult(
+        case.name, case.group, mode, Device.named(device).name, plain(params), **outcome_of(error)
+    )
+
+
+def run_case(
+    case: BenchmarkCase,
+    params: Params,
+    *,
+    mode: str = "hot_op",
+    device: Any = "cpu",
+    warmup: int | None = None,
+    repeats: int | None = None,
+) -> BenchmarkResult | None:
+    """Time one point; None if the case lacks the mode. Without `warmup` or `repeats`, go on until steady.
+
+    A skip or a failed check is a result with that status and no time. Other exceptions pass through.
+    """
+    _require_mode(mode)
+    if mode not in case.supported_modes():
+        return None
+    sampling = sampling_for(case, warmup, repeats)
+    try:
+        return time_point(ReadyPoint(case, params, mode, Device.named(device)), sampling)
+    except (SkipCase, WrongOutput) as error:
+        return _failed(case, params, mode, device, error)
+
+
+def run_cases(
+    cases: Iterable[BenchmarkCase],
+    *,
+    modes: Sequence[str] = ("hot_op",),
+    device: Any = "cpu",
+    warmup: int | None = None,
+    repeats: int | None = None,
+    include: str | Collection[str] | None = None,
+    keep_going: bool = True,
+    on_start: Callback = None,
+    on_result: Callback = None,
+    on_skip: Callback = None,
+    on_error: Callback = None,
+) -> list[BenchmarkResult]:
+    """Time every point of the cases whose name contains `include`, in each of `modes` that they have.
+
+    `on_start` is followed by exactly one of the other callbacks. Skips and failures are results too; without
+    `keep_going`, the first failure is raised instead.
+    """
+    modes = [modes] if isinstance(modes, str) else modes
+    for mode in modes:
+        _require_mode(mode)
+    parts = [""] if include is None else [include] if isinstance(include, str) else include
+    points = [
+        (case, params, mode, sampling_for(case, warmup, repeats))
+        for case in cases
+        if any(part in case.name for part in parts)
+        for params in case.params
+        for mode in modes
+        if mode in case.supported_modes()
+    ]
+    declared = Device.named(device)
+    results = []
+    for case, params, mode, sampling in points:
+        where = (case, params, mode, device)
+        _notify(on_start, *where)
+        try:
+            result = time_point(ReadyPoint(case, params, mode, declared), sampling)
+        except SkipCase as error:
+            result = _failed(*where, error)
+            _notify(on_skip, *where)
+        except Exception as error:
+            result = _failed(*where, error)
+            _notify(on_error, *where, error)
+            if not keep_going:
+                raise
+        else:
+            _notify(on_result, result, *where)
+        results.append(result)
+    return results
+
+
+def _notify(callback: Callback, *arguments: Any) -> None:
+    if callback is not None:
+        callback(*arguments)

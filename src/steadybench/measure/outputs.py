@@ -1,0 +1,82 @@
+"""Finding the arrays inside a case's input or output, to wait for them and to count them."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import Any
+
+TENSOR_COUNTS = ("N", "n_in", "channels_in", "n_out", "channels_out", "elements")
+_SCALARS = (str, bytes, bytearray, range, int, float, complex, type, type(None))
+
+
+def arrays(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    if isinstance(value, _SCALARS):
+        return
+    if hasattr(value, "block_until_ready") or (
+        hasattr(value, "shape") and hasattr(value, "dtype") and not hasattr(value, "feats")
+    ):
+        yield value
+        return
+    seen = set() if seen is None else seen
+    if id(value) not in seen:
+        seen.add(id(value))
+        for child in _children(value):
+            yield from arrays(child, seen)
+
+
+def _children(value: Any) -> Any:
+    if hasattr(value, "feats"):  # a sparse tensor counts as its features
+        return [value.feats]
+    if isinstance(value, Mapping):
+        return value.values()
+    if isinstance(value, Sequence | Set):
+        return value
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    jax = sys.modules.get("jax")
+    return jax.tree.leaves(value) if jax else ()  # a registered pytree
+
+
+def is_asynchronous(array: Any) -> bool:
+    return (
+        hasattr(array, "block_until_ready")
+        or getattr(array, "is_cuda", False)
+        or getattr(array, "is_mps", False)
+    )
+
+
+def wait(output: Any) -> None:
+    """Return once every array in `output` is computed."""
+    busy = set()
+    for array in arrays(output):
+        if hasattr(array, "block_until_ready"):
+            if not (hasattr(array, "is_deleted") and array.is_deleted()):  # donated to a later call
+                array.block_until_ready()
+        elif is_asynchronous(array):
+            busy.add(array.device)
+    for device in busy:
+        sys.modules["torch"].accelerator.synchronize(device)
+
+
+def framework_of(*values: Any) -> str | None:
+    for array in arrays(values):
+        if hasattr(array, "block_until_ready"):
+            return "jax"
+        if hasattr(array, "is_cuda"):
+            return "torch"
+    return None
+
+
+def tensor_counts(params: Mapping[str, Any], prepared: Any, output: Any) -> dict[str, int]:
+    """Rows and channels of the first array on each side, and the elements of all arrays in the output."""
+    counts = {"N": params["N"]} if isinstance(params.get("N"), int) else {}
+    for side, value in (("in", prepared), ("out", output)):
+        shapes = [tuple(array.shape) for array in arrays(value) if hasattr(array, "shape")]
+        if shapes and shapes[0]:
+            counts[f"n_{side}"] = int(shapes[0][0])
+        if shapes and len(shapes[0]) > 1:
+            counts[f"channels_{side}"] = int(shapes[0][-1])
+        if shapes and side == "out":
+            counts["elements"] = int(sum(map(math.prod, shapes)))
+    return counts

@@ -1,0 +1,47 @@
+"""Two fixed kernels timed beside every job. They show whether the machine moved; they never correct a time."""
+
+import sys
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from steadybench.measure.devices import Device
+from steadybench.measure.outputs import wait
+from steadybench.measure.timers import wall_timer
+
+READINGS = 5
+# (side of the square product, rows of 4 kB read): a few milliseconds each, and past common cache sizes.
+HOST_SIZES = (512, 32_768)
+ACCELERATOR_SIZES = (4096, 262_144)
+ROW_FLOATS = 1024
+
+
+def _array_maker(device: Device) -> Callable[[tuple[int, ...]], Any]:
+    if device.kind == "cpu":
+        return lambda shape: np.ones(shape, np.float32)
+    if device.kind == "cuda" and "jax" not in sys.modules:
+        import torch
+
+        return lambda shape: torch.ones(shape, device=device.torch)
+    import jax
+
+    return lambda shape: jax.device_put(np.ones(shape, np.float32), device.jax())
+
+
+def _product_seconds(left: Any, right: Any) -> float:
+    timer = wall_timer(lambda: wait(left @ right))
+    timer(1)
+    return median(timer(1) for _ in range(READINGS))
+
+
+def probe(device: Device) -> dict[str, float]:
+    ones = _array_maker(device)
+    side, rows = HOST_SIZES if device.kind == "cpu" else ACCELERATOR_SIZES
+    read_s = _product_seconds(ones((rows, ROW_FLOATS)), ones((ROW_FLOATS,)))
+    multiply_s = _product_seconds(ones((side, side)), ones((side, side)))
+    return {
+        "compute_gflops_per_s": 2 * side**3 / multiply_s / 1e9,
+        "bandwidth_gb_per_s": 4 * rows * ROW_FLOATS / read_s / 1e9,
+    }

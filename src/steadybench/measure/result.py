@@ -1,0 +1,105 @@
+"""One round of one point."""
+
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
+from steadybench.files.bundle import PACKAGE
+from steadybench.measure.memory import is_out_of_memory
+from steadybench.stats.samples import quantile
+
+MAX_NOTE_CHARS = 1000
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's types."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+@dataclass
+class BenchmarkResult:
+    case: str
+    group: str
+    mode: str
+    device: str
+    params: dict[str, Any]
+    status: str = "ok"
+    notes: str = ""
+    retry: bool = False  # a skip whose reason may pass
+    checked: bool = False
+    warmup: int = 0
+    repeats: int = 0
+    calls_per_sample: int | None = None
+    samples_ms: list[float] = field(default_factory=list)  # per call; empty unless the status is ok
+    workload: dict[str, Any] = field(default_factory=dict)
+    rated: list[str] = field(default_factory=list)  # the counts of `workload` that get a rate
+    details: dict[str, Any] = field(default_factory=dict)  # the case's own columns
+    readings: dict[str, float] = field(default_factory=dict)  # the harness's: memory, first call, kernel time
+
+    @property
+    def skipped(self) -> bool:
+        return self.status == "skipped"
+
+    def _quantile(self, q: float) -> float | None:
+        return quantile(self.samples_ms, q) if self.samples_ms else None
+
+    @property
+    def median_ms(self) -> float | None:
+        return self._quantile(0.5)
+
+    @property
+    def min_ms(self) -> float | None:
+        return self._quantile(0)
+
+    @property
+    def p90_ms(self) -> float | None:
+        return self._quantile(0.9)
+
+    @property
+    def p95_ms(self) -> float | None:
+        return self._quantile(0.95)
+
+    @property
+    def units(self) -> dict[str, float]:
+        median_ms = self.median_ms
+        return (
+            {f"{name}_per_s": self.workload[name] / median_ms * 1e3 for name in self.rated}
+            if median_ms
+            else {}
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """The fields alone: `BenchmarkResult(**result.stored())` equals `result`."""
+        return {item.name: plain(getattr(self, item.name)) for item in fields(self)}
+
+    def to_json(self) -> dict[str, Any]:
+        derived = ("skipped", "median_ms", "min_ms", "p90_ms", "p95_ms", "units")
+        return self.stored() | {name: getattr(self, name) for name in derived}
+
+
+def outcome_of(error: BaseException) -> dict[str, Any]:
+    """The `status`, `notes` and `retry` of a point that raised `error`."""
+    if isinstance(error, SkipCase):
+        return {"status": "skipped", "notes": f"SkipCase: {error}", "retry": error.transient}
+    status = "wrong" if isinstance(error, WrongOutput) else "oom" if is_out_of_memory(error) else "error"
+    notes = " ".join(str(error).split())[:MAX_NOTE_CHARS]
+    if not isinstance(error, BenchmarkError | WrongOutput):
+        notes = f"{type(error).__name__}: {notes}{_users_line(error)}"
+    return {"status": status, "notes": notes, "retry": False}
+
+
+def _users_line(error: BaseException) -> str:
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.is_file() and not path.is_relative_to(PACKAGE) and "/lib/python" not in frame.filename:
+            return f" ({path.name}, line {frame.lineno})"
+    return ""

@@ -1,0 +1,127 @@
+"""The fresh process in which a subject is loaded and timed.
+
+It answers one JSON line for each that it reads. A request names a function, which gets the session first.
+"""
+
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
+from steadybench.measure import probes
+from steadybench.measure.case import BenchmarkCase
+from steadybench.measure.devices import Device
+from steadybench.measure.environment import software
+from steadybench.measure.harness import sampling_for, time_point
+from steadybench.measure.memory import release_freed_memory
+from steadybench.measure.nvml import joules_per_call
+from steadybench.measure.ready import ReadyPoint
+from steadybench.measure.result import BenchmarkResult, outcome_of, plain
+from steadybench.measure.suite import Json, Point, Subject, resolve
+
+PR_SET_PDEATHSIG = 1
+# The profiler's pass: long enough to average, short enough for a trace that opens quickly.
+PROFILE_S = 0.2
+MAX_PROFILED_CALLS = 50
+
+
+@dataclass
+class Session:
+    subject: Subject
+    device: Device
+    make_case: Callable[[Point], BenchmarkCase] | None = None
+    state: dict[str, Any] = field(default_factory=dict)  # for other modules' requests
+
+    def ready(self, point: Json, check: bool = True) -> ReadyPoint:
+        assert self.make_case is not None
+        release_freed_memory()
+        wanted = Point(**point)
+        ready = ReadyPoint(self.make_case(wanted), wanted.params, wanted.mode, self.device, check)
+        release_freed_memory()
+        return ready
+
+
+def describe(session: Session) -> dict[str, Any]:
+    """The software here, and a TPU's name, which only JAX knows."""
+    tpu = session.device.jax().device_kind if session.device.kind == "tpu" else None
+    return {"software": software(session.subject.libraries), "tpu": tpu}
+
+
+def load(session: Session) -> None:
+    builder = resolve(session.subject.builder)
+    gc.freeze()  # the libraries' objects are never garbage; this keeps each collection short
+    session.make_case = builder(session.subject, session.device)
+
+
+def probe(session: Session) -> dict[str, float]:
+    return probes.probe(session.device)
+
+
+def measure(
+    session: Session, point: Json, check: bool, warmup: int | None, repeats: int | None, trace: str | None
+) -> dict[str, Any]:
+    ready = session.ready(point, check)
+    if not session.subject.timed:
+        return ready.result.stored()
+    result = time_point(ready, sampling_for(ready.case, warmup, repeats))
+    if session.device.kind == "cuda":
+        joules = joules_per_call(ready.timer, result.calls_per_sample or 1, session.device.index)
+        result.readings |= {"energy_j": joules} if joules else {}
+    if session.subject.profile:
+        _add_kernel_time(ready, result, Path(trace) if trace else None)
+    return result.stored()
+
+
+def _add_kernel_time(ready: ReadyPoint, result: BenchmarkResult, trace: Path | None) -> None:
+    """A profiler that fails costs the kernel time, not the wall time."""
+    from steadybench.measure.profiler import kernel_seconds
+
+    assert result.median_ms is not None
+    calls = max(1, min(MAX_PROFILED_CALLS, int(PROFILE_S * 1e3 / result.median_ms)))
+    try:
+        if ready.framework is None:
+            raise BenchmarkError("only JAX and torch have a profiler")
+        seconds = kernel_seconds(ready.call, calls, ready.framework, ready.device, trace)
+    except BenchmarkError as error:
+        result.notes = "; ".join(filter(None, [result.notes, f"no kernel time: {error}"]))
+    else:
+        result.readings["kernel_ms"] = seconds / calls * 1e3
+        result.details |= {"trace": str(trace)} if trace else {}
+
+
+def _die_with_parent() -> None:
+    """Linux only. Elsewhere a worker ends when it next finds its pipe closed."""
+    with contextlib.suppress(AttributeError, OSError):
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this process pays
+
+
+def main() -> None:
+    _die_with_parent()
+    faulthandler.enable(all_threads=False)
+    with open(int(sys.argv[1])) as requests, open(int(sys.argv[2]), "w", buffering=1) as replies:
+        for pipe in (requests, replies):
+            os.set_inheritable(pipe.fileno(), False)
+        del sys.argv[1:]
+        start = json.loads(requests.readline())
+        session = Session(Subject.from_json(start["subject"]), replace(Device(**start["device"]), index=0))
+        for line in requests:
+            request = json.loads(line)
+            try:
+                reply = {"value": plain(resolve(request["function"])(session, **request["arguments"]))}
+            except (Exception, SystemExit) as error:
+                if not isinstance(error, BenchmarkError | SkipCase | WrongOutput):
+                    traceback.print_exc()
+                reply = {"failure": outcome_of(error)}
+            sys.stdout.flush()
+            replies.write(json.dumps(reply) + "\n")

@@ -1,0 +1,142 @@
+"""What all plots share: one look, colours that colour-blind readers can tell apart, and honest labels."""
+
+import itertools
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from steadybench.files.atomic import replacing
+
+# Okabe and Ito's palette without its yellow, which vanishes on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")  # 7 colours and 8 markers pair up in 56 ways
+DASHES = ("-", "--", ":", "-.")
+PANEL_INCHES = (5.6, 4.0)
+LEGEND_ROWS = 20
+MAX_LABEL_CHARS = 44
+DPI = 150
+
+sns.set_theme(context="paper", style="whitegrid", font_scale=1.1, palette=list(COLOURS))
+# A name with `$` in it is text, not a formula. Fonts stay editable in a paper.
+matplotlib.rcParams.update({"text.parse_math": False, "pdf.fonttype": 42, "svg.fonttype": "none"})
+
+
+def panels(
+    count: int = 1, columns: int = 3, inches: tuple[float, float] = PANEL_INCHES
+) -> tuple[Figure, list[Axes]]:
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = Figure(figsize=(inches[0] * columns, inches[1] * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+
+
+def empty(title: str, reason: str) -> Figure:
+    """Stands in for a plot that has no data."""
+    figure, (axes,) = panels(inches=(PANEL_INCHES[0], 1.4))
+    axes.set_axis_off()
+    axes.set_title(title)
+    axes.text(0.5, 0.5, textwrap.fill(reason, 70), ha="center", va="center", color="0.35")
+    return figure
+
+
+def measured(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that have a time."""
+    return table[(table["status"] == "ok") & table["median_ms"].notna()]
+
+
+def label(name: object) -> str:
+    """Short enough for a legend or a tick, keeping both ends."""
+    text = " ".join(str(name).split())
+    half = MAX_LABEL_CHARS // 2
+    return text if len(text) <= MAX_LABEL_CHARS else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def device_names(table: pd.DataFrame) -> "pd.Series[str]":
+    """Each row's device with its hardware, such as `cpu: AMD EPYC 7B13, 2 threads`."""
+    return table["device"] + (": " + table["hardware"].fillna("").astype(str)).str.removesuffix(": ")
+
+
+def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
+    """Keywords for `plot` or `errorbar`, a different look for each distinct name."""
+    looks = zip(itertools.cycle(COLOURS), itertools.cycle(MARKERS))
+    return {
+        name: {"color": colour, "marker": marker, "linestyle": DASHES[number // len(COLOURS) % len(DASHES)]}
+        for number, (name, (colour, marker)) in enumerate(zip(dict.fromkeys(names), looks, strict=False))
+    }
+
+
+def error_bars(rows: pd.DataFrame, values: Any, rate: bool = False) -> np.ndarray:
+    """The rows' intervals as `yerr` or `xerr` for `values`, which are proportional to the time or, for a
+    `rate`, to its inverse. A row of one round has no bar."""
+    low, high = (
+        rows[end].astype(float) / rows["median_ms"].astype(float) for end in ("ci_low_ms", "ci_high_ms")
+    )
+    if rate:
+        low, high = 1 / high, 1 / low
+    return np.clip(np.array([1 - low, high - 1]) * np.asarray(values, float), 0, None)
+
+
+def _plain_number(value: float, _: object = None) -> str:
+    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if value >= size and value >= 1e4:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def log_axis(axes: Axes, which: str, ticks: Iterable[float] | None = None) -> None:
+    """A logarithmic "x" or "y" axis with plain numbers, at `ticks` if they are few. Call it after plotting."""
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    (axes.set_xscale if which == "x" else axes.set_yscale)("log")
+    low, high = sorted(axis.get_view_interval())
+    chosen = sorted(set(ticks)) if ticks is not None else []
+    if 0 < len(chosen) <= 10:
+        axis.set_ticks(chosen, [f"{tick:,.10g}" for tick in chosen])
+        axis.set_minor_locator(NullLocator())
+        return
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps) if high > 2.5 * low else matplotlib.ticker.MaxNLocator(6))
+    axis.set_major_formatter(FuncFormatter(_plain_number))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def legend(figure: Figure, handles: Sequence[Any], names: Sequence[object], title: str | None = None) -> None:
+    """To the right of the panels; the saved image grows to hold it."""
+    figure.legend(
+        handles,
+        [label(name) for name in names],
+        title=title,
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        ncols=max(1, -(-len(names) // LEGEND_ROWS)),
+        frameon=False,
+        fontsize="small" if len(names) > LEGEND_ROWS // 2 else None,
+    )
+
+
+def caption(figure: Figure, table: pd.DataFrame, *remarks: str) -> None:
+    """A footnote that says what the bars are and how many of `table`'s rows are not drawn."""
+    rows = measured(table)
+    missing = table.loc[table["status"] != "ok", "status"].value_counts()
+    parts = [
+        "Bars: 95% interval over rounds." if rows["ci_low_ms"].notna().any() else "One round: no interval.",
+        *remarks,
+        "Not drawn: " + ", ".join(f"{n} {status}" for status, n in missing.items()) + "."
+        if len(missing)
+        else "",
+    ]
+    text = textwrap.fill(" ".join(filter(None, parts)), int(figure.get_figwidth() * 17))
+    figure.text(0.01, 0, text, va="top", fontsize="small", color="0.35")
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")
