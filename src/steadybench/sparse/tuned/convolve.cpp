@@ -1,0 +1,202 @@
+// Convolution and its weight gradient on a tiled map, in float32.
+//
+// Both kernels keep a block of 6 x 2 vectors of sums in registers and read feature rows where
+// they lie, so there is no gather buffer and no scatter pass. The output channels are a multiple
+// of LANES; the caller pads them.
+#include <cstring>
+#include <type_traits>
+
+#include "tiled_map.h"
+
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int LANES = 16;
+#elif defined(__AVX__)
+constexpr int LANES = 8;
+#else
+constexpr int LANES = 4;
+#endif
+// 12 sums, 2 weights and 1 broadcast value fill 15 of AVX2's 16 registers.
+constexpr int BLOCK_ROWS = 6;
+constexpr int PANEL = 2 * LANES;
+constexpr int64_t FLOATS_PER_CACHE_LINE = 16;
+// The weight gradient reads a run of pairs once for each block, so their rows must stay in L1.
+constexpr int64_t GRADIENT_RUN_FLOATS = 6144;
+constexpr int64_t MIN_GRADIENT_RUN = 16;
+
+typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
+typedef float UnalignedVector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
+
+inline Vector load(const float* from) { return *reinterpret_cast<const UnalignedVector*>(from); }
+inline void store(float* to, Vector value) { *reinterpret_cast<UnalignedVector*>(to) = value; }
+
+// The sums only stay in registers if the loops over them are unrolled.
+#define UNROLLED _Pragma("GCC unroll 8")
+
+struct Matrix {
+  float* data;
+  int64_t columns;
+  float* row(int64_t index) const { return data + index * columns; }
+  void prefetch(int64_t index) const {
+    for (int64_t c = 0; c < columns; c += FLOATS_PER_CACHE_LINE) __builtin_prefetch(row(index) + c);
+  }
+};
+
+// Calls body(first, rows) over `count` rows, with `rows` a compile-time constant.
+template <class Body>
+inline void for_each_block(int64_t count, const Body& body) {
+  int64_t first = 0;
+  auto take = [&](auto rows) {
+    body(first, rows);
+    first += rows;
+  };
+  while (first < count) {
+    const int64_t left = count - first;
+    // Fewer than four rows cannot hide the latency of an FMA, so 7 and 8 are split evenly.
+    switch (left == 7 || left == 8 ? 4 : std::min<int64_t>(left, BLOCK_ROWS)) {
+      case 6: take(std::integral_constant<int, 6>()); break;
+      case 5: take(std::integral_constant<int, 5>()); break;
+      case 4: take(std::integral_constant<int, 4>()); break;
+      case 3: take(std::integral_constant<int, 3>()); break;
+      case 2: take(std::integral_constant<int, 2>()); break;
+      default: take(std::integral_constant<int, 1>());
+    }
+  }
+}
+
+// out[pair.out][column...] (+)= in[pair.in] * panel, for ROWS pairs. The panel is (Cin, VECTORS).
+template <int ROWS, int VECTORS, bool ADD>
+inline void multiply_block(const Pair* pairs, Matrix in, const float* panel, Matrix out, int64_t column) {
+  const float* rows[ROWS];
+  Vector sums[ROWS][VECTORS];
+  UNROLLED for (int r = 0; r < ROWS; ++r) {
+    rows[r] = in.row(pairs[r].in);
+    UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vector{};
+  }
+#pragma GCC unroll 4
+  for (int64_t c = 0; c < in.columns; ++c) {
+    Vector weights[VECTORS];
+    UNROLLED for (int v = 0; v < VECTORS; ++v) weights[v] = load(panel + (c * VECTORS + v) * LANES);
+    UNROLLED for (int r = 0; r < ROWS; ++r)
+      UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] += rows[r][c] * weights[v];
+  }
+  UNROLLED for (int r = 0; r < ROWS; ++r) {
+    float* to = out.row(pairs[r].out) + column;
+    UNROLLED for (int v = 0; v < VECTORS; ++v)
+      store(to + v * LANES, ADD ? sums[r][v] + load(to + v * LANES) : sums[r][v]);
+  }
+}
+
+template <bool ADD>
+void multiply_pairs(const Pair* pairs, int64_t count, Matrix in, const float* panels, Matrix out) {
+  for_each_block(count, [&](int64_t first, auto rows) {
+    constexpr int ROWS = decltype(rows)::value;
+    for (int64_t next = first + ROWS; next < std::min(count, first + ROWS + BLOCK_ROWS); ++next) {
+      in.prefetch(pairs[next].in);
+      if (!ADD) out.prefetch(pairs[next].out);  // only the first tap finds its outputs cold
+    }
+    int64_t column = 0;
+    for (; column + PANEL <= out.columns; column += PANEL)
+      multiply_block<ROWS, 2, ADD>(pairs + first, in, panels + column * in.columns, out, column);
+    if (column < out.columns)
+      multiply_block<ROWS, 1, ADD>(pairs + first, in, panels + column * in.columns, out, column);
+  });
+}
+
+// Reorders (taps, Cin, Cout) weights so that each panel of columns is read in one sweep.
+std::vector<Vector> pack_panels(const float* weight, int64_t taps, int64_t c_in, int64_t c_out) {
+  std::vector<Vector> packed;
+  packed.reserve(taps * c_in * c_out / LANES);
+  for (int64_t tap = 0; tap < taps; ++tap)
+    for (int64_t column = 0; column < c_out; column += PANEL)
+      for (int64_t c = 0; c < c_in; ++c)
+        for (int64_t at = column; at < std::min(c_out, column + PANEL); at += LANES)
+          packed.push_back(load(weight + (tap * c_in + c) * c_out + at));
+  return packed;
+}
+
+// sum[channel...][column...] += in[pair.in][channel...] x grad[pair.out][column...], over pairs.
+template <int ROWS, int VECTORS>
+inline void correlate_block(const Pair* pairs, int64_t count, Matrix in, int64_t channel, Matrix grad,
+                            int64_t column, Matrix sum) {
+  Vector sums[ROWS][VECTORS];
+  UNROLLED for (int r = 0; r < ROWS; ++r)
+    UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vector{};
+  for (int64_t p = 0; p < count; ++p) {
+    const float* values = in.row(pairs[p].in) + channel;
+    Vector grads[VECTORS];
+    UNROLLED for (int v = 0; v < VECTORS; ++v) grads[v] = load(grad.row(pairs[p].out) + column + v * LANES);
+    UNROLLED for (int r = 0; r < ROWS; ++r)
+      UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] += values[r] * grads[v];
+  }
+  UNROLLED for (int r = 0; r < ROWS; ++r) {
+    float* to = sum.row(channel + r) + column;
+    UNROLLED for (int v = 0; v < VECTORS; ++v) store(to + v * LANES, sums[r][v] + load(to + v * LANES));
+  }
+}
+
+void correlate_pairs(const Pair* pairs, int64_t count, Matrix in, Matrix grad, Matrix sum) {
+  const int64_t run = std::max(MIN_GRADIENT_RUN, GRADIENT_RUN_FLOATS / (in.columns + grad.columns));
+  for (; count > 0; pairs += run, count -= run) {
+    const int64_t length = std::min(run, count);
+    for_each_block(in.columns, [&](int64_t channel, auto rows) {
+      constexpr int ROWS = decltype(rows)::value;
+      int64_t column = 0;
+      for (; column + PANEL <= grad.columns; column += PANEL)
+        correlate_block<ROWS, 2>(pairs, length, in, channel, grad, column, sum);
+      if (column < grad.columns) correlate_block<ROWS, 1>(pairs, length, in, channel, grad, column, sum);
+    });
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+int vector_lanes() { return LANES; }
+
+// out (n_out, c_out) = the convolution of feats (n_in, c_in) with weight (taps, c_in, c_out).
+int convolve(const TiledMap* map, float* feats, int64_t c_in, const float* weight, float* result,
+             int64_t c_out, int threads) {
+  return guarded([&] {
+    const Matrix in{feats, c_in}, out{result, c_out};
+    const std::vector<Vector> packed = pack_panels(weight, map->taps, c_in, c_out);
+    auto panels = [&](int64_t tap) { return reinterpret_cast<const float*>(packed.data()) + tap * c_in * c_out; };
+    parallel_for(map->tile_count(), threads, [&](int64_t t) {
+      const Tile& tile = map->tiles[t];
+      auto pairs = [&](int64_t tap) { return tile.pairs.data() + tile.starts[tap]; };
+      auto count = [&](int64_t tap) { return tile.starts[tap + 1] - tile.starts[tap]; };
+      // The identity tap writes every row, which saves clearing them first.
+      const int64_t identity = map->identity_tap;
+      if (identity >= 0) {
+        multiply_pairs<false>(pairs(identity), count(identity), in, panels(identity), out);
+      } else {
+        for (int64_t i = t * TILE_ROWS; i < map->tile_end(t); ++i)
+          std::memset(out.row(map->row(i)), 0, c_out * sizeof(float));
+      }
+      for (int64_t tap = 0; tap < map->taps; ++tap)
+        if (tap != identity) multiply_pairs<true>(pairs(tap), count(tap), in, panels(tap), out);
+    });
+  });
+}
+
+// Adds the weight gradient into `parts` zeroed arrays (taps, c_in, c_out), for the caller to sum.
+// Each part has fixed tiles, so the result does not depend on how threads are scheduled.
+int weight_gradient(const TiledMap* map, float* feats, int64_t c_in, float* grads, int64_t c_out,
+                    float* sums, int parts) {
+  return guarded([&] {
+    const Matrix in{feats, c_in}, grad{grads, c_out};
+    const int64_t tiles = map->tile_count();
+    parallel_for(parts, parts, [&](int64_t part) {
+      for (int64_t t = tiles * part / parts; t < tiles * (part + 1) / parts; ++t) {
+        const Tile& tile = map->tiles[t];
+        for (int64_t tap = 0; tap < map->taps; ++tap) {
+          const Matrix sum{sums + (part * map->taps + tap) * c_in * c_out, c_out};
+          correlate_pairs(tile.pairs.data() + tile.starts[tap], tile.starts[tap + 1] - tile.starts[tap], in, grad, sum);
+        }
+      }
+    });
+  });
+}
+}
