@@ -122,12 +122,13 @@ def legend(figure: Figure, handles: Sequence[Any], names: Sequence[object], titl
     )
 
 
-def caption(figure: Figure, table: pd.DataFrame, *remarks: str) -> None:
+def caption(figure: Figure, table: pd.DataFrame, *remarks: str, intervals: bool = True) -> None:
     """A footnote that says what the bars are and how many of `table`'s rows are not drawn."""
     rows = measured(table)
     missing = table.loc[table["status"] != "ok", "status"].value_counts()
+    bars = "Bars: 95% interval over rounds." if rows["ci_low_ms"].notna().any() else "One round: no interval."
     parts = [
-        "Bars: 95% interval over rounds." if rows["ci_low_ms"].notna().any() else "One round: no interval.",
+        bars if intervals else "",
         *remarks,
         "Not drawn: " + ", ".join(f"{n} {status}" for status, n in missing.items()) + "."
         if len(missing)

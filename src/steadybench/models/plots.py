@@ -1,0 +1,230 @@
+"""The plots of the model suites."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from steadybench.report import facets, ranking, style
+
+MAX_CHECKPOINTS = 56  # as many as there are distinct looks; the tables and the report hold the rest
+TYPE_COLOURS = dict(zip(("MHA", "GQA", "MLA"), style.COLOURS, strict=False))
+OTHER_TYPE_COLOUR = "0.55"
+MAX_NAMED_IN_CAPTION = 5
+
+
+def decode_scaling(decode: pd.DataFrame) -> Figure:
+    title = "Decode: one token, batch of 1"
+    return _scaling(decode, title, ("context", "Context (tokens)"), ("median_ms", "Time per token (ms)"))
+
+
+def prefill_scaling(prefill: pd.DataFrame) -> Figure:
+    title = "Prefill: one prompt"
+    return _scaling(prefill, title, ("context", "Prompt length (tokens)"), ("median_ms", "Prefill time (ms)"))
+
+
+def batch_scaling(batch: pd.DataFrame) -> Figure:
+    contexts = ranking.timed(batch)["context"]
+    title = f"Batched decode at a context of {contexts.max():,.0f}" if len(contexts) else "Batched decode"
+    return _scaling(
+        batch, title, ("batch_size", "Batch size (sequences)"), ("tokens_per_s", "Throughput (tokens/s)")
+    )
+
+
+def _no_data(title: str, *tables: pd.DataFrame) -> Figure:
+    counts = pd.concat([ranking.completed(table)["status"] for table in tables]).value_counts()
+    causes = ", ".join(f"{count} {status}" for status, count in counts.items() if status != "ok")
+    return style.empty(
+        title, f"No point was measured{f' ({causes}; see the notes in the table)' * bool(causes)}."
+    )
+
+
+def _fewer(rows: pd.DataFrame, by: str = "median_ms") -> tuple[pd.DataFrame, str]:
+    """At most `MAX_CHECKPOINTS`, those lowest in `by`, and a remark if that leaves some out."""
+    order = rows.groupby("checkpoint")[by].min().sort_values(kind="stable").index
+    if len(order) <= MAX_CHECKPOINTS:
+        return rows, ""
+    best = {"median_ms": "fastest", "val_loss": "lowest in loss", "kb_per_token": "smallest"}[by]
+    remark = f"Only the {MAX_CHECKPOINTS} {best} of {len(order)} checkpoints are drawn."
+    return rows[rows["checkpoint"].isin(order[:MAX_CHECKPOINTS])], remark
+
+
+def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
+    names = sorted(set(rows["checkpoint"]) - set(drawn["checkpoint"]), key=ranking.natural)
+    if len(names) > MAX_NAMED_IN_CAPTION:
+        return f"{reason}: {len(names)} checkpoints."
+    return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
+
+
+def _scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str]) -> Figure:
+    """`x` and `y` are each a column and its label."""
+    table = ranking.completed(table)
+    rows, fewer = _fewer(ranking.timed(table))
+    if rows.empty:
+        return _no_data(title, table)
+    rate = y[0] == "tokens_per_s"
+    parts = facets.line_facets(rows)
+    columns = 2 if len(parts) == 4 else 3 if len(parts) <= 9 else 4
+    figure, panels = style.panels(len(parts), columns, inches=(5.4, 4.6))
+    for axes, facet in zip(panels, parts, strict=True):
+        facets.draw_lines(axes, facet, x[0], y[0], rate)
+        axes.set(xlabel=x[1], xlim=facets.log_limits(rows[x[0]]), ylabel=y[1])
+        axes.set_ylim(facets.log_limits(rows[y[0]], style.error_bars(rows, rows[y[0]], rate)))
+        style.log_axis(axes, "x", rows[x[0]])
+        style.log_axis(axes, "y")
+    figure.suptitle(title, fontweight="bold")
+    has_grey = rows["checkpoint"].nunique() > facets.LINES_PER_PANEL
+    grey = "Grey: the checkpoints of the other panels." if has_grey else ""
+    style.caption(figure, table, "Both axes are logarithmic.", facets.random_remark(rows), grey, fewer)
+    return figure
+
+
+def kv_cache(decode: pd.DataFrame) -> Figure:
+    title = "KV cache of one sequence"
+    rows = ranking.timed(decode).dropna(subset=["kv_cache_mb"])
+    if rows.empty:
+        return _no_data(title, decode)
+    rows, fewer = _fewer(rows.assign(kb_per_token=ranking.cache_kb_per_token(rows)), "kb_per_token")
+    rows = rows.assign(name=facets.marked(ranking.entry_names(rows), rows))
+    entries = rows.sort_values("context").drop_duplicates("name").sort_values(["kb_per_token", "name"])
+    figure, (formula, allocated) = facets.listed_panels(list(entries["name"]), 2)
+
+    colours = {kind or "other": TYPE_COLOURS.get(kind, OTHER_TYPE_COLOUR) for kind in entries["type"]}
+    fills = [colours[kind or "other"] for kind in entries["type"]]
+    bars = formula.barh(range(len(entries)), entries["kb_per_token"], height=0.65, color=fills)
+    formula.bar_label(bars, [f"{size:,.4g}" for size in entries["kb_per_token"]], padding=3, size="small")
+    formula.set(
+        title="By formula", xlabel="Size per token (kB)", xlim=(0, 1.2 * entries["kb_per_token"].max())
+    )
+    formula.grid(False, axis="y")
+    _draw_allocated(allocated, rows, list(entries["name"]))
+
+    handles, names = allocated.get_legend_handles_labels()
+    style.legend(figure, [*(Patch(color=fill) for fill in colours.values()), *handles], [*colours, *names])
+    figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
+    place = f"Allocated on {'; '.join(style.device_names(rows).unique())}."
+    remarks = ("Sizes are exact. 1 kB is 1,000 bytes.", place, facets.random_remark(rows), fewer)
+    style.caption(figure, ranking.completed(decode), *remarks, intervals=False)
+    return figure
+
+
+def _draw_allocated(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
+    axes.set(title="As allocated", xlabel="Size (MB)")
+    rows = rows[rows["kv_cache_allocated_mb"] > 0].drop_duplicates(
+        ["name", "context", "kv_cache_allocated_mb"]
+    )
+    if rows.empty:
+        axes.text(0.5, 0.5, "not reported", ha="center", color="0.35", transform=axes.transAxes)
+        return
+    contexts = sorted(rows["context"].unique())
+    looks = zip(style.styles(contexts).items(), sns.color_palette("crest", len(contexts)), strict=True)
+    for (context, look), colour in looks:
+        own = rows[rows["context"] == context]
+        x, y = own["kv_cache_allocated_mb"], own["name"].map(names.index)
+        axes.plot(x, y, look["marker"], color=colour, markersize=5, label=f"context {context:,.0f}")
+    axes.set_xlim(facets.log_limits(rows["kv_cache_allocated_mb"]))
+    style.log_axis(axes, "x")
+
+
+def pareto(decode: pd.DataFrame) -> Figure:
+    title = "Validation loss against speed and cache"
+    measured = ranking.timed(decode)
+    if measured.empty:
+        return _no_data(title, decode)
+    scored = measured[np.isfinite(measured["val_loss"])]
+    if scored.empty:
+        return style.empty(title, "No checkpoint has a validation loss, so there is no front to draw.")
+    shared = ranking.at_shared(scored)
+    rows = shared.assign(place=style.device_names(shared), kb_per_token=ranking.cache_kb_per_token(shared))
+    rows["name"] = ranking.entry_names(rows)
+    context = f"a context of {rows['context'].iloc[0]:,.0f}"
+    # Past the number of distinct looks, only the fronts are named, and the rest are grey.
+    parts = [(place, own, "median_ms") for place, own in rows.groupby("place", sort=False)]
+    parts += [("Cache, by formula", rows.drop_duplicates(["checkpoint", "dtype"]), "kb_per_token")]
+    parts = [part for part in parts if part[1][part[2]].notna().any()]
+    fronts = [ranking.pareto_front(own, cost) for _, own, cost in parts]
+    named = rows if rows["name"].nunique() <= MAX_CHECKPOINTS else pd.concat(fronts)
+    looks = style.styles(sorted(named["name"].unique(), key=ranking.natural))
+
+    figure, panels = style.panels(len(parts), 2 if len(parts) == 4 else 3, inches=(4.8, 4.2))
+    notes = []
+    for axes, (heading, own, cost), front in zip(panels, parts, fronts, strict=True):
+        x = "tokens_per_s" if cost == "median_ms" else cost
+        _draw_front(axes, own, front, x, looks)
+        axes.set_title(facets.wrapped(heading), fontsize="medium")
+        axes.set_xlabel(f"Decode at {context} (tokens/s)" if x != cost else "KV cache per token (kB)")
+        notes += [(axes, style.label(row["name"]), row[x], row["val_loss"]) for _, row in front.iterrows()]
+    handles = [Line2D([], [], **look | {"linestyle": "none"}) for look in looks.values()]
+    style.legend(figure, handles, list(looks))
+    figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
+    remarks = (
+        "Line and large marks: the Pareto front. Losses compare only on the same data and vocabulary.",
+        _left_out("No loss", measured, scored),
+        _left_out(f"Not measured at {context}", scored, rows),
+    )
+    style.caption(figure, ranking.completed(decode), *remarks)
+    facets.annotate_apart(figure, notes)
+    return figure
+
+
+def _draw_front(axes: Axes, rows: pd.DataFrame, front: pd.DataFrame, x: str, looks: dict[str, Any]) -> None:
+    axes.step(front[x], front["val_loss"], where="post", color="0.45", linewidth=1, zorder=1)
+    bars = style.error_bars(rows, rows[x], rate=True) if x == "tokens_per_s" else None
+    if bars is not None:
+        axes.errorbar(
+            rows[x], rows["val_loss"], xerr=bars, fmt="none", ecolor="0.7", elinewidth=0.8, zorder=1
+        )
+    for index, row in rows.iterrows():
+        look = looks.get(row["name"], {"color": "0.75", "marker": "."}) | {"linestyle": "none"}
+        size = 9 if index in front.index else 5
+        axes.plot(
+            row[x], row["val_loss"], markersize=size, markeredgecolor="white", markeredgewidth=0.4, **look
+        )
+    axes.set(ylabel="Validation loss", xlim=facets.log_limits(rows[x], bars))
+    axes.margins(y=0.1)
+    style.log_axis(axes, "x")
+
+
+def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) -> Figure:
+    title = "Devices compared"
+    parts = {}
+    for table, parameter, heading in (
+        (prefill, "context", "Prefill of {:,.0f} tokens"),
+        (decode, "context", "Decode at a context of {:,.0f}"),
+        (batch, "batch_size", "Decode in batches of {:,.0f}"),
+    ):
+        if len(shared := ranking.at_shared(ranking.timed(table), parameter)):
+            parts[heading.format(shared[parameter].iloc[0])] = shared
+    if not parts:
+        return _no_data(title, prefill, decode, batch)
+    rows, fewer = _fewer(pd.concat([own.assign(part=part) for part, own in parts.items()], ignore_index=True))
+    rows = rows.assign(place=style.device_names(rows), name=facets.marked(ranking.entry_names(rows), rows))
+    names = sorted(rows["name"].unique(), key=ranking.natural)
+    looks = {place: look | {"linestyle": "none"} for place, look in style.styles(rows["place"]).items()}
+    offsets = dict(zip(looks, np.linspace(-0.4, 0.4, len(looks) + 2)[1:-1], strict=True))
+
+    figure, panels = facets.listed_panels(names, rows["part"].nunique(), 0.14 + 0.08 * len(looks))
+    for axes, (heading, part) in zip(panels, rows.groupby("part", sort=False), strict=True):
+        for place, own in part.groupby("place"):
+            y, bars = own["name"].map(names.index) + offsets[place], _rate_bars(own)
+            axes.errorbar(own["tokens_per_s"], y, xerr=bars, markersize=5, elinewidth=0.9, **looks[place])
+        axes.set(title=heading, xlabel="Throughput (tokens/s)")
+        axes.set_xlim(facets.log_limits(part["tokens_per_s"], _rate_bars(part)))
+        style.log_axis(axes, "x")
+    handles = [Line2D([], [], **look) for look in looks.values()]
+    figure.legend(handles, list(looks), loc="outside lower center", frameon=False)
+    figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
+    alone = "Only one device was measured: list more under `devices`." if len(looks) == 1 else ""
+    every = pd.concat([ranking.completed(table) for table in (prefill, decode, batch) if len(table)])
+    style.caption(figure, every, facets.random_remark(rows), alone, fewer)
+    return figure
+
+
+def _rate_bars(rows: pd.DataFrame) -> np.ndarray:
+    return style.error_bars(rows, rows["tokens_per_s"], rate=True)

@@ -1,0 +1,104 @@
+"""serving.csv: the best tokens/s within a memory budget and a limit on the wait for each token."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadybench.report.ranking import SUBJECT, by_subject, completed
+
+COLUMNS = (
+    *(*SUBJECT, "hardware", "context", "memory_budget_mb", "latency_limit_ms", "status", "note"),
+    *("tokens_per_s", "batch_size", "latency_ms", "ci_low_ms", "ci_high_ms", "memory_mb", "peak_memory_mb"),
+    *("limited_by", "flags", "estimate", "estimated_tokens_per_s", "estimated_batch_size"),
+    *("estimated_latency_ms", "estimated_memory_mb"),
+)
+# Step time is a straight line only until some cache overflows, so a line is not trusted for long.
+MAX_EXTRAPOLATION = 2
+
+
+def serving_table(
+    batch: pd.DataFrame, memory_budget_mb: Sequence[float], latency_limit_ms: Sequence[float]
+) -> pd.DataFrame:
+    batch = completed(batch).sort_values("batch_size", kind="stable")
+    batch["memory_mb"] = batch["weights_mb"] + batch["kv_cache_allocated_mb"].fillna(batch["kv_cache_mb"])
+    rows = [
+        names
+        | {"context": points["context"].max(), "memory_budget_mb": budget_mb, "latency_limit_ms": limit_ms}
+        | _answer(points, budget_mb, limit_ms)
+        for names, points in by_subject(batch)
+        for budget_mb, limit_ms in itertools.product(memory_budget_mb, latency_limit_ms)
+    ]
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str, Any]:
+    measured = points[points["status"] == "ok"]
+    if measured.empty:
+        failures = points[points["status"] != "skipped"]
+        cause = (failures if len(failures) else points).iloc[0]
+        return {"status": cause["status"], "note": cause["note"]}
+    fitting = measured[(measured["memory_mb"] <= budget_mb) & (measured["median_ms"] <= limit_ms)]
+    if fitting.empty:
+        least = measured.iloc[0]
+        return {
+            "status": "skipped",
+            "note": f"no measured batch is within the limits: a batch of {least['batch_size']:.0f} needs "
+            f"{least['memory_mb']:,.1f} MB and {least['median_ms']:,.3g} ms a token",
+            "limited_by": _obstacle(measured, budget_mb, limit_ms),
+        }
+    best = fitting.loc[fitting["tokens_per_s"].idxmax()]
+    copied = ("tokens_per_s", "batch_size", "ci_low_ms", "ci_high_ms", "memory_mb", "peak_memory_mb", "flags")
+    return {
+        "status": "ok",
+        "note": "its interval reaches past the latency limit" if best["ci_high_ms"] > limit_ms else "",
+        "latency_ms": best["median_ms"],
+        "limited_by": _obstacle(points[points["batch_size"] > best["batch_size"]], budget_mb, limit_ms),
+        **{column: best[column] for column in copied},
+        **_estimate(points, best["tokens_per_s"], budget_mb, limit_ms),
+    }
+
+
+def _obstacle(larger: pd.DataFrame, budget_mb: float, limit_ms: float) -> str:
+    """Why the first of the `larger` batches is not the answer."""
+    if larger.empty:
+        return "end of sweep"
+    point = larger.iloc[0]
+    if point["status"] != "ok":
+        return "next batch did not run"
+    passed = {"memory": not point["memory_mb"] <= budget_mb, "latency": point["median_ms"] > limit_ms}
+    return " and ".join(name for name, is_passed in passed.items() if is_passed) or "next batch is no faster"
+
+
+def _estimate(points: pd.DataFrame, to_beat: float, budget_mb: float, limit_ms: float) -> dict[str, Any]:
+    """A better batch size that was not measured, from straight lines between those that were."""
+    measured = points[points["status"] == "ok"]
+    if len(measured) < 2:
+        return {}
+    known = measured["batch_size"].to_numpy()
+    # Past the last batch that ran, a larger one that failed leaves nothing to promise.
+    reach = MAX_EXTRAPOLATION if known[-1] == points["batch_size"].max() else 1
+    sizes = np.arange(known[0], known[-1] * reach + 1)
+    latency_ms, memory_mb = (
+        _along_lines(sizes, known, measured[column].to_numpy()) for column in ("median_ms", "memory_mb")
+    )
+    allowed = (latency_ms <= limit_ms) & (memory_mb <= budget_mb) & ~np.isin(sizes, points["batch_size"])
+    rates = np.where(allowed, sizes / latency_ms * 1e3, 0)
+    best = int(rates.argmax())
+    if rates[best] <= to_beat:
+        return {}
+    return {
+        "estimate": "extrapolated" if sizes[best] > known[-1] else "interpolated",
+        "estimated_tokens_per_s": rates[best],
+        "estimated_batch_size": sizes[best],
+        "estimated_latency_ms": latency_ms[best],
+        "estimated_memory_mb": memory_mb[best],
+    }
+
+
+def _along_lines(sizes: np.ndarray, known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Past the end the last line goes on, but never downhill: more sequences do not cost less."""
+    slope = max(0.0, (values[-1] - values[-2]) / (known[-1] - known[-2]))
+    return np.interp(sizes, known, values) + slope * np.clip(sizes - known[-1], 0, None)

@@ -1,0 +1,131 @@
+"""summary.csv: one row for each checkpoint, engine, dtype, device and hardware, in DantinoX's columns."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from steadybench.report.ranking import SUBJECT, by_subject, cache_kb_per_token, completed
+
+DANTINOX_COLUMNS = (
+    *("run", "type", "params_m", "moe", "num_blocks", "dim", "n_heads", "kv_heads", "max_context"),
+    *("down_dim_kv", "theoretical_cache_mb", "prefill_ms", "val_loss", "decode_gflops", "prefill_gflops"),
+    *("decode_arith_int", "prefill_arith_int", "decode_tflops_s", "max_batch_survived"),
+    *(f"tps_{context}" for context in (64, 128, 256, 512)),
+    *(f"tps_bs{size}" for size in (1, 4, 16, 64, 128, 256)),
+)
+OWN_COLUMNS = (
+    *(*SUBJECT, "hardware", "status", "note", "failed_points", "flags", "weights", "weights_file"),
+    *("active_params_m", "weights_mb", "cache_kb_per_token", "prefill_tokens", "decode_context"),
+    *("batch_context", "xla_decode_gflops", "xla_prefill_gflops", "measured_at"),
+)
+DANTINOX_PREFILL_TOKENS = 256
+_DESCRIPTION = (
+    *("type", "params_m", "moe", "num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv"),
+    *("theoretical_cache_mb", "val_loss", "weights", "weights_file", "active_params_m", "weights_mb"),
+)
+# Suite: (the prefix of a point's column, the parameter that ends its name, what it holds).
+_SWEEPS = {
+    "decode": ("tps_", "context", "tokens_per_s"),
+    "batch": ("tps_bs", "batch_size", "tokens_per_s"),
+    "prefill": ("prefill_ms_", "context", "median_ms"),
+}
+
+Row = dict[str, Any]
+
+
+def summary_table(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) -> pd.DataFrame:
+    tables = {"prefill": prefill, "decode": decode, "batch": batch}
+    filled = [completed(table).assign(suite=name) for name, table in tables.items() if len(table)]
+    if not filled:
+        return pd.DataFrame(columns=[*DANTINOX_COLUMNS, *OWN_COLUMNS])
+    points = pd.concat(filled, ignore_index=True).copy()
+    points["cache_kb_per_token"] = cache_kb_per_token(points)
+    swept = [
+        f"{prefix}{value:.0f}"
+        for suite, (prefix, parameter, _) in _SWEEPS.items()
+        for value in sorted(points.loc[points["suite"] == suite, parameter].dropna().unique())
+    ]
+    rows = [names | _summarise(own.to_dict("records")) for names, own in by_subject(points)]
+    return pd.DataFrame(rows, columns=list(dict.fromkeys([*DANTINOX_COLUMNS, *OWN_COLUMNS, *swept])))
+
+
+def _summarise(points: list[Row]) -> Row:
+    measured = [point for point in points if point["status"] == "ok"]
+    row = {name: _first(points, name) for name in (*_DESCRIPTION, "cache_kb_per_token")}
+    row |= {"run": points[0]["checkpoint"], **_outcome(points)}
+    row["flags"] = " ".join(sorted({flag for point in measured for flag in point["flags"].split()}))
+    dates = [point.get("measured_at") for point in points]
+    row["measured_at"] = max((date for date in dates if isinstance(date, str)), default=None)
+    for point in measured:
+        prefix, parameter, value = _SWEEPS[point["suite"]]
+        row[f"{prefix}{point[parameter]:.0f}"] = point[value]
+    prefill, decode, batch = (
+        [point for point in points if point["suite"] == suite] for suite in ("prefill", "decode", "batch")
+    )
+    return row | _prefill_cells(prefill) | _decode_cells(decode) | _batch_cells(batch)
+
+
+def _first(points: list[Row], column: str) -> Any:
+    values = (point.get(column) for point in points)
+    return next((value for value in values if pd.notna(value) and value != ""), math.nan)
+
+
+def _outcome(points: list[Row]) -> Row:
+    """One wrong output discredits the whole row. Any other failure, such as a batch too large, does not."""
+    statuses = [point["status"] for point in points]
+    failures = [point for point in points if point["status"] not in ("ok", "skipped")]
+    if "wrong" in statuses or "ok" in statuses:
+        status = "wrong" if "wrong" in statuses else "ok"
+    else:
+        status = failures[0]["status"] if failures else "skipped"
+    if "ok" in statuses:
+        notes = [point["note"] for point in points if point["status"] == "ok"]
+        notes += [f"{_point_name(point)}: {point['status']} ({point['note']})" for point in failures]
+    else:
+        notes = [point["note"] for point in failures or points]
+    note = "; ".join(dict.fromkeys(filter(None, notes)))
+    return {"status": status, "note": note, "failed_points": len(failures)}
+
+
+def _point_name(point: Row) -> str:
+    return f"{point['suite']} {point[_SWEEPS[point['suite']][1]]:.0f}"
+
+
+def _work_cells(point: Row, phase: str) -> Row:
+    return {
+        f"{phase}_gflops": point["flops"] / 1e9,
+        f"{phase}_arith_int": point["flops"] / point["bytes"],
+        f"xla_{phase}_gflops": point["xla_flops"] / 1e9,
+    }
+
+
+def _prefill_cells(points: list[Row]) -> Row:
+    """At the length nearest DantinoX's. If that point failed, a shorter one's time must not stand in."""
+    points = [point for point in points if not point["context"] > point["max_context"]]
+    points.sort(key=lambda point: point["context"])
+    within = [point for point in points if point["context"] <= DANTINOX_PREFILL_TOKENS] or points[:1]
+    if not within or within[-1]["status"] != "ok":
+        return {}
+    point = within[-1]
+    return {"prefill_ms": point["median_ms"], "prefill_tokens": point["context"]} | _work_cells(
+        point, "prefill"
+    )
+
+
+def _decode_cells(points: list[Row]) -> Row:
+    measured = [point for point in points if point["status"] == "ok"]
+    if not measured:
+        return {}
+    point = max(measured, key=lambda point: point["context"])
+    return _work_cells(point, "decode") | {
+        "decode_context": point["context"],
+        "decode_tflops_s": point["flops"] * point["tokens_per_s"] / 1e12,
+    }
+
+
+def _batch_cells(points: list[Row]) -> Row:
+    if not points:
+        return {}
+    sizes = [int(point["batch_size"]) for point in points if point["status"] == "ok"]
+    return {"max_batch_survived": max(sizes, default=0), "batch_context": _first(points, "context")}

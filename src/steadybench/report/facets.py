@@ -1,0 +1,123 @@
+"""Layouts that stay legible for one checkpoint and for dozens."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from steadybench.report import style
+from steadybench.report.ranking import entry_names, natural
+
+LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
+MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
+ROW_INCHES = 0.22
+TITLE_CHARS = 60
+SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
+
+
+@dataclass(frozen=True)
+class Facet:
+    title: str
+    rows: pd.DataFrame  # with the column `line`; those not in `looks` are the grey background
+    looks: dict[str, dict[str, Any]]
+
+
+def wrapped(title: str) -> str:
+    return "\n".join(textwrap.fill(line, TITLE_CHARS) for line in title.splitlines())
+
+
+def sameness(rows: pd.DataFrame) -> str:
+    """The engine and dtype, where all rows share them."""
+    return ", ".join(rows[column].iloc[0] for column in ("engine", "dtype") if rows[column].nunique() == 1)
+
+
+def marked(names: "pd.Series[str]", rows: pd.DataFrame) -> "pd.Series[str]":
+    return names.where(rows["weights"] != "random", names + " †")
+
+
+def random_remark(rows: pd.DataFrame) -> str:
+    return "† Random weights." if (rows["weights"] == "random").any() else ""
+
+
+def line_facets(rows: pd.DataFrame) -> list[Facet]:
+    """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
+    rows = rows.assign(place=style.device_names(rows), line=marked(entry_names(rows), rows))
+    keys = ["place"]
+    if rows["line"].nunique() > LINES_PER_PANEL:
+        rows, keys = rows.assign(line=marked(rows["checkpoint"], rows)), ["place", "engine", "dtype"]
+    lines = sorted(rows["line"].unique(), key=natural)
+    parts = np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
+    return [
+        Facet("\n".join(filter(None, [key[0], sameness(own)])), own, style.styles(part))
+        for key, own in rows.groupby(keys, sort=False)
+        for part in parts
+        if own["line"].isin(part).any()
+    ]
+
+
+def draw_lines(axes: Axes, facet: Facet, x: str, y: str, rate: bool) -> None:
+    lines = dict(iter(facet.rows.sort_values(x).groupby("line")))
+    for name in lines.keys() - facet.looks.keys():
+        axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
+    handles = {}
+    for name, look in facet.looks.items():
+        if (line := lines.get(name)) is not None:
+            bars = style.error_bars(line, line[y], rate)
+            axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.45, capsize=2)
+            (handles[style.label(name)],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
+    axes.set_title(wrapped(facet.title), fontsize="medium")
+    legend_below(axes, list(handles.values()), list(handles))
+
+
+def legend_below(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    columns = 2 if max(map(len, names)) <= SHORT_LABEL_CHARS else 1
+    # The pad is in font sizes, so it clears the axis's label whatever the panel's height.
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4}
+    axes.legend(handles, names, ncols=columns, frameon=False, fontsize="small", **place)
+
+
+def log_limits(values: Any, bars: np.ndarray | None = None) -> tuple[float, float]:
+    """Room for `values` and, within reason, their bars: one wild interval must not flatten every curve."""
+    values = np.asarray(values, float)
+    low, high = np.nanmin(values), np.nanmax(values)
+    if bars is not None:
+        ends = np.concatenate([values, values - bars[0], values + bars[1]])
+        low, high = max(np.nanmin(ends), low / 2), min(np.nanmax(ends), high * 2)
+    margin = max((high / low) ** 0.05, (MIN_AXIS_RATIO * low / high) ** 0.5)
+    return float(low / margin), float(high * margin)
+
+
+def listed_panels(
+    names: Sequence[str], count: int, row_inches: float = ROW_INCHES
+) -> tuple[Figure, list[Axes]]:
+    """Panels side by side that share one list of `names` down their left edge, the first on top."""
+    labels = [style.label(name) for name in names]
+    label_inches = 0.075 * max(map(len, labels))
+    size = (3.6 + label_inches / count, 1.7 + row_inches * len(names))
+    figure, panels = style.panels(count, columns=count, inches=size)
+    for axes in panels:
+        axes.set_yticks(range(len(names)), labels if axes is panels[0] else [""] * len(names))
+        axes.set_ylim(len(names) - 0.4, -0.6)
+    return figure, panels
+
+
+def annotate_apart(figure: Figure, wanted: Sequence[tuple[Axes, str, float, float]]) -> None:
+    """Write each text beside its point, unless it would cover an earlier one or leave its panel."""
+    figure.draw_without_rendering()
+    taken: list[Any] = []
+    for axes, text, x, y in wanted:
+        frame = axes.get_window_extent()
+        for dx, dy in ((7, -5), (-7, -5), (7, 5), (-7, 5)):
+            align: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
+            note = axes.annotate(text, (x, y), (dx, dy), textcoords="offset points", size="x-small", **align)
+            box = note.get_window_extent()
+            if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
+                note.set_in_layout(False)
+                taken.append(box)
+                break
+            note.remove()

@@ -1,0 +1,110 @@
+"""How near a row is to what its device can do. Works on plain rows, so that the merge needs no pandas."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+COLUMNS = ("pct_of_peak_compute", "pct_of_peak_bandwidth", "binding_limit")
+OVER_PEAK_FLAG = "over_peak"
+# A shared machine's peaks move by a quarter from minute to minute. More than that is a fault.
+OVER_PEAK_PCT = 125.0
+MAIN_MEMORY = "memory"
+# These can be widened without loss, so their peak is at least float32's.
+NARROW_FLOATS = ("bfloat16", "float16", "tfloat32")
+
+
+@dataclass(frozen=True)
+class Level:
+    name: str
+    capacity_bytes: float
+    bytes_per_s: float
+
+
+@dataclass
+class Peaks:
+    """What one device reached in its calibration."""
+
+    flops_per_s: dict[str, float] = field(default_factory=dict)  # by dtype
+    levels: list[Level] = field(default_factory=list)  # smallest first
+
+    def compute(self, dtype: str) -> float | None:
+        names = (dtype, "float32") if dtype in NARROW_FLOATS else (dtype,)
+        return max((self.flops_per_s[name] for name in names if name in self.flops_per_s), default=None)
+
+    def least_transfer(self, size_bytes: float) -> tuple[float, str] | None:
+        """The seconds needed if each cache kept all it can between calls, and the farthest level in use.
+
+        Choosing one level instead would call data a little larger than a cache impossibly fast.
+        """
+        seconds, held = 0.0, 0.0
+        for number, level in enumerate(self.levels):
+            # A cache that read slower than a farther level was held back by the cost of a call.
+            bytes_per_s = max(farther.bytes_per_s for farther in self.levels[number:])
+            reach = min(size_bytes, level.capacity_bytes)
+            seconds, held = seconds + (reach - held) / bytes_per_s, reach
+            if held == size_bytes:
+                return seconds, level.name
+        return None
+
+
+def _amount(row: Mapping[str, Any], column: str) -> float | None:
+    value = row.get(column)
+    return float(value) if isinstance(value, Real) and 0 < float(value) < math.inf else None
+
+
+def _place(row: Mapping[str, Any]) -> tuple[str, str]:
+    return row.get("device") or "", row.get("hardware") or ""
+
+
+def dtype_of(row: Mapping[str, Any]) -> str:
+    """A row that names no dtype counts as float32."""
+    dtype = row.get("dtype")
+    return dtype.removeprefix("torch.") if isinstance(dtype, str) and dtype else "float32"
+
+
+def device_peaks(calibration: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Peaks]:
+    """By device and hardware. Where several kernels measure one peak, the best counts."""
+    found: dict[tuple[str, str], Peaks] = {}
+    for row in calibration:
+        if row.get("status") != "ok":
+            continue
+        peaks = found.setdefault(_place(row), Peaks())
+        if gflops := _amount(row, "peak_gflops_per_s"):
+            peaks.flops_per_s[row["dtype"]] = max(gflops * 1e9, peaks.flops_per_s.get(row["dtype"], 0))
+        if gb_per_s := _amount(row, "peak_gb_per_s"):
+            capacity_mb = _amount(row, "capacity_mb") or math.inf
+            peaks.levels.append(Level(row["level"], capacity_mb * 1e6, gb_per_s * 1e9))
+            peaks.levels.sort(key=lambda level: level.capacity_bytes)
+    return found
+
+
+def _limits(row: Mapping[str, Any], seconds: float, peaks: Peaks) -> dict[str, Any]:
+    flops, size_bytes = _amount(row, "flops"), _amount(row, "bytes")
+    flops_per_s = peaks.compute(dtype_of(row))
+    transfer = peaks.least_transfer(size_bytes) if size_bytes else None
+    compute_pct = 100 * flops / flops_per_s / seconds if flops and flops_per_s else None
+    bandwidth_pct = 100 * transfer[0] / seconds if transfer else None
+    binding = None
+    if transfer and bandwidth_pct and (compute_pct or row.get("flops") == 0):
+        binding = "compute" if (compute_pct or 0) > bandwidth_pct else f"{transfer[1]} bandwidth"
+    return dict(zip(COLUMNS, (compute_pct, bandwidth_pct, binding), strict=True))
+
+
+def add_limits(rows: list[dict[str, Any]], calibration: list[dict[str, Any]]) -> None:
+    """Give `COLUMNS` to each row that has a time, known work and a calibration of the same hardware."""
+    all_peaks = device_peaks(calibration)
+    for row in rows:
+        peaks, median_ms = all_peaks.get(_place(row)), _amount(row, "median_ms")
+        is_a_peak = _amount(row, "peak_gflops_per_s") or _amount(row, "peak_gb_per_s")
+        if peaks is None or median_ms is None or row.get("status") != "ok" or is_a_peak:
+            continue
+        limits = _limits(row, median_ms / 1e3, peaks)
+        shares = [limits[column] for column in COLUMNS[:2] if limits[column] is not None]
+        if not shares:
+            continue
+        row.update(limits)
+        flags = (row.get("flags") or "").split()
+        if max(shares) > OVER_PEAK_PCT and OVER_PEAK_FLAG not in flags:
+            row["flags"] = " ".join([*flags, OVER_PEAK_FLAG])

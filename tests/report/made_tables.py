@@ -1,0 +1,94 @@
+"""Tables with made-up but consistent numbers, in the shape that the merge writes."""
+
+import numpy as np
+import pandas as pd
+
+from steadybench.report.tables import read_table, write_csv
+
+STANDARD = (
+    *(
+        "case",
+        "device",
+        "status",
+        "note",
+        "median_ms",
+        "ci_low_ms",
+        "ci_high_ms",
+        "min_ms",
+        "p90_ms",
+        "p95_ms",
+    ),
+    *("rounds", "samples", "peak_memory_mb", "measured_at", "hardware", "threads", "flags"),
+)
+HARDWARE = "Some CPU, 2 threads"
+
+
+def row(median_ms=1.0, spread=1.03, **cells):
+    times = {"median_ms": median_ms, "ci_low_ms": median_ms / spread, "ci_high_ms": median_ms * spread}
+    place = {"device": "cpu", "hardware": HARDWARE, "measured_at": "2026-01-02T03:04:05+00:00"}
+    return {"case": "case", "status": "ok", "note": "", "flags": "", "rounds": 3} | place | times | cells
+
+
+def model_row(checkpoint="a", median_ms=1.0, context=64, batch_size=1, tokens=None, kb=4.0, **cells):
+    cache_mb = kb * context * batch_size / 1e3
+    own = {
+        **{
+            "checkpoint": checkpoint,
+            "engine": "xla",
+            "dtype": "float32",
+            "type": "MHA",
+            "weights": "trained",
+        },
+        **{"context": context, "batch_size": batch_size, "max_context": 512, "weights_mb": 10.0},
+        **{"kv_cache_mb": cache_mb, "kv_cache_allocated_mb": cache_mb, "bytes": 1e7 + cache_mb * 1e6},
+        **{"flops": 5e6 * (tokens or batch_size), "tokens_per_s": (tokens or batch_size) / median_ms * 1e3},
+    }
+    return row(median_ms, **own | cells)
+
+
+def unmeasured(checkpoint="a", status="error", note="it broke", context=64, batch_size=1, **cells):
+    names = {"checkpoint": checkpoint, "engine": "xla", "dtype": "float32", "device": "cpu", "case": "case"}
+    return names | {"status": status, "note": note, "context": context, "batch_size": batch_size} | cells
+
+
+def calibration_rows(**cells):
+    """100 GFLOP/s in float32; 200 GB/s from a cache of 1 MB, and 20 GB/s beyond it."""
+    return [
+        row(dtype="float32", peak_gflops_per_s=100.0, **cells),
+        row(dtype="float32", peak_gflops_per_s=80.0, **cells),
+        row(dtype="float64", peak_gflops_per_s=50.0, **cells),
+        row(level="memory", peak_gb_per_s=20.0, **cells),
+        row(level="L2", capacity_mb=1.0, peak_gb_per_s=200.0, **cells),
+    ]
+
+
+def frame(rows=()):
+    rows = list(rows)
+    return pd.DataFrame(rows, columns=list(dict.fromkeys([*STANDARD, *(name for r in rows for name in r)])))
+
+
+def through_csv(table, folder):
+    write_csv(folder / "table.csv", table.to_dict("records"), list(table.columns))
+    return read_table(folder / "table.csv")
+
+
+def model_tables(names, engines=("xla",), devices=("cpu",), losses=True):
+    random = np.random.default_rng(0)
+    tables = {"prefill": [], "decode": [], "batch": []}
+    for number, name in enumerate(names):
+        size, kb = np.exp(random.normal(0, 0.6)), float(random.choice([1, 2, 4, 8, 16]))
+        about = {
+            "kb": kb,
+            "type": ("MHA", "GQA", "MLA")[number % 3],
+            "weights": "trained" if losses else "random",
+        }
+        about["val_loss"] = 3 - 0.3 * np.log(size) + random.normal(0, 0.1) if losses else None
+        for slowness, (engine, device) in enumerate((e, d) for e in engines for d in devices):
+            cells = about | {"engine": engine, "device": device, "spread": 1 + random.uniform(0.02, 0.15)}
+            ms = size * 1.5**slowness
+            for n in (64, 128, 256, 512):
+                tables["prefill"].append(model_row(name, ms * n / 8, n, tokens=n, **cells))
+                tables["decode"].append(model_row(name, ms * (1 + kb * n / 8e3), n, **cells))
+            for n in (1, 4, 16, 64):
+                tables["batch"].append(model_row(name, ms * (1 + n * (0.1 + kb / 40)), 256, n, **cells))
+    return {name: frame(rows) for name, rows in tables.items()}
