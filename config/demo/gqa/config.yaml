@@ -1,0 +1,10 @@
+# Grouped-query attention: three query heads share each key/value head.
+# A DantinoX config without weights: it runs with seeded random ones.
+dim: 192
+n_heads: 6
+num_blocks: 3
+expansion: 2
+vocab_size: 256
+max_context: 2048
+attention: gqa
+kv_heads: 2

@@ -1,0 +1,1 @@
+"""Transformer checkpoints: their readers, one decoder, its engines, and the model suites."""

@@ -1,0 +1,71 @@
+"""`load_checkpoint`: a checkpoint as a model that gives logits."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+from steadybench.errors import BenchmarkError
+from steadybench.measure.devices import Device
+from steadybench.models import costs, hub
+from steadybench.models.architecture import DTYPE_BYTES
+from steadybench.models.decoder.loaded import LoadedModel
+from steadybench.models.decoder.ops import Ops
+from steadybench.models.discovery import demo_folder
+from steadybench.models.engines import ENGINES
+from steadybench.models.readers.formats import read_model
+from steadybench.models.source import Source, inspect_folder, missing_weights
+
+_DECODER_ENGINES = ("xla", "native")
+
+
+class Checkpoint(LoadedModel):
+    """`logits(tokens, cached=False)` runs it; `description` and `notes` are as in the tables."""
+
+    def __init__(self, source: Source, ops: Ops, device: Device) -> None:
+        stored = read_model(source)
+        super().__init__(stored, ops, device.jax())
+        self.weight_files = source.weight_files
+        self.description = costs.describe(self.architecture)
+        self.notes = stored.notes if source.weight_files else ("the weights are random",)
+
+
+def open_source(path: str | os.PathLike[str], random_weights: bool = False) -> Source:
+    name = os.fspath(path)
+    folder = hub.fetch(name) if hub.is_hub_name(name) else Path(name).expanduser()
+    if not folder.is_dir():
+        raise BenchmarkError(f"{folder}: no such folder. Give the folder of one checkpoint, or hf:ORG/NAME.")
+    source = inspect_folder(folder)
+    if source is None:
+        raise BenchmarkError(
+            f"{folder}: not a checkpoint. Give a folder with a model's config.yaml or config.json in it."
+        )
+    if not (source.weight_files or random_weights or folder.resolve().parent == demo_folder()):
+        raise missing_weights(source, "pass random_weights=True")
+    return source
+
+
+def load_checkpoint(
+    path: str | os.PathLike[str],
+    *,
+    engine: str = "xla",
+    dtype: str = "float32",
+    device: str = "cpu",
+    random_weights: bool = False,
+) -> Checkpoint:
+    """Load a DantinoX run folder, a Hugging Face folder or `hf:ORG/NAME`.
+
+    `random_weights` allows a folder with a config alone. Whatever makes the logits differ from the
+    trained model's, such as lost adapters, is issued as a warning.
+    """
+    if engine not in _DECODER_ENGINES:
+        raise BenchmarkError(f"engine is {engine!r}. Choose {' or '.join(_DECODER_ENGINES)}.")
+    if dtype not in DTYPE_BYTES:
+        raise BenchmarkError(f"dtype is {dtype!r}. Choose {' or '.join(DTYPE_BYTES)}.")
+    source, target = open_source(path, random_weights), Device.named(device)
+    checkpoint = Checkpoint(source, import_module(ENGINES[engine][0]).make_ops(dtype, target), target)
+    for note in checkpoint.notes:
+        warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
+    return checkpoint

@@ -1,0 +1,1 @@
+"""The one Flax decoder, and the operations that an engine supplies to it."""

@@ -1,0 +1,93 @@
+"""One block's attention: heads with their own keys (MHA, GQA, differential), or a latent (MLA).
+
+Both return the heads' outputs, [batch, T, heads, head size], and the block's new cache.
+"""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from steadybench.models.decoder.layer import BlockCache, Layer, Pass
+from steadybench.models.decoder.positions import rotate
+
+
+def head_attention(
+    layer: Layer, index: int, hidden: Array, now: Pass, cache: BlockCache | None
+) -> tuple[Array, BlockCache]:
+    model, ops = layer.model, layer.ops
+    heads, kv_heads = model.n_heads, model.kv_heads
+
+    def project(name: str) -> Array:
+        flat = ops.linear(hidden, layer.dense(name), norm=layer.norm("attention_norm"))
+        return flat.reshape(now.batch, now.length, -1, model.head_size)
+
+    def attend(queries: Array, keys: Array, values: Array) -> Array:
+        queries = rotate(model, queries, now.tables)
+        return ops.attend(
+            queries, keys, values, now.position, model.windows[index], model.score_scales[index]
+        )
+
+    queries, keys, values = jnp.split(project("qkv"), [heads, heads + kv_heads], axis=2)
+    if model.qk_norm:
+        queries, keys = layer.norm("q_norm")(queries), layer.norm("k_norm")(keys)
+    entries = [rotate(model, keys, now.tables), values]
+    if model.differential_lambda is None:
+        cache = _write(layer, cache, entries, now)
+        return attend(queries, *cache), cache
+
+    second_queries, second_keys = jnp.split(project("q2k2"), [heads], axis=2)
+    cache = _write(layer, cache, [*entries, rotate(model, second_keys, now.tables)], now)
+    q1, k1, q2, k2 = layer.get_variable("params", "lambdas").array
+    share = jnp.exp((q1 * k1).sum(-1)) - jnp.exp((q2 * k2).sum(-1)) + model.differential_lambda
+    first, second = attend(queries, cache[0], cache[1]), attend(second_queries, cache[2], cache[1])
+    return (1 - model.differential_lambda) * layer.norm("diff_norm")(first - share[:, None] * second), cache
+
+
+def latent_attention(
+    layer: Layer, index: int, hidden: Array, now: Pass, cache: BlockCache | None
+) -> tuple[Array, BlockCache]:
+    model, ops, sizes = layer.model, layer.ops, layer.model.latent
+    assert sizes is not None
+    settings = now.position, model.windows[index], model.score_scales[index]
+    down = ops.linear(hidden, layer.dense("down"), norm=layer.norm("attention_norm"))
+    queries = ops.linear(down[:, : sizes.query_dim], layer.dense("up_q"), norm=layer.norm("q_norm"))
+    down = down[:, sizes.query_dim :].reshape(now.batch, now.length, 1, -1)
+    latent = layer.norm("kv_norm")(down[..., : sizes.kv_dim])
+    turned = rotate(model, down[..., sizes.kv_dim :].reshape(now.batch, now.length, 2, -1), now.tables)
+    query_position, key_position = turned[:, :, :1], turned[:, :, 1:]
+    cache = _write(layer, cache, [_with_position(latent, key_position)], now)
+    up_k, up_v = layer.dense("up_k"), layer.dense("up_v")
+
+    if now.position is None:
+        # A prompt expands its keys and values once, which costs less than absorbing for every query.
+        keys = ops.product("btc,kcd->btkd", latent[:, :, 0], ops.matrix(up_k)) + layer.vector("up_k.offset")
+        values = ops.product("btc,kdc->btkd", latent[:, :, 0], ops.matrix(up_v)) + up_v.bias
+        expanded = _write(layer, None, [_with_position(keys, key_position), values], now)
+        queries = queries.reshape(now.batch, now.length, model.n_heads, -1)
+        return ops.attend(_with_position(queries, query_position), expanded[0], expanded[1], *settings), cache
+
+    # The keys' offset shifts all scores of a query alike, so the softmax drops it.
+    by_kv_head = (now.batch, model.kv_heads, model.n_heads // model.kv_heads, -1)
+    absorbed = ops.per_head(queries.reshape(by_kv_head), up_k).reshape(now.batch, 1, model.n_heads, -1)
+    mixed = ops.attend(_with_position(absorbed, query_position), cache[0], sizes.kv_dim, *settings)
+    return ops.per_head(mixed.reshape(by_kv_head), up_v).reshape(now.batch, 1, model.n_heads, -1), cache
+
+
+def _with_position(heads: Array, position: Array) -> Array:
+    """Append MLA's one positional vector to every head."""
+    return jnp.concatenate([heads, jnp.broadcast_to(position, (*heads.shape[:3], position.shape[3]))], -1)
+
+
+def _write(layer: Layer, cache: BlockCache | None, entries: list[Array], now: Pass) -> BlockCache:
+    """Store entries [batch, T, heads, width]: as a new cache, or at the step's position.
+
+    Batch and heads share an axis because XLA copies a [1, heads, ...] cache on every update.
+    """
+    rows = [layer.ops.to_cache(e.swapaxes(1, 2).reshape(-1, now.length, e.shape[-1])) for e in entries]
+    if cache is None:
+        return tuple(rows)
+    return tuple(
+        lax.dynamic_update_slice(old, new, (0, now.position, 0), allow_negative_indices=False)
+        for old, new in zip(cache, rows, strict=True)
+    )

@@ -1,0 +1,158 @@
+"""A model on a device, and the compiled programs that run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from steadybench.errors import BenchmarkError
+from steadybench.models.architecture import is_matrix, weight_shapes
+from steadybench.models.decoder.layer import Weight, as_params
+from steadybench.models.decoder.model import Cache, Decoder
+from steadybench.models.decoder.ops import Ops, aligned_zeros
+from steadybench.models.decoder.positions import position_tables
+from steadybench.models.readers.stored import FLOAT_TYPES, StoredModel
+
+HostCache = Sequence[Sequence[np.ndarray]]
+
+
+class Program:
+    """A function compiled for one set of shapes."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], donated: int | None) -> None:
+        start = perf_counter()
+        jitted = jax.jit(function, donate_argnums=() if donated is None else donated)
+        self.compiled = jitted.lower(*arguments).compile()
+        self.compile_ms = (perf_counter() - start) * 1e3
+
+    @property
+    def working_bytes(self) -> int:
+        """What a call allocates beyond its arguments."""
+        sizes = self.compiled.memory_analysis()
+        return int(sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes)
+
+    def estimates(self) -> dict[str, float | None]:
+        costs = self.compiled.cost_analysis() or {}
+        counts = {"xla_flops": costs.get("flops", 0), "xla_bytes": costs.get("bytes accessed", 0)}
+        return {name: round(count) if count > 0 else None for name, count in counts.items()}
+
+
+class LoadedModel:
+    def __init__(self, stored: StoredModel, ops: Ops, device: Any) -> None:
+        self.architecture = stored.architecture
+        self.ops = ops
+        self._device = device
+        self._decoder = Decoder(self.architecture, ops)
+        self._shapes = weight_shapes(self.architecture)
+        # Programs take the weights as a flat list, which is the cheapest to dispatch.
+        self.weights = [self._load(name, stored) for name in self._shapes]
+
+    def put(self, value: Any) -> Any:
+        return jax.device_put(value, self._device)
+
+    def compile_prefill(self, batch: int, length: int, wanted: int) -> Program:
+        """(weights, tokens, wanted positions, tables) -> (logits, cache)."""
+
+        def prefill(weights: list[Array], *arguments: Any) -> tuple[Array, Cache]:
+            return self._decoder.apply(self._variables(weights), *arguments, method="prefill")
+
+        inputs = self._abstract((batch, length)), self._abstract((wanted,)), self._abstract_tables(length)
+        return Program(prefill, (self.weights, *inputs), donated=None)
+
+    def compile_step(self, batch: int, capacity: int) -> Program:
+        """(weights, tokens, position, tables, cache) -> (logits, cache), with the cache donated."""
+
+        def step(weights: list[Array], *arguments: Any) -> tuple[Array, Cache]:
+            return self._decoder.apply(self._variables(weights), *arguments, method="step")
+
+        block = tuple(
+            self._abstract((batch * heads, capacity, width), self.ops.cache_dtype)
+            for heads, width in self.architecture.cache_arrays
+        )
+        inputs = self._abstract((batch,)), self._abstract(()), self._abstract_tables(capacity)
+        return Program(step, (self.weights, *inputs, (block,) * self.architecture.num_blocks), donated=4)
+
+    def tables(self, length: int) -> dict[str, Array]:
+        return self.put(position_tables(self.architecture, length))
+
+    def new_cache(
+        self, batch: int, capacity: int, sequence: HostCache | None = None, filled: int = 0
+    ) -> Cache:
+        """Zeros, but for the first `filled` positions of one sequence's cache, repeated over the batch."""
+
+        def array(block: int, index: int, heads: int, width: int) -> Array:
+            host = np.zeros((batch, heads, capacity, width), self.ops.cache_dtype)
+            if sequence is not None:
+                host[:, :, :filled] = sequence[block][index][:, :filled]
+            # A buffer that JAX shares with NumPy cannot be donated.
+            flat = host.reshape(batch * heads, capacity, width)
+            return jax.device_put(flat, self._device, may_alias=False).block_until_ready()
+
+        arrays = self.architecture.cache_arrays
+        return tuple(
+            tuple(array(block, index, *sizes) for index, sizes in enumerate(arrays))
+            for block in range(self.architecture.num_blocks)
+        )
+
+    def logits(self, tokens: Any, cached: bool = False) -> np.ndarray:
+        """Float32 logits [batch, T, vocabulary] for token ids [batch, T].
+
+        With `cached`, they come token by token from the decode step that the benchmarks time.
+        """
+        ids = self._checked(tokens)
+        batch, length = ids.shape
+        tables = self.tables(length)
+        if not cached:
+            prefill = self.compile_prefill(batch, length, length).compiled
+            return np.array(prefill(self.weights, ids, np.arange(length, dtype=np.int32), tables)[0])
+        step = self.compile_step(batch, length).compiled
+        cache = self.new_cache(batch, length)
+        logits = np.empty((batch, length, self.architecture.vocab_size), np.float32)
+        for position in range(length):
+            logits[:, position], cache = step(
+                self.weights, ids[:, position], np.int32(position), tables, cache
+            )
+        return logits
+
+    def _load(self, name: str, stored: StoredModel) -> Array:
+        shape, fill = self._shapes[name], stored.fills[name]
+        if is_matrix(name):
+            host = self.ops.store(shape, fill)
+        else:
+            fill(host := aligned_zeros(shape, FLOAT_TYPES["float32"]))
+        return jax.device_put(host, self._device, may_alias=True).block_until_ready()
+
+    def _variables(self, weights: list[Array]) -> dict[str, Any]:
+        named = zip(self._shapes.items(), weights, strict=True)
+        return {"params": as_params({name: Weight(array, shape) for (name, shape), array in named})}
+
+    def _abstract(self, shape: tuple[int, ...], dtype: Any = np.int32) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=jax.sharding.SingleDeviceSharding(self._device))
+
+    def _abstract_tables(self, length: int) -> dict[str, Any]:
+        rows = position_tables(self.architecture, 1)
+        return {name: self._abstract((length, row.shape[1]), row.dtype) for name, row in rows.items()}
+
+    def _checked(self, tokens: Any) -> np.ndarray:
+        """JAX would clamp a token or a position that is out of range, and say nothing."""
+        model = self.architecture
+        try:
+            ids = np.atleast_2d(np.asarray(tokens))
+        except ValueError as error:
+            raise BenchmarkError("the rows of `tokens` differ in length. Pass a [batch, T] array.") from error
+        if ids.ndim != 2 or ids.size == 0 or ids.dtype.kind not in "iu":
+            raise BenchmarkError(f"`tokens` is {ids.dtype} of shape {ids.shape}. Pass integers, [batch, T].")
+        if ids.min() < 0 or ids.max() >= model.vocab_size:
+            raise BenchmarkError(
+                f"token ids run from {ids.min()} to {ids.max()}. Keep them from 0 to {model.vocab_size - 1}."
+            )
+        if ids.shape[1] > model.max_context:
+            raise BenchmarkError(
+                f"{ids.shape[1]} tokens exceed the model's max_context of {model.max_context}. Pass fewer."
+            )
+        return ids.astype(np.int32)

@@ -1,0 +1,64 @@
+"""A mixture of experts in plain JAX that computes only the chosen experts, where that is faster."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+# Fetching an expert's weights takes about as long as multiplying this many rows by them.
+FETCH_COST_ROWS = 16
+# XLA copies an expert that is picked at run time before it multiplies, which is a second fetch.
+PICKED_FETCHES = 2
+MAX_TILE_ROWS = 128  # enough to hide the fetch; more only adds padding
+
+Expert = Callable[..., Array]  # (rows, *one expert's weights) -> rows
+
+
+def run_chosen(expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...]) -> Array:
+    """[rows, k, out] from x [rows, in], chosen [rows, k] and weights stacked by expert."""
+    count = len(jax.tree.leaves(weights)[0])
+    tile = tile_rows(*chosen.shape, count)
+    if tile is None:
+        everything = jax.vmap(lambda each: expert(x, *each), out_axes=1)(weights)
+        return jnp.take_along_axis(everything, chosen[:, :, None], axis=1, mode="promise_in_bounds")
+    return _run_tiles(expert, x, chosen, weights, count, tile)
+
+
+def tile_rows(rows: int, chosen: int, count: int) -> int | None:
+    """The rows that an expert takes at a time, or None if running every expert on all is cheaper."""
+    share = rows * chosen / count
+    # Room for two standard deviations above an even share, so that most experts need one tile.
+    tile = min(rows, MAX_TILE_ROWS, math.ceil(share + 2 * math.sqrt(share)))
+    used = count * (1 - (1 - chosen / count) ** rows)
+    tiles = used if tile < MAX_TILE_ROWS else used * (share / tile + 0.5)
+    sparse_cost = tiles * (tile + PICKED_FETCHES * FETCH_COST_ROWS)
+    return tile if sparse_cost <= count * (rows + FETCH_COST_ROWS) else None
+
+
+def _run_tiles(
+    expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...], count: int, tile: int
+) -> Array:
+    """Sort the rows by expert into tiles, and loop over the tiles that hold any."""
+    picks = chosen.reshape(-1)
+    so_far = jnp.cumsum(picks[:, None] == jnp.arange(count), axis=0, dtype=jnp.int32)
+    rank = jnp.take_along_axis(so_far, picks[:, None], axis=1)[:, 0] - 1
+    tiles_of = (so_far[-1] + tile - 1) // tile
+    tile_ends = jnp.cumsum(tiles_of)
+    slots = (tile_ends - tiles_of)[picks] * tile + rank
+    most_tiles = min(picks.size, picks.size // tile + count)
+    row_of = jnp.arange(picks.size, dtype=jnp.int32) // chosen.shape[1]
+    sources = jnp.zeros(most_tiles * tile, jnp.int32).at[slots].set(row_of, unique_indices=True)
+
+    def run_tile(index: Array, tiles: Array) -> Array:
+        owner = (tile_ends <= index).sum()
+        picked = jax.tree.map(lambda stack: stack[owner], weights)
+        return lax.dynamic_update_index_in_dim(tiles, expert(tiles[index], *picked), index, 0)
+
+    # An expert's output is as wide as its input, so each tile is replaced in place.
+    tiles = lax.fori_loop(0, tile_ends[-1], run_tile, x[sources].reshape(most_tiles, tile, -1))
+    return tiles.reshape(most_tiles * tile, -1)[slots].reshape(*chosen.shape, -1)

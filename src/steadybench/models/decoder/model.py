@@ -1,0 +1,89 @@
+"""The decoder. Every checkpoint format and the engines `xla` and `native` run this one model."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array, lax
+
+from steadybench.models.decoder.attention import head_attention, latent_attention
+from steadybench.models.decoder.layer import BlockCache, Layer, Pass
+
+Cache = tuple[BlockCache, ...]
+
+
+class Block(Layer):
+    def __call__(
+        self, index: int, hidden: Array, now: Pass, cache: BlockCache | None
+    ) -> tuple[Array, BlockCache]:
+        """`hidden` is [batch * T, dim]."""
+        model, ops = self.model, self.ops
+        attention = latent_attention if model.latent else head_attention
+        heads, cache = attention(self, index, hidden, now, cache)
+        heads = heads.reshape(len(hidden), -1)
+        if model.output_gate:
+            heads *= ops.linear(
+                hidden, self.dense("gate"), norm=self.norm("attention_norm"), activation="sigmoid"
+            )
+        hidden = ops.linear(heads, self.dense("out"), residual=hidden)
+        if model.experts:
+            return hidden + self._mixture(self.norm("mlp_norm")(hidden)), cache
+        wide = ops.linear(
+            hidden, self.dense("mlp.up"), norm=self.norm("mlp_norm"), activation=model.activation
+        )
+        return ops.linear(wide, self.dense("mlp.down"), residual=hidden), cache
+
+    @nn.nowrap
+    def _mixture(self, x: Array) -> Array:
+        ops, experts = self.ops, self.model.experts
+        assert experts is not None
+        # A softmax over the chosen alone equals the full one, rescaled over the chosen.
+        scores, chosen = lax.top_k(ops.linear(x, self.dense("router")), experts.chosen)
+        if experts.latent_dim:
+            x = ops.linear(x, self.dense("to_latent"))
+        each = ops.experts(
+            x, chosen, self.dense("experts.up"), self.dense("experts.down"), self.model.activation
+        )
+        mixed = (jax.nn.softmax(scores)[:, :, None] * each).sum(1)
+        return ops.linear(mixed, self.dense("from_latent")) if experts.latent_dim else mixed
+
+
+class Decoder(Layer):
+    def prefill(self, tokens: Array, wanted: Array, tables: dict[str, Array]) -> tuple[Array, Cache]:
+        """Logits [batch, len(wanted), vocabulary] at the wanted positions of tokens [batch, T], and the cache."""
+        batch, length = tokens.shape
+        hidden, cache = self._blocks(tokens, Pass(batch, length, None, tables), None)
+        hidden = hidden.reshape(batch, length, -1)[:, wanted].reshape(-1, self.model.dim)
+        return self._logits(hidden).reshape(batch, len(wanted), -1), cache
+
+    def step(
+        self, tokens: Array, position: Array, tables: dict[str, Array], cache: Cache
+    ) -> tuple[Array, Cache]:
+        """Logits [batch, vocabulary] for tokens [batch] at `position`, which is written to the cache."""
+        rows = {name: lax.dynamic_slice_in_dim(table, position, 1) for name, table in tables.items()}
+        hidden, cache = self._blocks(tokens[:, None], Pass(len(tokens), 1, position, rows), cache)
+        return self._logits(hidden), cache
+
+    @nn.compact
+    def _blocks(self, tokens: Array, now: Pass, cache: Cache | None) -> tuple[Array, Cache]:
+        model, ops = self.model, self.ops
+        hidden = ops.lookup(self.dense("embed"), tokens.reshape(-1)).reshape(*tokens.shape, -1)
+        if model.added_positions == "learned":
+            positions = jnp.arange(now.length) if now.position is None else now.position[None]
+            hidden += ops.lookup(self.dense("positions"), positions)
+        elif model.added_positions == "sinusoid":
+            hidden += now.tables["sinusoid"]
+        hidden = hidden.reshape(-1, model.dim)
+        written = []
+        # Unrolled: under `lax.scan`, XLA copies the cache.
+        for index in range(model.num_blocks):
+            block = Block(model, ops, name=f"blocks.{index}")
+            hidden, entries = block(index, hidden, now, None if cache is None else cache[index])
+            written.append(entries)
+        return hidden, tuple(written)
+
+    @nn.nowrap
+    def _logits(self, hidden: Array) -> Array:
+        head = self.dense("embed" if self.model.tied_head else "head")
+        return self.ops.linear(hidden, head, norm=self.norm("final_norm"))

@@ -1,0 +1,208 @@
+"""The decoder's heavy operations in plain JAX. The engine `native` overrides them with kernels.
+
+Activations are float32 throughout. The dtype is that of the matrices, of what they multiply, and
+of the cache.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from steadybench.models.architecture import Shape
+from steadybench.models.decoder import mixture
+from steadybench.models.readers.stored import FLOAT_TYPES, Fill
+
+ALIGNMENT_BYTES = 64  # JAX's CPU client adopts a NumPy array so aligned, and copies any other
+# A prompt's scores are computed for blocks of queries, which skips most masked keys and bounds the
+# memory. Each block is compiled apart, hence the limit on their number.
+MIN_QUERY_BLOCK = 512
+MAX_QUERY_BLOCKS = 8
+_CUDNN_MAX_HEAD_SIZE = 128
+
+
+class Dense(NamedTuple):
+    """`shape` is [..., out, in], however the engine stores `weight`."""
+
+    weight: Array
+    bias: Array | None
+    shape: Shape
+
+
+class Norm(NamedTuple):
+    """A LayerNorm if it has a bias, else an RMSNorm."""
+
+    scale: Array
+    bias: Array | None
+    eps: float
+
+    def __call__(self, x: Array) -> Array:
+        if self.bias is not None:
+            x = x - x.mean(-1, keepdims=True)
+        x = x * lax.rsqrt((x * x).mean(-1, keepdims=True) + self.eps) * self.scale
+        return x if self.bias is None else x + self.bias
+
+
+def activate(name: str) -> Callable[[Array], Array]:
+    if name == "exact_gelu":
+        return lambda x: jax.nn.gelu(x, approximate=False)
+    if name == "squared_relu":
+        return lambda x: jnp.square(jax.nn.relu(x))
+    return getattr(jax.nn, name)
+
+
+def aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.zeros(size + ALIGNMENT_BYTES, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT_BYTES
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+class Ops:
+    def __init__(self, dtype: str, has_cudnn: bool = False) -> None:
+        self.dtype = FLOAT_TYPES[dtype]
+        self.cache_dtype = self.dtype
+        # cuDNN's fused attention has no float32 form.
+        self._use_cudnn = has_cudnn and dtype == "bfloat16"
+        # By default an accelerator rounds float32 operands to 10 or 7 bits.
+        self._precision = lax.Precision.HIGHEST if dtype == "float32" else None
+
+    def store(self, shape: Shape, fill: Fill) -> np.ndarray:
+        """A matrix, in the form that the other methods read."""
+        matrix = aligned_zeros(shape, self.dtype)
+        fill(matrix)
+        return matrix
+
+    def matrix(self, dense: Dense) -> Array:
+        return dense.weight
+
+    def lookup(self, table: Dense, rows: Array) -> Array:
+        return table.weight.at[rows].get(mode="promise_in_bounds").astype(jnp.float32)
+
+    def to_cache(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def product(self, subscripts: str, left: Array, right: Array) -> Array:
+        operands = left.astype(self.dtype), right.astype(self.dtype)
+        return jnp.einsum(
+            subscripts, *operands, precision=self._precision, preferred_element_type=jnp.float32
+        )
+
+    def linear(
+        self,
+        x: Array,  # [rows, in]
+        dense: Dense,
+        *,
+        norm: Norm | None = None,
+        activation: str | None = None,
+        residual: Array | None = None,
+    ) -> Array:
+        """residual + activation(norm(x) @ weight.T + bias). A [2, out, in] weight is gated."""
+        weight = dense.weight.reshape(-1, dense.shape[-1])
+        y = self.product("ri,oi->ro", norm(x) if norm else x, weight)
+        if dense.bias is not None:
+            y += dense.bias.reshape(-1)
+        if activation and len(dense.shape) == 3:
+            gate, value = jnp.split(y, 2, axis=-1)
+            y = activate(activation)(gate) * value
+        elif activation:
+            y = activate(activation)(y)
+        return y if residual is None else residual + y
+
+    def per_head(self, x: Array, dense: Dense) -> Array:
+        """[batch, kv_heads, group, in] by one [out, in] matrix for each key/value head."""
+        y = self.product("bkgi,koi->bkgo", x, dense.weight)
+        return y if dense.bias is None else y + dense.bias[:, None]
+
+    def experts(self, x: Array, chosen: Array, up: Dense, down: Dense, activation: str) -> Array:
+        """[rows, chosen, out]: each row through each of its `chosen` experts."""
+
+        def one_expert(
+            rows: Array, up: tuple[Array, Array | None], down: tuple[Array, Array | None]
+        ) -> Array:
+            hidden = self.linear(rows, Dense(*up, up[0].shape), activation=activation)
+            return self.linear(hidden, Dense(*down, down[0].shape))
+
+        return mixture.run_chosen(one_expert, x, chosen, (up[:2], down[:2]))
+
+    def attend(
+        self,
+        queries: Array,  # [batch, T, heads, width]
+        keys: Array,  # [batch * kv_heads, capacity, width], as cached
+        values: Array | int,  # the same, or how many leading columns of the keys are the values
+        position: Array | None,  # of a step's one query; None for a prompt, which starts at 0
+        window: int | None,
+        scale: float,
+    ) -> Array:
+        """[batch, T, heads, value width]."""
+        batch, length, heads, width = queries.shape
+        # A group of query heads becomes rows of one product; repeating the keys would copy them.
+        grouped = queries.reshape(batch, length, len(keys) // batch, -1, width).swapaxes(1, 2)
+        grouped = grouped.reshape(len(keys), length, -1, width)
+        source = keys if isinstance(values, int) else values
+        if self._use_cudnn and not isinstance(values, int) and _suits_cudnn(keys, values, window):
+            mixed = fused_attention(grouped.astype(self.dtype), keys, values, position, scale, "cudnn")
+        elif position is not None:
+            mixed = self._attend_block(grouped, keys, source, position, window, scale)
+        else:
+            mixed = self._attend_prompt(grouped, keys, source, window, scale)
+        if isinstance(values, int):
+            mixed = mixed[..., :values]  # slicing the cache instead would copy it
+        mixed = mixed.reshape(batch, -1, *mixed.shape[1:]).swapaxes(1, 2)
+        return mixed.reshape(batch, length, heads, -1)
+
+    def _attend_prompt(
+        self, queries: Array, keys: Array, values: Array, window: int | None, scale: float
+    ) -> Array:
+        length = queries.shape[1]
+        block = max(MIN_QUERY_BLOCK, math.ceil(length / MAX_QUERY_BLOCKS))
+        parts = []
+        for first in range(0, length, block):
+            seen = slice(max(0, first + 1 - (window or length)), first + block)
+            asking = queries[:, first : first + block]
+            parts.append(
+                self._attend_block(asking, keys[:, seen], values[:, seen], first - seen.start, window, scale)
+            )
+        return jnp.concatenate(parts, axis=1)
+
+    def _attend_block(
+        self, queries: Array, keys: Array, values: Array, first: Array | int, window: int | None, scale: float
+    ) -> Array:
+        """Queries [n, T, group, width], of which the first is at key number `first`."""
+        count, length, group, width = queries.shape
+        rows = (queries * scale).reshape(count, length * group, width)
+        scores = self.product("nrd,nsd->nrs", rows, keys)
+        distance = (first + jnp.arange(length * group) // group)[:, None] - jnp.arange(keys.shape[1])
+        visible = distance >= 0 if window is None else (distance >= 0) & (distance < window)
+        scores = jnp.where(visible, scores, -jnp.inf)
+        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+        mixed = self.product("nrs,nsd->nrd", weights, values) / weights.sum(-1, keepdims=True)
+        return mixed.reshape(count, length, group, -1)
+
+
+def _suits_cudnn(keys: Array, values: Array, window: int | None) -> bool:
+    width = keys.shape[-1]
+    sizes_fit = width == values.shape[-1] and width % 8 == 0 and width <= _CUDNN_MAX_HEAD_SIZE
+    return sizes_fit and keys.shape[1] % 2 == 0 and (window is None or window >= keys.shape[1])
+
+
+def fused_attention(
+    queries: Array, keys: Array, values: Array, position: Array | None, scale: float, implementation: str
+) -> Array:
+    """JAX's own attention. Each key/value head is a batch entry to it, so the cache is read in place."""
+    lengths = None if position is None else jnp.full(len(keys), position + 1, jnp.int32)
+    return jax.nn.dot_product_attention(
+        queries,
+        keys[:, :, None],
+        values[:, :, None],
+        scale=scale,
+        is_causal=position is None,
+        key_value_seq_lengths=lengths,
+        implementation=implementation,
+    ).astype(jnp.float32)

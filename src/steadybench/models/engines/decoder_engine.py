@@ -1,0 +1,190 @@
+"""The timed calls of our own decoder, shared by the engines `xla` and `native`."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from steadybench.errors import SkipCase
+from steadybench.measure.devices import Device
+from steadybench.measure.memory import require_memory
+from steadybench.models import costs
+from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
+from steadybench.models.decoder.ops import Ops
+from steadybench.models.engines import cases
+from steadybench.models.readers.formats import read_model
+from steadybench.models.source import Source
+
+
+class DecoderEngine:
+    framework = "jax"
+
+    def __init__(
+        self, source: Source, ops: Ops, device: Device, contexts: Sequence[int], note: str | None = None
+    ) -> None:
+        self.stored = read_model(source)
+        self.architecture = self.stored.architecture
+        self.max_context = self.architecture.max_context
+        self.ops, self.device, self.dtype, self.note = ops, device, ops.dtype.name, note
+        self._contexts = [context for context in contexts if context <= self.max_context]
+        self._tolerance = cases.tolerance(self.dtype, self.architecture.experts is not None)
+        self._filled: _FilledSequence | None = None
+        self._checking_steps: dict[int, Program] = {}
+
+    @functools.cached_property
+    def model(self) -> LoadedModel:
+        return self.load(self.ops)
+
+    def load(self, ops: Ops) -> LoadedModel:
+        require_memory(costs.weight_bytes(self.architecture, self.dtype), self.device, "the model")
+        return LoadedModel(self.stored, ops, self.device.jax())
+
+    def full_pass(self, tokens: np.ndarray) -> np.ndarray:
+        """What cached decoding must agree with."""
+        return self.model.logits(tokens)
+
+    def validate(self) -> dict[str, Any]:
+        notes = list(self.stored.notes)
+        length = min(cases.LOAD_CHECK_TOKENS, self.max_context)
+        tokens = cases.prompt(self.architecture.vocab_size, length)[None]
+        try:
+            full = self.full_pass(tokens)
+            stepped = self.model.logits(tokens, cached=True)
+        except SkipCase:  # it may yet fit an accelerator, or in bfloat16
+            notes.append("too large to check in float32 on the host; each point checks its own output")
+        else:
+            cases.require_agreement(
+                stepped, full, self._tolerance, "cached decoding disagrees with the full pass"
+            )
+        return costs.describe(self.architecture) | {"note": "; ".join(notes)}
+
+    def prefill(self, length: int) -> cases.Call:
+        model = self.model
+        program = self._fitting_prefill(length, wanted=1)
+        tokens = cases.prompt(self.architecture.vocab_size, length)
+        inputs = model.put(tokens[None]), model.put(np.array([length - 1], np.int32)), model.tables(length)
+
+        def run() -> Any:
+            # The harness waits for what is returned; one array is enough, as all become ready together.
+            return program.compiled(model.weights, *inputs)[0]
+
+        def check(logits: Any) -> None:
+            cache = jax.device_get(program.compiled(model.weights, *inputs)[1])
+            stepped = self._last_step(tokens, cache)
+            what = "the prefill disagrees with a decode step on its cache"
+            cases.require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what)
+
+        allocated = sum(
+            leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(program.compiled.out_info[1])
+        )
+        work = costs.prefill_work(self.architecture, self.dtype, length)
+        return cases.Call(run, check, work, self._details(program, 1, length, allocated))
+
+    def decode(self, batch_size: int, context: int) -> cases.Call:
+        model = self.model
+        cache_bytes = costs.cache_bytes(self.architecture, self.dtype, batch_size, context)
+        require_memory(cache_bytes, self.device, "the cache")
+        sequence = self._filled_sequence(context)
+        program = model.compile_step(batch_size, context)
+        staging_bytes = cache_bytes // self.architecture.num_blocks
+        require_memory(cache_bytes + max(program.working_bytes, staging_bytes), self.device)
+        # The last position is left empty, so a step that failed to write it would fail its check.
+        cache = model.new_cache(batch_size, context, sequence.cache(), filled=context - 1)
+        tokens = cases.step_tokens(self.architecture.vocab_size, batch_size, context)
+        inputs = model.put(tokens), model.put(np.int32(context - 1)), model.tables(context)
+        expected = sequence.logits[context]
+
+        def run() -> Any:
+            nonlocal cache
+            logits, cache = program.compiled(model.weights, *inputs, cache)
+            return logits
+
+        def check(logits: Any) -> None:
+            cases.require_step_agreement(np.asarray(logits), expected, self._tolerance)
+
+        allocated = sum(array.nbytes for array in jax.tree.leaves(cache))
+        work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
+        return cases.Call(run, check, work, self._details(program, batch_size, context, allocated))
+
+    def estimates(self, program: Program) -> dict[str, float | None]:
+        return program.estimates()
+
+    def _details(self, program: Program, batch_size: int, context: int, allocated: int) -> dict[str, Any]:
+        return self.estimates(program) | {
+            "kv_cache_mb": costs.cache_bytes(self.architecture, self.dtype, batch_size, context) / costs.MB,
+            "kv_cache_allocated_mb": allocated / costs.MB,
+            "weights_mb": sum(array.nbytes for array in self.model.weights) / costs.MB,
+            "compile_ms": program.compile_ms,
+            "note": self.note,
+        }
+
+    def _fitting_prefill(self, length: int, wanted: int) -> Program:
+        cache_bytes = costs.cache_bytes(self.architecture, self.dtype, 1, length)
+        require_memory(cache_bytes, self.device, "the cache")
+        program = self.model.compile_prefill(1, length, wanted)
+        # A check holds a second copy of the cache.
+        require_memory(program.working_bytes + cache_bytes, self.device, f"a prefill of {length} tokens")
+        return program
+
+    def _for_all_or_one(self, context: int, make: Callable[[int], Any]) -> Any:
+        """Compiling takes longer than measuring, so the job's longest context serves all, if it fits."""
+        try:
+            return make(max(context, *self._contexts[-1:], 1))
+        except SkipCase:
+            self._contexts = []
+            return make(context)
+
+    def _filled_sequence(self, context: int) -> _FilledSequence:
+        def fill(length: int) -> _FilledSequence:
+            ends = sorted({context, *self._contexts})
+            program = self._fitting_prefill(length, len(ends))
+            tokens = cases.prompt(self.architecture.vocab_size, length)[None]
+            wanted = np.array(ends, np.int32) - 1
+            logits, cache = program.compiled(self.model.weights, tokens, wanted, self.model.tables(length))
+            return _FilledSequence(dict(zip(ends, np.array(logits)[0], strict=True)), jax.device_get(cache))
+
+        if self._filled is None or context not in self._filled.logits:
+            self._filled = self._for_all_or_one(context, fill)
+        assert self._filled is not None
+        return self._filled
+
+    def _last_step(self, tokens: np.ndarray, cache: HostCache) -> np.ndarray:
+        """The last token's logits again, by a decode step over the rest of a prefill's cache."""
+        model, last = self.model, len(tokens) - 1
+
+        def step(capacity: int) -> np.ndarray:
+            require_memory(2 * costs.cache_bytes(self.architecture, self.dtype, 1, capacity), self.device)
+            if capacity not in self._checking_steps:
+                self._checking_steps[capacity] = model.compile_step(1, capacity)
+            inputs = tokens[last:], np.int32(last), model.tables(capacity)
+            filled = model.new_cache(1, capacity, cache, filled=last)
+            return np.asarray(self._checking_steps[capacity].compiled(model.weights, *inputs, filled)[0])
+
+        return self._for_all_or_one(len(tokens), step)
+
+
+class _FilledSequence:
+    """One prefilled prompt: its logits by context, and its cache.
+
+    The cache waits on disk, or a short context's peak memory would include the longest one's.
+    """
+
+    def __init__(self, logits: dict[int, np.ndarray], cache: HostCache) -> None:
+        self.logits = logits
+        self._layout = [[(array.shape, array.dtype) for array in block] for block in cache]
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        for block in cache:
+            for array in block:
+                self._file.write(array.tobytes())
+
+    def cache(self) -> HostCache:
+        def read(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+            return np.frombuffer(self._file.read(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
+
+        self._file.seek(0)
+        return [[read(*array) for array in block] for block in self._layout]

@@ -1,0 +1,1 @@
+"""Checkpoint formats, each read into one architecture description and one weight layout."""

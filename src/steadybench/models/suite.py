@@ -1,0 +1,223 @@
+"""The suites `prefill`, `decode` and `batch`: which points exist, and what identifies each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo
+from steadybench.files.settings import Setting, boolean, choice, integer, list_of, text
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Json, PlanContext, Point, Subject, Suite
+from steadybench.models.architecture import DTYPE_BYTES
+from steadybench.models.discovery import Found, discover
+from steadybench.models.engines import ENGINES
+from steadybench.models.source import missing_weights
+from steadybench.models.training_log import last_val_loss
+from steadybench.native.build import compiler_version
+
+MAX_CONTEXT = 1 << 24
+MAX_BATCH_SIZE = 1 << 20
+LOG_NAME = "training_log.csv"
+# Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
+_LIBRARIES_MB = 2000
+_MEMORY_PER_FILE_MB = 3
+# A model's cache holds about this many bytes per token for each MB of weights (SmolLM2: 170).
+_CACHE_BYTES_PER_FILE_MB = 200
+_SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
+
+_DTYPE_ALIASES = {"fp32": "float32", "f32": "float32", "bf16": "bfloat16"}
+SETTINGS = {
+    "checkpoints": Setting(
+        None,
+        list_of(text),
+        "run folders, folders of them, globs, Hugging Face folders or hf:ORG/NAME; unset: runs/, else the demos",
+    ),
+    "engines": Setting(["xla"], list_of(choice(*ENGINES), split=True), ", ".join(ENGINES)),
+    "dtypes": Setting(
+        ["float32"], list_of(choice(*DTYPE_BYTES, aliases=_DTYPE_ALIASES), split=True), ", ".join(DTYPE_BYTES)
+    ),
+    "random_weights": Setting(
+        False, boolean, "time a folder that has a config but no weights, with random ones"
+    ),
+}
+COLUMNS = (
+    "checkpoint",
+    "engine",
+    "dtype",
+    "context",
+    "batch_size",
+    "tokens_per_s",
+    "kv_cache_mb",
+    "kv_cache_allocated_mb",
+    "val_loss",
+    "weights",
+)
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    """What planning knows of a checkpoint."""
+
+    found: Found
+    problem: str | None
+    columns: Json
+    identity: Json = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    file_mb: float = 0.0
+
+
+def _checkpoints(context: PlanContext) -> list[_Checkpoint]:
+    if "checkpoints" not in context.shared:
+        allowed = context.config["random_weights"]
+        found = discover(context.config["checkpoints"])
+        context.shared["checkpoints"] = [_identify(each, context.hashes, allowed) for each in found]
+    return context.shared["checkpoints"]
+
+
+def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> _Checkpoint:
+    source = found.source
+    columns: dict[str, Any] = {"checkpoint": found.name}
+    if source is None:
+        return _Checkpoint(found, found.problem, columns)
+    if not (source.weight_files or random_allowed or found.is_demo):
+        return _Checkpoint(found, str(missing_weights(source, "set `random_weights: true`")), columns)
+    columns["weights"] = "trained" if source.weight_files else "random"
+    try:
+        files = {str(path): _weights_hash(path, hashes) for path in source.weight_files}
+    except BenchmarkError as error:
+        return _Checkpoint(found, str(error), columns)
+    if source.weight_files:
+        columns |= _loss_columns(found.folder, hashes)
+    identity = {
+        "format": source.format,
+        "config": source.config,
+        "weights": {os.path.basename(path): content for path, content in files.items()},
+    }
+    return _Checkpoint(found, None, columns, identity, files, sum(map(os.path.getsize, files)) / 1e6)
+
+
+def _weights_hash(path: Path, hashes: FileMemo) -> str:
+    if not path.is_file():  # opening a pipe would wait for ever
+        raise BenchmarkError(f"{path}: not a file, or a link that leads nowhere. Restore the weights.")
+    return hashes.get(path)
+
+
+def _loss_columns(folder: Path, hashes: FileMemo) -> dict[str, Any]:
+    """A log that cannot be read costs the loss, not the times."""
+    logs = [folder / name for name in sorted(os.listdir(folder)) if name.lower() == LOG_NAME]
+    try:
+        return {"val_loss": hashes.get(logs[0], last_val_loss)} if logs else {}
+    except BenchmarkError as error:
+        return {"note": f"no val_loss: {error}"}
+
+
+def _subjects(
+    suite: str, sweep: Callable[[Json], list[tuple[int, int]]], context: PlanContext, device: Device
+) -> Sequence[Subject]:
+    """`sweep` gives the (batch size, context) of each point from the suite's section."""
+    shapes = sweep(context.config[suite])
+    return [
+        _subject(suite, checkpoint, engine, dtype, shapes, device, context)
+        for checkpoint in _checkpoints(context)
+        for engine in context.config["engines"]
+        for dtype in context.config["dtypes"]
+    ]
+
+
+def _known_outcome(checkpoint: _Checkpoint, engine: str, device: Device) -> tuple[str, str] | None:
+    if checkpoint.problem:
+        return "error", checkpoint.problem
+    if engine == "transformers" and checkpoint.identity["format"] != "huggingface":
+        return "skipped", "transformers reads only Hugging Face checkpoints"
+    if engine == "transformers" and device.kind == "tpu":
+        return "skipped", "the engine transformers does not run on a TPU"
+    if engine == "native" and device.kind != "cpu":
+        return "skipped", "the engine native runs only on a CPU"
+    return None
+
+
+def _subject(
+    suite: str,
+    checkpoint: _Checkpoint,
+    engine: str,
+    dtype: str,
+    shapes: list[tuple[int, int]],
+    device: Device,
+    context: PlanContext,
+) -> Subject:
+    module, libraries = ENGINES[engine]
+    name, source = checkpoint.found.name, checkpoint.found.source
+    identity = {**checkpoint.identity, "engine": engine}
+    if engine == "native":
+        if "compiler" not in context.shared:
+            context.shared["compiler"] = compiler_version(cxx=True)
+        identity["compiler"] = context.shared["compiler"]
+    memory_mb = _LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb
+    subject = partial(
+        Subject,
+        builder=f"{module}:build",
+        source=source.to_json() if source else {},
+        libraries=libraries,
+        files=checkpoint.files,
+        seconds_per_point=_SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
+    )
+    load = subject(
+        suite="load",
+        name=f"{name} ({engine})",
+        points=(Point("load"),),
+        identity=identity | {"dtype": "float32"},
+        timed=False,
+        memory_mb=round(memory_mb),
+    )
+    outcome = _known_outcome(checkpoint, engine, device)
+    points = []
+    for batch_size, length in shapes:
+        params = {"batch_size": batch_size, "context": length}
+        points.append(Point(suite, params, columns=params, outcome=outcome))
+    most_tokens = max(batch_size * length for batch_size, length in shapes)
+    return subject(
+        suite=suite,
+        name=f"{name} ({engine}, {dtype})",
+        points=tuple(points),
+        identity=identity | {"dtype": dtype},
+        columns={**checkpoint.columns, "engine": engine, "dtype": dtype},
+        needs=None if outcome else load,
+        memory_mb=round(memory_mb + most_tokens * _CACHE_BYTES_PER_FILE_MB * checkpoint.file_mb / 1e6),
+    )
+
+
+def _suite(name: str, section: dict[str, Setting], sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
+    return Suite(name, partial(_subjects, name, sweep), section, SETTINGS, COLUMNS)
+
+
+_LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
+SUITES = (
+    _suite(
+        "prefill",
+        {"lengths": Setting([64, 128, 256, 512], _LENGTHS, "prompt lengths, in tokens")},
+        lambda section: [(1, length) for length in sorted(section["lengths"])],
+    ),
+    _suite(
+        "decode",
+        {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
+        lambda section: [(1, context) for context in sorted(section["contexts"])],
+    ),
+    _suite(
+        "batch",
+        {
+            "sizes": Setting(
+                [1, 4, 16, 64, 128, 256],
+                list_of(integer(1, MAX_BATCH_SIZE), split=True),
+                "sequences in a step",
+            ),
+            "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
+        },
+        lambda section: [(size, section["context"]) for size in sorted(section["sizes"])],
+    ),
+)
