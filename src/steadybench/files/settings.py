@@ -12,6 +12,7 @@ from typing import Any
 from steadybench.errors import BenchmarkError
 
 Parser = Callable[[Any], Any]
+MAX_LIST_ITEMS = 5000
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
 
 
+def key_name(key: Any) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
 def parse_section(given: Any, schema: Schema, prefix: str = "") -> dict[str, Any]:
     """Every key of `schema`, from `given` or its default. Keys ignore case; a null value means the default."""
     if given is None:
@@ -38,7 +43,7 @@ def parse_section(given: Any, schema: Schema, prefix: str = "") -> dict[str, Any
         )
     values = {}
     for key, value in given.items():
-        name = str(key).strip().lower().replace("-", "_")
+        name = key_name(key)
         if name not in schema:
             raise BenchmarkError(
                 f"unknown key `{prefix}{key}`. Did you mean `{prefix}{nearest(name, schema)}`?"
@@ -116,6 +121,8 @@ def list_of(item: Parser, *, allow_empty: bool = False, split: bool = False) -> 
         if split and isinstance(value, str):
             value = [part for part in value.replace(";", ",").split(",") if part.strip()]
         items = value if isinstance(value, list | tuple) else [value]
+        if len(items) > MAX_LIST_ITEMS:
+            raise ValueError(f"the list has {len(items):,} values, and the limit is {MAX_LIST_ITEMS:,}")
         if not items and not allow_empty:
             raise ValueError("the list is empty; add a value, or remove the key to get the default")
         return list({repr(parsed): parsed for parsed in map(item, items)}.values())

@@ -46,8 +46,8 @@ class BenchmarkCase:
     modes: Sequence[str] | None = None
     # Fails by returning False, or by raising WrongOutput or AssertionError.
     check: Inspector | None = None
-    # Further columns for the row. Its `note` joins the row's note, and `compile_ms` is the harness's own
-    # column for a case that compiles during set-up.
+    # Further columns for the row. Its `note` joins the row's note, and a case that compiles or calls
+    # during set-up reports that as `compile_ms` or `first_call_ms`.
     details: Inspector | None = None
     # Given the prepared input, returns a function from a number of calls to their total seconds.
     # It replaces the harness's clock, as for a loop in native code.

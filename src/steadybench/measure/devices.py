@@ -19,11 +19,20 @@ _THREAD_VARIABLES = (
     "GOTO_NUM_THREADS",
 )
 
+# Slurm, PBS, SGE and LSF: not every site enforces an allocation through the affinity.
+_ALLOCATED_CORES_VARIABLES = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "NCPUS",
+    "NSLOTS",
+    "LSB_DJOB_NUMPROC",
+)
+
 
 def available_cores() -> int:
-    """The cores that this process may use: its affinity, within a Slurm allocation or a container's quota."""
+    """The cores that this process may use: its affinity, within a scheduler's allocation or a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    allocated = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE", "")
+    allocated = next(filter(None, map(os.environ.get, _ALLOCATED_CORES_VARIABLES)), "")
     if allocated.isdigit():
         cores = min(cores, int(allocated))
     try:

@@ -1,8 +1,10 @@
 """The conditions that a job ran under."""
 
 import functools
+import json
 import os
 import platform
+import sys
 from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
@@ -45,3 +47,8 @@ def machine(device: Device) -> dict[str, Any]:
         "memory_mb": round(host_memory()[0] / 1e6),
         "load_average": round(os.getloadavg()[0], 2),
     }
+
+
+def main() -> None:
+    """Lets the planner ask another interpreter about the libraries named as arguments."""
+    print(json.dumps(software(sys.argv[1:])))

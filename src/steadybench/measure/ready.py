@@ -65,8 +65,9 @@ class ReadyPoint:
         result.rated = [name for name in units or counts if name in counts]
         result.details = plain(case.details(*seen)) if case.details else {}
         result.notes = result.details.pop("note", None) or ""
-        if (compile_ms := result.details.pop("compile_ms", None)) is not None:
-            result.readings["compile_ms"] = compile_ms
+        for name in ("compile_ms", "first_call_ms"):
+            if (reading := result.details.pop(name, None)) is not None:
+                result.readings[name] = reading
 
 
 def _check(check: Callable[..., Any], seen: tuple[Any, ...]) -> None:

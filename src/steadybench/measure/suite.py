@@ -9,11 +9,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.files.settings import Schema
 from steadybench.measure.devices import Device
 
 Json = Mapping[str, Any]
+MAX_POINTS = 100_000  # in one suite: a day of measuring at the very least
+
+
+def require_point_count(suite: str, count: int) -> None:
+    """A suite whose sweeps multiply calls this before it lists them."""
+    if count > MAX_POINTS:
+        raise BenchmarkError(
+            f"the config gives `{suite}` over {MAX_POINTS:,} points, which is the limit. Shorten its lists."
+        )
 
 
 def resolve(name: str) -> Any:

@@ -5,6 +5,9 @@
 // of LANES; the caller pads them.
 #include <cstring>
 #include <type_traits>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 #include "tiled_map.h"
 
@@ -22,8 +25,11 @@ constexpr int BLOCK_ROWS = 6;
 constexpr int PANEL = 2 * LANES;
 constexpr int64_t FLOATS_PER_CACHE_LINE = 16;
 // The weight gradient reads a run of pairs once for each block, so their rows must stay in L1.
-constexpr int64_t GRADIENT_RUN_FLOATS = 6144;
-constexpr int64_t MIN_GRADIENT_RUN = 16;
+constexpr int64_t GRADIENT_RUN_FLOATS = 5120;
+constexpr int64_t MIN_GRADIENT_RUN = 16, MAX_GRADIENT_RUN = 128;
+// Two blocks of arithmetic take about as long as a read from main memory.
+constexpr int64_t PREFETCH_PAIRS = 2 * BLOCK_ROWS;
+constexpr uintptr_t HUGE_PAGE_BYTES = 2 << 20;
 
 typedef float Vector __attribute__((vector_size(LANES * sizeof(float))));
 typedef float UnalignedVector __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
@@ -38,10 +44,20 @@ struct Matrix {
   float* data;
   int64_t columns;
   float* row(int64_t index) const { return data + index * columns; }
-  void prefetch(int64_t index) const {
-    for (int64_t c = 0; c < columns; c += FLOATS_PER_CACHE_LINE) __builtin_prefetch(row(index) + c);
+  void prefetch(int64_t index, int64_t from, int64_t to) const {
+    for (int64_t c = from; c < std::min(to, columns); c += FLOATS_PER_CACHE_LINE) __builtin_prefetch(row(index) + c);
   }
 };
+
+// A large output is fresh from the kernel, and faulting it in 4 kB at a time can cost as much as
+// the arithmetic. NumPy gives the same advice for its arrays.
+void prefer_huge_pages([[maybe_unused]] const float* begin, [[maybe_unused]] const float* end) {
+#ifdef MADV_HUGEPAGE
+  const uintptr_t first = (uintptr_t(begin) + HUGE_PAGE_BYTES - 1) & -HUGE_PAGE_BYTES;
+  const uintptr_t last = uintptr_t(end) & -HUGE_PAGE_BYTES;
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
 
 // Calls body(first, rows) over `count` rows, with `rows` a compile-time constant.
 template <class Body>
@@ -92,15 +108,19 @@ template <bool ADD>
 void multiply_pairs(const Pair* pairs, int64_t count, Matrix in, const float* panels, Matrix out) {
   for_each_block(count, [&](int64_t first, auto rows) {
     constexpr int ROWS = decltype(rows)::value;
-    for (int64_t next = first + ROWS; next < std::min(count, first + ROWS + BLOCK_ROWS); ++next) {
-      in.prefetch(pairs[next].in);
-      if (!ADD) out.prefetch(pairs[next].out);  // only the first tap finds its outputs cold
+    for (int64_t column = 0; column < out.columns; column += PANEL) {
+      // A panel's worth at a time: asking for whole rows at once would fill the queue of misses.
+      const int64_t ahead = first + PREFETCH_PAIRS;
+      for (int64_t next = ahead; next < std::min(count, ahead + ROWS); ++next) {
+        in.prefetch(pairs[next].in, column, column + PANEL);
+        if (!ADD) out.prefetch(pairs[next].out, column, column + PANEL);  // later taps find it cached
+      }
+      const float* panel = panels + column * in.columns;
+      if (column + PANEL <= out.columns)
+        multiply_block<ROWS, 2, ADD>(pairs + first, in, panel, out, column);
+      else
+        multiply_block<ROWS, 1, ADD>(pairs + first, in, panel, out, column);
     }
-    int64_t column = 0;
-    for (; column + PANEL <= out.columns; column += PANEL)
-      multiply_block<ROWS, 2, ADD>(pairs + first, in, panels + column * in.columns, out, column);
-    if (column < out.columns)
-      multiply_block<ROWS, 1, ADD>(pairs + first, in, panels + column * in.columns, out, column);
   });
 }
 
@@ -116,17 +136,20 @@ std::vector<Vector> pack_panels(const float* weight, int64_t taps, int64_t c_in,
   return packed;
 }
 
-// sum[channel...][column...] += in[pair.in][channel...] x grad[pair.out][column...], over pairs.
+struct PairRows {
+  const float *in, *grad;
+};
+
+// sum[channel...][column...] += in[channel...] x grad[column...], over pairs.
 template <int ROWS, int VECTORS>
-inline void correlate_block(const Pair* pairs, int64_t count, Matrix in, int64_t channel, Matrix grad,
-                            int64_t column, Matrix sum) {
+inline void correlate_block(const PairRows* pairs, int64_t count, int64_t channel, int64_t column, Matrix sum) {
   Vector sums[ROWS][VECTORS];
   UNROLLED for (int r = 0; r < ROWS; ++r)
     UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vector{};
   for (int64_t p = 0; p < count; ++p) {
-    const float* values = in.row(pairs[p].in) + channel;
+    const float* values = pairs[p].in + channel;
     Vector grads[VECTORS];
-    UNROLLED for (int v = 0; v < VECTORS; ++v) grads[v] = load(grad.row(pairs[p].out) + column + v * LANES);
+    UNROLLED for (int v = 0; v < VECTORS; ++v) grads[v] = load(pairs[p].grad + column + v * LANES);
     UNROLLED for (int r = 0; r < ROWS; ++r)
       UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] += values[r] * grads[v];
   }
@@ -137,15 +160,22 @@ inline void correlate_block(const Pair* pairs, int64_t count, Matrix in, int64_t
 }
 
 void correlate_pairs(const Pair* pairs, int64_t count, Matrix in, Matrix grad, Matrix sum) {
-  const int64_t run = std::max(MIN_GRADIENT_RUN, GRADIENT_RUN_FLOATS / (in.columns + grad.columns));
-  for (; count > 0; pairs += run, count -= run) {
-    const int64_t length = std::min(run, count);
+  const int64_t run = std::clamp(GRADIENT_RUN_FLOATS / (in.columns + grad.columns), MIN_GRADIENT_RUN, MAX_GRADIENT_RUN);
+  PairRows located[MAX_GRADIENT_RUN];
+  for (int64_t first = 0; first < count; first += run) {
+    const int64_t length = std::min(run, count - first);
+    for (int64_t p = 0; p < length; ++p) {
+      const Pair pair = pairs[first + p];
+      located[p] = {in.row(pair.in), grad.row(pair.out)};
+      in.prefetch(pair.in, 0, in.columns);
+      grad.prefetch(pair.out, 0, grad.columns);
+    }
     for_each_block(in.columns, [&](int64_t channel, auto rows) {
       constexpr int ROWS = decltype(rows)::value;
       int64_t column = 0;
       for (; column + PANEL <= grad.columns; column += PANEL)
-        correlate_block<ROWS, 2>(pairs, length, in, channel, grad, column, sum);
-      if (column < grad.columns) correlate_block<ROWS, 1>(pairs, length, in, channel, grad, column, sum);
+        correlate_block<ROWS, 2>(located, length, channel, column, sum);
+      if (column < grad.columns) correlate_block<ROWS, 1>(located, length, channel, column, sum);
     });
   }
 }
@@ -161,6 +191,7 @@ int convolve(const TiledMap* map, float* feats, int64_t c_in, const float* weigh
              int64_t c_out, int threads) {
   return guarded([&] {
     const Matrix in{feats, c_in}, out{result, c_out};
+    prefer_huge_pages(out.row(0), out.row(map->n_out));
     const std::vector<Vector> packed = pack_panels(weight, map->taps, c_in, c_out);
     auto panels = [&](int64_t tap) { return reinterpret_cast<const float*>(packed.data()) + tap * c_in * c_out; };
     parallel_for(map->tile_count(), threads, [&](int64_t t) {

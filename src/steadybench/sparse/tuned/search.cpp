@@ -40,9 +40,16 @@ struct Geometry {
 struct Voxels {
   const int32_t* coords;
   int64_t count;
+  bool swap_xz = false;
   Cell operator[](int64_t row) const {
     const int32_t* c = coords + 4 * row;
-    return {c[0], c[1], c[2], c[3]};
+    return {c[0], c[swap_xz ? 3 : 1], c[2], c[swap_xz ? 1 : 3]};
+  }
+  // Whether x changes more often than z from one row to the next.
+  bool run_along_x() const {
+    int64_t votes = 0;
+    for (const int32_t* c = coords + 4; c < coords + 4 * count; c += 4) votes += (c[1] != c[-3]) - (c[3] != c[-1]);
+    return votes > 0;
   }
 };
 
@@ -121,10 +128,10 @@ std::vector<Entry<Key>> sorted_voxels(Voxels voxels, const Box& box, const Place
 const auto in_place = [](const Cell& cell) { return cell; };
 
 // Finds a tile's pairs for one column of taps, those that differ only in z, in a single pass.
-// Tap u of the column appends at ends[u]. A query's key plus `offset` is its first tap's cell.
+// Tap u of the column appends at ends[u * step]. A query's key plus `offset` is its first cell.
 template <class Key>
 void scan_column(const Entry<Key>* query, const Entry<Key>* last_query, Key offset, const Axis z,
-                 const std::vector<Entry<Key>>& inputs, Pair** ends) {
+                 const std::vector<Entry<Key>>& inputs, Pair** ends, int64_t step) {
   const Key reach = Key((z.size - 1) * z.dilation);
   const Entry<Key>* input = &*std::lower_bound(
       inputs.begin(), inputs.end(), query->key + offset,
@@ -139,7 +146,7 @@ void scan_column(const Entry<Key>* query, const Entry<Key>* last_query, Key offs
         if (u % z.dilation) continue;
         u /= z.dilation;
       }
-      *ends[u]++ = {near->row, query->row};
+      *ends[u * step]++ = {near->row, query->row};
     }
   }
 }
@@ -159,6 +166,10 @@ void match(TiledMap& map, Voxels coarse, Voxels fine, const Geometry& geometry, 
   for (int64_t i = 0; i < coarse.count; ++i) map.order[i] = queries[i].row;
 
   const Axis &x = geometry.axis[0], &y = geometry.axis[1], &z = geometry.axis[2];
+  auto callers_tap = [&](int64_t ux, int64_t uy, int64_t uz) {
+    return fine.swap_xz ? (uz * y.size + uy) * x.size + ux : (ux * y.size + uy) * z.size + uz;
+  };
+  const int64_t z_tap_step = callers_tap(0, 0, 1);
   const int64_t pieces = std::min(map.tile_count(), PIECES_PER_THREAD * threads);
   parallel_for(pieces, threads, [&](int64_t piece) {
     std::vector<Pair> found(map.taps * TILE_ROWS);
@@ -169,7 +180,7 @@ void match(TiledMap& map, Voxels coarse, Voxels fine, const Geometry& geometry, 
         for (int64_t uy = 0; uy < y.size; ++uy) {
           const Key column = (Key(ux * x.dilation) * box.extent(2) + Key(uy * y.dilation)) * box.extent(3);
           scan_column<Key>(&queries[t * TILE_ROWS], &queries[map.tile_end(t)], origin + column, z,
-                           inputs, &ends[(ux * y.size + uy) * z.size]);
+                           inputs, &ends[callers_tap(ux, uy, 0)], z_tap_step);
         }
       Tile& tile = map.tiles[t];
       tile.starts.assign(map.taps + 1, 0);
@@ -325,12 +336,18 @@ extern "C" {
 int map_match(const int32_t* coarse_coords, int64_t n_coarse, const int32_t* fine_coords,
               int64_t n_fine, const int64_t* axes, int threads, TiledMap** result) {
   return guarded([&] {
-    const Geometry geometry = read_geometry(axes);
+    Geometry geometry = read_geometry(axes);
     if (n_coarse == 0 || n_fine == 0) {
       *result = map_without_pairs(n_fine, n_coarse, geometry.taps()).release();
       return;
     }
-    const Voxels coarse{coarse_coords, n_coarse}, fine{fine_coords, n_fine};
+    Voxels coarse{coarse_coords, n_coarse}, fine{fine_coords, n_fine};
+    // Tiles follow the keys. Making the rows' own fastest axis the keys' fastest keeps a tile's
+    // rows close together in memory, whichever convention the caller's voxelizer follows.
+    if (fine.run_along_x()) {
+      coarse.swap_xz = fine.swap_xz = true;
+      std::swap(geometry.axis[0], geometry.axis[2]);
+    }
     const bool same = coarse_coords == fine_coords && n_coarse == n_fine;
     auto map = std::make_unique<TiledMap>(n_fine, n_coarse, geometry.taps());
     if (same && geometry.centred()) map->identity_tap = map->taps / 2;

@@ -1,0 +1,25 @@
+name: steadybench
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.12
+  - flax>=0.12
+  - huggingface_hub
+  - jax>=0.9
+  - jinja2
+  - matplotlib-base
+  - ml_dtypes
+  - msgpack-python
+  - numpy>=2
+  - pandas
+  - pip
+  - pytorch-cpu>=2.8 # with a GPU: pytorch-gpu
+  - pyyaml
+  - safetensors
+  - scipy
+  - seaborn
+  - tomlkit
+  - pip:
+      - nvidia-ml-py
+      - snakemake>=9.27,<10
+      - snakemake-executor-plugin-cluster-generic
+      - snakemake-executor-plugin-slurm

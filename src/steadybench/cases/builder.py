@@ -1,0 +1,54 @@
+"""In the worker: finds the user's case for each point."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from steadybench.cases.loading import Entry, load_entries
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import digest
+from steadybench.measure.case import BenchmarkCase, Inspector
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Point, Subject
+
+
+def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
+    path = Path(subject.source["path"])
+    entries = {digest([str(entry.case.name), entry.label]): entry for entry in load_entries(path)}
+
+    def case_for(point: Point) -> BenchmarkCase:
+        entry = entries.get(digest([point.case, point.params]))
+        if entry is None:
+            raise BenchmarkError(
+                f"{path}: {point.case} has no params {dict(point.params)} on this import. "
+                "CASES must be the same each time and on each device; make random values in `setup`."
+            )
+        return _with_own_params(entry, device)
+
+    return case_for
+
+
+def _with_own_params(entry: Entry, device: Device) -> BenchmarkCase:
+    """The harness knows a point by its JSON label; the user's functions get the real objects."""
+    case = entry.case
+
+    def setup(_: Any) -> Any:
+        with _torch_default(device):
+            return case.setup(entry.params)
+
+    def rebound(inspector: Inspector | None) -> Inspector | None:
+        return None if inspector is None else lambda _, *seen: inspector(entry.params, *seen)
+
+    inspectors: dict[str, Any] = {
+        name: rebound(getattr(case, name)) for name in ("metrics", "check", "details")
+    }
+    return replace(case, setup=setup, **inspectors)
+
+
+def _torch_default(device: Device) -> AbstractContextManager[Any]:
+    """Tensors made in `setup` land on the job's GPU, as JAX's do. It slows each call, so it ends with `setup`."""
+    torch = sys.modules.get("torch")
+    return torch.device(device.torch) if torch and device.kind == "cuda" else nullcontext()

@@ -1,0 +1,89 @@
+"""A process, given FILE and OUT, that imports a file of cases and writes what the planner needs."""
+
+import ast
+import faulthandler
+import importlib.metadata
+import json
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from steadybench.cases.loading import is_local, load_entries
+from steadybench.errors import BenchmarkError, SkipCase
+
+
+def probe(path: Path) -> dict[str, Any]:
+    try:
+        entries = load_entries(path)
+    except BenchmarkError as error:
+        return {"outcome": ["error", str(error)]}
+    except SkipCase as skip:
+        return {"outcome": ["skipped", str(skip)]}
+    # vars(), because a lazy module would answer getattr by importing something.
+    origins = (
+        vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")
+    )
+    files = {Path(origin) for origin in origins if isinstance(origin, str) and os.path.isabs(origin)}
+    files = {path} | {file for file in files if file.is_file() and is_local(file)}
+    named = _add_deferred_imports(files)
+    owners = importlib.metadata.packages_distributions()
+    return {
+        "points": [
+            {"case": str(e.case.name), "group": str(e.case.group), "params": e.label, "mode": mode}
+            for e in entries
+            for mode in e.case.supported_modes()
+        ],
+        "files": sorted(map(str, files)),
+        "libraries": sorted({owner for name in named | set(sys.modules) for owner in owners.get(name, ())}),
+    }
+
+
+def _add_deferred_imports(files: set[Path]) -> set[str]:
+    """Add the local modules that only an import inside a function would load. Returns the packages named."""
+    named, pending = set(), list(files)
+    while pending:
+        file = pending.pop()
+        for parts, level in _imports(file):
+            named |= set() if level else {parts[0]}
+            start = [str(file.joinpath(*[".."] * level).resolve())] if level else sys.path
+            found = set(_module_files(parts, start)) - files
+            files |= found
+            pending += found
+    return named | ({"jaxlib"} if "jax" in named else set())
+
+
+def _imports(file: Path) -> Iterator[tuple[list[str], int]]:
+    """(dotted name in parts, levels up) of everything that the file's import statements may load."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # a compiled extension, or a fault that importing it will report
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name.split("."), 0) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = node.module.split(".") if node.module else []
+            yield from (([*package, alias.name], node.level) for alias in node.names)
+
+
+def _module_files(parts: list[str], folders: list[str]) -> Iterator[Path]:
+    for part in parts:
+        spec = PathFinder.find_spec(part, folders)
+        if spec is None:
+            return
+        if spec.origin and Path(spec.origin).is_file():
+            if not is_local(Path(spec.origin)):
+                return
+            yield Path(spec.origin)
+        folders = list(spec.submodule_search_locations or ())
+
+
+def main() -> None:
+    faulthandler.enable(all_threads=False)
+    source, destination = map(Path, sys.argv[1:])
+    sys.argv = sys.argv[1:2]  # what the file would see as a script
+    destination.write_text(json.dumps(probe(source)))
+    os._exit(0)  # threads that the file started must not keep the planner waiting

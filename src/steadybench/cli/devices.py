@@ -1,0 +1,35 @@
+"""List the devices on this machine, by the names that the config takes. `devices: auto` uses them all."""
+
+import argparse
+
+from steadybench.measure.devices import Device
+from steadybench.measure.environment import machine
+from steadybench.pipeline.placement import local_devices
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """There are none."""
+
+
+def _describe(device: Device) -> str:
+    if device.kind == "tpu":
+        return "TPU"
+    found = machine(device)
+    if device.kind == "cpu":
+        return f"{found['hardware']['cpu']}, {found['cores']} cores, {found['memory_mb']:,} MB"
+    gpu = found["gpu"]
+    labels = {
+        "driver": "driver {}",
+        "memory_mb": "{:,} MB",
+        "sm_clock_mhz": "{} MHz",
+        "foreign_processes": "in use by {}",
+    }
+    return ", ".join(
+        [gpu["name"], *(label.format(gpu[key]) for key, label in labels.items() if gpu.get(key))]
+    )
+
+
+def main(args: argparse.Namespace) -> int:
+    for device in local_devices():
+        print(f"{device.name:8}{_describe(device)}")
+    return 0

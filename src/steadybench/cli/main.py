@@ -1,0 +1,46 @@
+"""Finds the command, and turns bad input into a message."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from steadybench.errors import BenchmarkError
+
+# Each is a module here with `add_arguments(parser)` and `main(args)`. Only the chosen one is imported.
+COMMANDS = {
+    "run": "run the workflow in the current folder; takes Snakemake's arguments",
+    "init": "write a commented config/config.yaml",
+    "devices": "list the devices on this machine",
+    "prune": "remove the records that the config no longer uses",
+    "compare": "tell whether B is really faster or slower than A",
+    "sparse": "time the sparse 3D ops",
+    "matmul": "time the matrix products and write MLCompass reports",
+    "hat": "time the functions of a HAT package",
+}
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    if arguments[:1] == ["run"] and arguments[1:] not in (["-h"], ["--help"]):
+        return argparse.Namespace(command="run", arguments=arguments[1:])  # they are Snakemake's to parse
+    parser = argparse.ArgumentParser(prog="steadybench", description="Checked, cached benchmarks.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary)
+        if arguments[:1] == [name]:
+            module = import_module(f"steadybench.cli.{name}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+    return parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        args = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        return import_module(f"steadybench.cli.{args.command}").main(args)
+    except BenchmarkError as error:
+        print(f"steadybench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,45 @@
+"""Time matrix products in JAX, Pallas and torch, and print or write MLCompass reports."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.settings import parse_section
+from steadybench.matmul.suite import SECTION, section_subjects
+from steadybench.measure.devices import Device
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--benchmark_output_dir", type=Path, metavar="DIR", help="write DIR/<name>.json; default: print")
+    add("--shapes", nargs="+", metavar="NxKxM", help="N x K by K x M products (default: 2048x512x1024)")
+    add("--tiles", nargs="+", metavar="NxKxM", help="the Pallas kernel's tiles (default: by device)")
+    add("--dtypes", nargs="+", metavar="TYPE", help="float32 (default), bfloat16, float16")
+    add("--implementations", nargs="+", metavar="NAME", help="jax, pallas, torch (default: all)")
+    add("--device", default="cpu", help="cpu (default), cuda:N or tpu:N")
+    add("--repeats", type=int, default=50, help="samples of each product (default: %(default)s)")
+    add("--trace_dir", type=Path, metavar="DIR", help="keep the profiler's traces, for Perfetto")
+
+
+def main(args: argparse.Namespace) -> int:
+    from steadybench.matmul.reports import Row, write_reports
+    from steadybench.measure.process import Round
+    from steadybench.report.units import duration
+
+    section = parse_section({key: getattr(args, key) for key in SECTION}, SECTION, "--")
+    if args.repeats < 1:
+        raise BenchmarkError(f"--repeats must be at least 1, not {args.repeats}.")
+    device = Device.named(args.device)
+    rows: list[Row] = []
+    for subject in section_subjects(section, device):
+        stem = args.trace_dir and args.trace_dir.absolute() / subject.name
+        for point, result in Round(subject, device, repeats=args.repeats, trace_stem=stem):
+            cells = {**point.columns, "device": device.name, "status": result.status, "note": result.notes}
+            rows.append((cells, [result] if result.status == "ok" else []))
+            outcome = duration(result.median_ms) if result.median_ms else result.status
+            note = f" ({result.notes})" if result.notes else ""
+            print(f"{point.case} {point.params['dtype']}: {outcome}{note}", file=sys.stderr)
+    write_reports(rows, args.benchmark_output_dir)
+    statuses = {cells["status"] for cells, _ in rows}
+    return 0 if statuses - {"skipped"} == {"ok"} else 1

@@ -1,0 +1,182 @@
+"""Adds pairs until every point has a verdict or the budget is spent."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from steadybench.compare.evidence import Bench, Request, by_processes, by_turns
+from steadybench.compare.pair import Reading, Unmeasured
+from steadybench.compare.points import Comparison, Match, row_for
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo, signature
+from steadybench.measure.lock import machine_lock
+from steadybench.measure.memory import USABLE_SHARE, host_memory
+from steadybench.measure.suite import Point, Subject
+from steadybench.stats.verdicts import from_pairs, pairs_needed
+
+DEFAULT_BUDGET_S = 60.0
+DEFAULT_THRESHOLD_PERCENT = 2.0
+# Turns get at most this share of the budget in one pass, so that a short budget still buys several pairs.
+TURNS_SHARE = 1 / 20
+PROCESSES_NOTE = "whole processes alternated, since {}"
+TOO_BIG = "both sides do not fit in memory"
+
+
+@dataclass
+class _Contest:
+    """One point, while pairs are being added."""
+
+    points: tuple[Point, Point]
+    row: Comparison
+    apart: str | None  # why its sides cannot be loaded together
+    readings: list[Reading] = field(default_factory=list)
+    on_trial: bool = False  # apart only on an estimate, which its first pair will test
+
+    @property
+    def open(self) -> bool:
+        return self.row.verdict == "inconclusive"
+
+
+@dataclass
+class _Group:
+    """The points that one pair of workers can serve."""
+
+    subjects: tuple[Subject, Subject]
+    contests: list[_Contest]
+    passes: int = 0
+    seconds: float = 0.0  # what its last pass took
+
+    @property
+    def open(self) -> list[_Contest]:
+        return [contest for contest in self.contests if contest.open]
+
+
+@dataclass
+class LiveComparison:
+    """`run(matches)` gives a row for each point, in order. The machine's lock is held meanwhile."""
+
+    bench: Bench
+    budget_s: float = DEFAULT_BUDGET_S
+    threshold: float = DEFAULT_THRESHOLD_PERCENT / 100
+    alternate: bool = False  # never load both sides together
+    points: int = 0  # how many points share the risk, if more than those given to `run`
+    hashes: FileMemo = field(default_factory=FileMemo)
+    on_progress: Callable[[float, Sequence[Comparison]], None] | None = None
+    clock: Callable[[], float] = time.monotonic
+    spent_s: float = 0.0
+    retry: bool = False  # whether a skip's reason may pass
+    _signatures: dict[str, list[int]] = field(default_factory=dict)
+
+    def run(self, matches: Sequence[Match]) -> list[Comparison]:
+        with machine_lock(timed=True):
+            groups = [self._group(match) for match in matches]
+            rows = [contest.row for group in groups for contest in group.contests]
+            self.points = max(self.points, sum(len(group.open) for group in groups))
+            for group in groups:
+                self._require_unchanged_files(group)
+            start = self.clock()
+            # A group's first pass runs whatever the budget: it is what finds a point that newly fails.
+            while due := [group for group in groups if group.open and self._affordable(group)]:
+                group = min(due, key=lambda group: group.passes)
+                self._one_pass(group, sum(len(group.open) for group in groups))
+                group.seconds = self.clock() - start - self.spent_s
+                self.spent_s += group.seconds
+                if self.on_progress is not None:
+                    self.on_progress(self.spent_s, rows)
+        pass_s = sum(group.seconds for group in groups if group.open)
+        for group in groups:
+            for contest in group.contests:
+                self._annotate(contest, pass_s)
+        return rows
+
+    def _affordable(self, group: _Group) -> bool:
+        unread = any(not contest.readings for contest in group.open)
+        return unread or self.spent_s + group.seconds <= self.budget_s
+
+    def _group(self, match: Match) -> _Group:
+        apart, on_trial = None, False
+        if self.alternate:
+            apart = "that was asked for"
+        elif self.bench.device.kind == "tpu":
+            apart = "a TPU serves one process at a time"
+        elif not _fits(sum(subject.memory_mb for subject in match.subjects)):
+            apart, on_trial = TOO_BIG, True
+        contests = []
+        for a, b in match.points:
+            row = row_for(match.subjects[1], b)
+            if a.outcome or b.outcome:
+                row.not_measured(a.outcome, b.outcome)
+            contests.append(_Contest((a, b), row, apart, on_trial=on_trial))
+        return _Group(match.subjects, contests)
+
+    def _one_pass(self, group: _Group, open_points: int) -> None:
+        together = [contest for contest in group.open if not contest.apart]
+        apart = [contest for contest in group.open if contest.apart]
+        max_turns_s = TURNS_SHARE * self.budget_s / open_points
+        if together:
+            self._collect(together, by_turns(_request(group, together), self.bench, max_turns_s))
+        if apart:
+            self._collect(apart, by_processes(_request(group, apart), self.bench))
+        self._require_unchanged_files(group)
+        group.passes += 1
+
+    def _collect(self, contests: Sequence[_Contest], evidence: Iterator[Reading | Unmeasured]) -> None:
+        for contest, found in zip(contests, list(evidence), strict=True):
+            if isinstance(found, Reading):
+                self._add(contest, found)
+            elif found.crowded and not contest.apart:
+                contest.apart, contest.readings = TOO_BIG, []
+            else:
+                contest.readings = []
+                contest.row.not_measured(*found.outcomes)
+                self.retry |= found.retry
+
+    def _add(self, contest: _Contest, reading: Reading) -> None:
+        on_trial, contest.on_trial = contest.on_trial, False
+        if on_trial and _fits(reading.peak_mb):
+            contest.apart = None  # and the reading is dropped: its noise would swamp that of the turns
+            return
+        row, readings = contest.row, contest.readings
+        readings.append(reading)
+        row.judge(from_pairs([reading.log_ratio for reading in readings], self.points), self.threshold)
+        row.a_ms, row.b_ms = (median(reading.seconds[side] for reading in readings) * 1e3 for side in (0, 1))
+        row.pairs, row.method = len(readings), "processes" if contest.apart else "turns"
+        row.checked = readings[0].checked
+
+    def _annotate(self, contest: _Contest, pass_s: float) -> None:
+        row = contest.row
+        if contest.open:
+            more = pairs_needed(
+                [reading.log_ratio for reading in contest.readings], self.points, self.threshold
+            )
+            if more is None:
+                row.add_note("too near the threshold for more time to decide it; change the threshold")
+            else:
+                row.more_s = max(1.0, float(f"{more * pass_s:.2g}"))
+                row.add_note(f"about {row.more_s:,.0f} s more would decide it")
+        if contest.apart and contest.readings:
+            row.add_note(PROCESSES_NOTE.format(contest.apart))
+
+    def _require_unchanged_files(self, group: _Group) -> None:
+        """Pairs taken before and after an edit would be averaged into a ratio that belongs to neither."""
+        for subject in group.subjects:
+            for path, expected in subject.files.items():
+                with contextlib.suppress(OSError):
+                    mark = signature(path)
+                    if mark == self._signatures.get(path) or self.hashes.get(Path(path)) == expected:
+                        self._signatures[path] = mark
+                        continue
+                raise BenchmarkError(f"{path}: changed or vanished during the comparison. Run it again.")
+
+
+def _fits(megabytes: float) -> bool:
+    return megabytes * 1e6 <= USABLE_SHARE * host_memory()[1]
+
+
+def _request(group: _Group, contests: Sequence[_Contest]) -> Request:
+    unchecked = any(not contest.readings for contest in contests)
+    check = unchecked or any(subject.check_every_round for subject in group.subjects)
+    return Request(group.subjects, [contest.points for contest in contests], group.passes % 2, check)

@@ -1,0 +1,98 @@
+"""Which points of two sides belong together, and what became of each."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from steadybench.measure.suite import Json, Point, Subject
+from steadybench.stats.verdicts import Estimate
+
+SIDES = ("A", "B")
+Outcome = tuple[str, str]  # a status other than ok, and its note
+
+
+@dataclass
+class Comparison:
+    """One row of the answer. Its verdict is one of the four, or says why there is no ratio."""
+
+    suite: str
+    case: str
+    params: Json
+    mode: str = "hot_op"
+    verdict: str = "inconclusive"
+    ratio: float | None = None  # B's time over A's
+    ci_low: float | None = None
+    ci_high: float | None = None
+    a_ms: float | None = None
+    b_ms: float | None = None
+    method: str | None = None  # turns, processes or stored
+    pairs: int | None = None
+    more_s: float | None = None  # about how much more time would decide an inconclusive point
+    checked: bool = False  # whether both outputs passed a check
+    status_a: str | None = "ok"  # None: that side has no such point
+    status_b: str | None = "ok"
+    note: str = ""
+
+    def judge(self, estimate: Estimate, threshold: float) -> None:
+        self.ratio, self.verdict = estimate.ratio, estimate.verdict(threshold)
+        self.ci_low, self.ci_high = estimate.interval or (None, None)
+
+    def add_note(self, note: str) -> None:
+        self.note = "; ".join(filter(None, [self.note, note]))
+
+    def only_on(self, side: int) -> "Comparison":
+        self.verdict = ("only_a", "only_b")[side]
+        self.status_a, self.status_b = ("not_run", None) if side == 0 else (None, "not_run")
+        return self
+
+    def not_measured(self, a: Outcome | None, b: Outcome | None) -> "Comparison":
+        """At least one side was skipped or failed, so no time is given for either."""
+        self.status_a, self.status_b = (outcome[0] if outcome else "ok" for outcome in (a, b))
+        self.ratio = self.ci_low = self.ci_high = self.a_ms = self.b_ms = self.pairs = self.more_s = None
+        self.checked = False
+        a_fails, b_fails = (status not in ("ok", "skipped") for status in (self.status_a, self.status_b))
+        if b_fails:
+            self.verdict = "both_fail" if a_fails else "newly_fails"
+        else:
+            self.verdict = "fixed" if a_fails and b is None else "skipped"
+        said = {"both": a} if a == b else dict(zip(SIDES, (a, b), strict=True))
+        self.note = "; ".join(
+            f"{side} {outcome[0]}: {outcome[1]}" for side, outcome in said.items() if outcome
+        )
+        return self
+
+
+@dataclass
+class Match:
+    """Two subjects, and the points that they share."""
+
+    subjects: tuple[Subject, Subject]
+    points: list[tuple[Point, Point]] = field(default_factory=list)
+
+
+def row_for(subject: Subject, point: Point) -> Comparison:
+    return Comparison(subject.suite, point.case, dict(point.params), point.mode)
+
+
+def _by_name(subjects: Sequence[Subject]) -> dict[Any, tuple[int, Point]]:
+    return {
+        (subject.suite, point.case, point.mode, json.dumps(point.params, sort_keys=True)): (number, point)
+        for number, subject in enumerate(subjects)
+        for point in subject.points
+    }
+
+
+def match_points(a: Sequence[Subject], b: Sequence[Subject]) -> tuple[list[Match], list[Comparison]]:
+    """The points with the same suite, case, mode and parameters, and a row for each of the others."""
+    named_a, named_b = _by_name(a), _by_name(b)
+    matches: dict[tuple[int, int], Match] = {}
+    alone = []
+    for name, (number, point) in named_a.items():
+        if name in named_b:
+            other, partner = named_b[name]
+            matches.setdefault((number, other), Match((a[number], b[other]))).points.append((point, partner))
+        else:
+            alone.append(row_for(a[number], point).only_on(0))
+    alone += [row_for(b[n], point).only_on(1) for name, (n, point) in named_b.items() if name not in named_a]
+    return list(matches.values()), alone

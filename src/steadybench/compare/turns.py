@@ -1,0 +1,62 @@
+"""What a worker does in a comparison. Each public function answers a `Worker.call`."""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.measure.case import Sampling
+from steadybench.measure.sampler import warm_up
+from steadybench.measure.suite import Json
+from steadybench.measure.worker import Session
+
+# After a pause, caches are cold and thread pools asleep. Beside a sample this long, that costs nothing.
+NO_REWARM_ABOVE_S = 0.25
+
+
+def get_ready(session: Session, point: Json, check: bool) -> dict[str, Any]:
+    """Set the point up, call it once and check its output."""
+    session.state.pop("ready", None)  # so that two fixtures are never held at once
+    ready = session.state["ready"] = session.ready(point, check)
+    return {"checked": ready.result.checked}
+
+
+def warm(session: Session) -> dict[str, Any]:
+    """Returns the calls that a sample needs, and the limits of a case that sets its own."""
+    ready = session.state["ready"]
+    own = ready.case.sampling
+    _, calls = warm_up(ready.timer, own or Sampling())
+    session.state["last_sample_s"] = 0.0
+    return {
+        "calls": calls,
+        "fixed_calls": bool(own and own.calls_per_sample),
+        "max_samples": own and own.max_samples,
+    }
+
+
+def take_turn(session: Session, calls: int) -> float:
+    """An untimed re-warm, then one sample: seconds per call."""
+    timer = session.state["ready"].timer
+    if session.state["last_sample_s"] < NO_REWARM_ABOVE_S:
+        timer(calls)
+    seconds = session.state["last_sample_s"] = timer(calls)
+    if not 0 < seconds < math.inf:
+        raise BenchmarkError(f"the timer read {seconds} s for {calls} calls, which cannot be a time")
+    return float(seconds / calls)
+
+
+def require_no_import_from(session: Session, folder: str) -> None:
+    """A revision that borrows code from the working tree would be compared with itself."""
+    from steadybench.cases.loading import is_local
+
+    for name, module in list(sys.modules.items()):
+        # vars(), because a lazy module would answer getattr by importing something.
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        if not (isinstance(file, str) and Path(file).is_absolute()):
+            continue
+        if Path(file).resolve().is_relative_to(folder) and is_local(Path(file)):
+            raise BenchmarkError(
+                f"`{name}` was imported from the working tree ({file}), not from the revision. "
+                "Commit it, or name its folder in PYTHONPATH."
+            )

@@ -1,0 +1,152 @@
+"""In the worker: loads a package and makes a case of each of its functions."""
+
+import functools
+import math
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.hat.batches import affordable_calls, plan_batches
+from steadybench.hat.binary import Library, find_beside
+from steadybench.hat.cuda import GPU_ALIGNMENT_BYTES, CudaRotation, require_gpu_target
+from steadybench.hat.driver import L2_BYTES, Gpu
+from steadybench.hat.host import host_rotation, learn_output_sizes
+from steadybench.hat.inputs import InputSets
+from steadybench.hat.nvrtc import Compiler
+from steadybench.hat.package import Package, load_package
+from steadybench.hat.reference import check_results, load_reference
+from steadybench.hat.rotation import Rotation, largest_cpu_cache_bytes, set_count
+from steadybench.hat.signature import Function, Passing
+from steadybench.hat.sizes import parse_size
+from steadybench.hat.statistics import hatlib_statistics
+from steadybench.hat.target import this_host, unmet_requirements
+from steadybench.hat.values import describe, lookup
+from steadybench.measure.case import BenchmarkCase
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Point, Subject
+
+
+def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
+    package = load_package(Path(subject.source["path"]))
+    settings = {**subject.identity, **subject.source}
+    return _Loaded(package, settings, device).case
+
+
+class _Loaded:
+    def __init__(self, package: Package, settings: Mapping[str, Any], device: Device) -> None:
+        self._package, self._settings, self._device = package, settings, device
+
+    def case(self, point: Point) -> BenchmarkCase:
+        """The function runs here already, because the length of a batch depends on its speed."""
+        function, settings = self._package.function(point.case), self._settings
+        reference = lookup(function.name, settings["references"])
+        given = _read_inputs(lookup(function.name, settings["inputs"]))
+        on_device = self._on_host if function.launch is None else self._on_gpu
+        rotation, binary = on_device(function, point.params, given)
+        inputs = rotation.inputs
+        first_call_s, results = rotation.first_call()
+        if reference is not None:
+            check_results(
+                inputs, results, load_reference(Path(reference[0]), reference[1]), settings["tolerance"]
+            )
+
+        allocated = [results[a.name].nbytes for a in function.arguments if a.passing is Passing.ALLOCATED]
+        max_calls = affordable_calls([] if settings["deallocator"] else allocated)
+        sampling, leak_note = plan_batches(settings["timing"], rotation.calibrate(max_calls), max_calls)
+        values = {**point.params, **{name: int(results[name]) for name in function.output_sizes}}
+        work = {"bytes": inputs.moved_bytes() + sum(allocated)}
+        if flops := lookup(function.name, settings["flops"]):
+            work["flops"] = _count_flops(flops, values)
+        details = {
+            "sizes": describe(values),
+            "timer": rotation.timer,
+            "binary": binary,
+            "input_sets": rotation.count,
+            "input_sets_mb": rotation.count * inputs.set_bytes / 1e6,
+            "first_call_ms": first_call_s * 1e3,
+            "note": "; ".join(filter(None, [*_notes(rotation, checked=reference is not None), leak_note])),
+        }
+        return BenchmarkCase(
+            name=function.name,
+            group="hat",
+            params=(point.params,),
+            setup=lambda _: rotation,
+            prepare=lambda fixture: fixture,
+            run=lambda prepared: prepared.time(1),
+            metrics=lambda *_: {name: count for name, count in work.items() if count},
+            units=("bytes",),
+            modes=("hot_op",),
+            check=None if reference is None else lambda *_: True,  # it has passed, above
+            details=lambda *_: details,
+            timer=lambda prepared: prepared.time,
+            statistics=hatlib_statistics,
+            sampling=sampling,
+        )
+
+    @functools.cached_property
+    def _library(self) -> Library:
+        if self._settings["check_target"] and (
+            unmet := unmet_requirements(self._package.target, this_host())
+        ):
+            raise SkipCase(f"{self._package.path.name} cannot run here: {'; '.join(unmet)}", transient=True)
+        return Library(self._package)
+
+    def _on_host(
+        self, function: Function, values: Mapping[str, Any], given: Mapping[str, np.ndarray]
+    ) -> tuple[Rotation, str]:
+        library, release = self._library, self._settings["deallocator"]
+        address = library.function(function.symbol)
+        deallocator = library.deallocator(release) if release and function.allocates else None
+        inputs = InputSets(
+            function, {**values, **learn_output_sizes(function, address, values, given)}, given
+        )
+        count = set_count(inputs, self._settings["input_sets_mb"], largest_cpu_cache_bytes())
+        return host_rotation(inputs, count, address, deallocator), library.binary.name
+
+    def _on_gpu(
+        self, function: Function, values: Mapping[str, Any], given: Mapping[str, np.ndarray]
+    ) -> tuple[Rotation, str]:
+        assert function.launch is not None
+        gpu = Gpu(self._device.index)
+        if self._settings["check_target"]:
+            require_gpu_target(self._package.target, gpu)
+        source = find_beside(self._package, function.launch.provider)
+        if source is None:
+            raise BenchmarkError(
+                f"{self._package.path}: {function.launch.provider} is missing from its folder."
+            )
+        compiler = Compiler()
+        code, symbol = compiler.compile(source, function.symbol, gpu.capability)
+        inputs = InputSets(function, values, given, GPU_ALIGNMENT_BYTES)
+        count = set_count(inputs, self._settings["input_sets_mb"], gpu.attribute(L2_BYTES))
+        return CudaRotation(inputs, count, gpu, code, symbol), f"{source.name} (NVRTC {compiler.version})"
+
+
+def _notes(rotation: Rotation, checked: bool) -> list[str]:
+    notes = [] if checked else ["unchecked: no reference was given"]
+    if rotation.timer == "ctypes":
+        notes.append("no native loop could be built, so the time includes a call through ctypes")
+    if (rotation.passes_per_restore or 1) > 1:
+        notes.append(f"it overwrites its inputs, which are restored every {rotation.passes_per_restore} uses")
+    return notes
+
+
+def _count_flops(expression: str, values: Mapping[str, Any]) -> int:
+    size = parse_size(expression)
+    if unknown := [name for name in size.names if type(values.get(name)) is not int]:
+        raise BenchmarkError(f"`flops` is {expression!r}, but the function has no integer {unknown[0]}.")
+    return math.prod(size.shape(values))
+
+
+def _read_inputs(path: str | None) -> dict[str, np.ndarray]:
+    if path is None:
+        return {}
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise BenchmarkError(f"{path}: cannot be read ({error}). Save it with numpy.savez.") from None

@@ -1,0 +1,110 @@
+"""Launches a package's kernel on a GPU, and times it between two events."""
+
+import ctypes
+import re
+import weakref
+from ctypes import c_size_t, c_uint64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.hat.driver import MAX_DYNAMIC_SHARED_BYTES, SHARED_BYTES_PER_BLOCK, Gpu
+from steadybench.hat.inputs import InputSets
+from steadybench.hat.package import Target
+from steadybench.hat.rotation import Rotation
+from steadybench.hat.signature import Passing
+
+GPU_ALIGNMENT_BYTES = 256  # what cudaMalloc gives, and so what kernels assume
+
+
+def require_gpu_target(target: Target, gpu: Gpu) -> None:
+    unmet = []
+    wanted = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[a-z]?", target.gpu_instruction_set.lower())
+    if wanted and int(wanted[1] + wanted[2]) > gpu.capability:
+        unmet.append(f"it needs {target.gpu_instruction_set}, and this GPU is sm_{gpu.capability}")
+    for kind, needed_kb, present in (
+        ("global", target.gpu_global_memory_kb, gpu.memory_bytes),
+        ("shared", target.gpu_shared_memory_kb, gpu.attribute(SHARED_BYTES_PER_BLOCK)),
+    ):
+        if needed_kb > present >> 10:
+            unmet.append(f"it needs {needed_kb} KB of {kind} memory, and this GPU has {present >> 10}")
+    if unmet:
+        raise SkipCase("; ".join(unmet), transient=True)
+
+
+class CudaRotation(Rotation):
+    timer = "cuda_events"
+
+    def __init__(self, inputs: InputSets, count: int, gpu: Gpu, code: bytes, symbol: bytes) -> None:
+        super().__init__(inputs, count)
+        function, launch = inputs.function, inputs.function.launch
+        assert launch is not None
+        if function.allocates or function.output_sizes or function.returns:
+            raise BenchmarkError(f"{function.name}: a kernel cannot return, allocate or size a result.")
+        driver = self._driver = gpu.driver
+        module = driver.make(c_void_p, "cuModuleLoadData", code)
+        weakref.finalize(self, driver.library.cuModuleUnload, module)
+        kernel = driver.make(c_void_p, "cuModuleGetFunction", module, symbol)
+        if launch.shared_bytes:  # over 48 KiB must be asked for
+            driver.call("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, launch.shared_bytes)
+        self._events = [driver.make(c_void_p, "cuEventCreate", 0) for _ in range(2)]
+        self._sets = self._allocate(count * inputs.set_bytes)
+        self._template = self._allocate(inputs.template.size)
+        if inputs.set_bytes:
+            source = c_void_p(inputs.template.ctypes.data)
+            driver.call("cuMemcpyHtoD_v2", c_uint64(self._template), source, c_size_t(inputs.template.size))
+        self._launch = (kernel, *launch.grid, *launch.block, launch.shared_bytes, None)  # the default stream
+        self._parameters = self._parameter_table()
+
+    def _allocate(self, size: int) -> int:
+        pointer = self._driver.make(c_uint64, "cuMemAlloc_v2", c_size_t(max(size, 1)))
+        weakref.finalize(self, self._driver.library.cuMemFree_v2, pointer)
+        return pointer.value
+
+    def _parameter_table(self) -> list[c_void_p]:
+        """For each set, what a launch takes: an array of pointers to the arguments' values."""
+        inputs, arguments = self.inputs, self.inputs.function.arguments
+        sets = np.arange(self.count, dtype=np.uint64)
+        self._addresses = np.zeros((len(arguments), self.count), np.uint64)
+        self._table = np.zeros((self.count, len(arguments) + 1), np.uint64)
+        for position, argument in enumerate(arguments):
+            if argument.passing is Passing.VALUE:
+                self._table[:, position] = inputs.slots[position].ctypes.data
+            else:
+                addresses = self._addresses[position]
+                addresses[:] = self._sets + inputs.offsets[argument.name] + sets * inputs.set_bytes
+                self._table[:, position] = addresses.ctypes.data + sets * addresses.itemsize
+        start, row_bytes = self._table.ctypes.data, self._table.strides[0]
+        return [c_void_p(start + index * row_bytes) for index in range(self.count)]
+
+    def _run(self, first: int, calls: int) -> float:
+        driver, (start, end) = self._driver, self._events
+        launch, fixed, parameters, count = (
+            driver.library.cuLaunchKernel,
+            self._launch,
+            self._parameters,
+            self.count,
+        )
+        driver.call("cuEventRecord", start, None)
+        for turn in range(first, first + calls):
+            if status := launch(*fixed, parameters[turn % count], None):
+                driver.check("cuLaunchKernel", status)
+        driver.call("cuEventRecord", end, None)
+        driver.call("cuEventSynchronize", end)
+        return driver.make(ctypes.c_float, "cuEventElapsedTime", start, end).value / 1e3
+
+    def _restore(self) -> None:
+        total, block = self.count * self.inputs.set_bytes, self.inputs.template.size
+        for start in range(0, total, max(block, 1)):
+            size = c_size_t(min(block, total - start))
+            self._driver.call("cuMemcpyDtoD_v2", c_uint64(self._sets + start), c_uint64(self._template), size)
+        self._driver.call("cuCtxSynchronize")
+
+    def _call_first_set(self) -> tuple[float, dict[str, Any]]:
+        seconds = self._run(0, 1)
+        memory = np.empty(self.inputs.set_bytes, np.uint8)
+        if memory.size:
+            destination = c_void_p(memory.ctypes.data)
+            self._driver.call("cuMemcpyDtoH_v2", destination, c_uint64(self._sets), c_size_t(memory.size))
+        return seconds, self._buffers(memory)

@@ -1,0 +1,52 @@
+"""hatlib's CSV, and beside it a second one with what hatlib's columns have no room for."""
+
+import csv
+import io
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.atomic import write_atomically
+from steadybench.hat.standalone import Result
+from steadybench.hat.statistics import NAMES
+from steadybench.report.tables import cell
+
+HATLIB_COLUMNS = ("function_name", *NAMES)
+DETAIL_COLUMNS = (*HATLIB_COLUMNS, "status", "sizes", "timer", "checked", "note", "package", "measured_at")
+
+
+class ResultsFile:
+    """Rows are appended, as hatlib's are, and are always in seconds."""
+
+    def __init__(self, path: Path, package: Path) -> None:
+        """Fails now, not after the timing, if the rows could not be added."""
+        self.path, self._package = path, package
+        self.details = path.with_name(f"{path.stem}.details.csv")
+        self._append(self.path, HATLIB_COLUMNS, [])
+        self._append(self.details, DETAIL_COLUMNS, [])
+
+    def add(self, result: Result) -> None:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        cells = {**vars(result), "package": str(self._package), "measured_at": now}
+        self._append(self.details, DETAIL_COLUMNS, [[cell(cells[name]) for name in DETAIL_COLUMNS]])
+        if result.status != "skipped":
+            self._append(self.path, HATLIB_COLUMNS, [[cell(cells[name]) for name in HATLIB_COLUMNS]])
+
+    @staticmethod
+    def _append(path: Path, columns: Sequence[str], rows: list[list[str]]) -> None:
+        try:
+            old = path.read_bytes() if path.is_file() else b""
+        except OSError as error:
+            raise BenchmarkError(f"{path}: cannot be read ({error.strerror}).") from None
+        header = old.decode("utf-8-sig", "replace").partition("\n")[0].strip().replace('"', "")
+        if old.strip() and header != ",".join(columns):
+            raise BenchmarkError(
+                f"{path}: has other columns than {','.join(columns)}. Choose another --results_file."
+            )
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows if old.strip() else [columns, *rows])
+        separator = b"\n" if old.strip() and not old.endswith(b"\n") else b""
+        write_atomically(
+            path, (old if old.strip() else b"") + separator + text.getvalue().encode(errors="replace")
+        )

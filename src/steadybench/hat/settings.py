@@ -1,0 +1,70 @@
+"""The `hat` section of the config. The command and the Python functions go through it too."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.settings import Parser, Setting, boolean, integer, list_of, positive_number, text
+from steadybench.hat.sizes import parse_size
+
+
+def _mapping_of(item: Parser) -> Parser:
+    def parse(value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected names with values, as in {{name: value}}, got {value!r}")
+        return {text(key): item(entry) for key, entry in value.items()}
+
+    return parse
+
+
+def _number(value: Any) -> int | float:
+    try:
+        amount = value if isinstance(value, int) else int(value) if str(value).isdigit() else float(value)
+        if math.isfinite(amount):
+            return int(amount) if isinstance(amount, bool) else amount
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"expected a number, got {value!r}")
+
+
+def _not_negative(value: Any) -> float:
+    if isinstance(value, bool) or _number(value) < 0:
+        raise ValueError(f"expected a number that is 0 or more, got {value!r}")
+    return float(_number(value))
+
+
+def _reference(value: Any) -> str:
+    path, _, name = text(value).rpartition(":")
+    if not (path and name.isidentifier()):
+        raise ValueError(f"expected FILE.py:FUNCTION, got {value!r}")
+    return str(value)
+
+
+def _arithmetic(value: Any) -> str:
+    try:
+        return parse_size(text(value)).text
+    except BenchmarkError as error:
+        raise ValueError(str(error)) from None
+
+
+SECTION = {
+    "packages": Setting(
+        [], list_of(text, allow_empty=True), ".hat files, folders or globs; this runs their code"
+    ),
+    "functions": Setting(
+        [], list_of(text, allow_empty=True, split=True), "names or globs to time; default: all"
+    ),
+    "sizes": Setting({}, _mapping_of(list_of(_number)), "NAME or FUNCTION.NAME: a value or a list of them"),
+    "default_size": Setting(128, integer(), "for runtime sizes that `sizes` leaves out"),
+    "references": Setting({}, _mapping_of(_reference), "FUNCTION: FILE.py:NAME, its NumPy version"),
+    "tolerance": Setting(None, positive_number, "relative error allowed; default: by element type"),
+    "inputs": Setting({}, _mapping_of(text), "FUNCTION: FILE.npz, arrays to use in place of random ones"),
+    "flops": Setting({}, _mapping_of(_arithmetic), "FUNCTION: operations in one call, such as 2*M*N*K"),
+    "deallocator": Setting(None, text, "the function, such as free, that releases allocated results"),
+    "check_target": Setting(True, boolean, "skip a package whose OS, CPU or GPU requirements are not met"),
+    "min_time_s": Setting(0.5, _not_negative, "least timed seconds for a function in each round"),
+    "min_batches": Setting(10, integer(), "least batches in each round"),
+    "min_calls": Setting(1, integer(), "least calls in a batch"),
+    "input_sets_mb": Setting(None, _not_negative, "MiB to rotate through; default: twice the cache, or 50"),
+}

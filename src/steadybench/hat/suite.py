@@ -1,0 +1,175 @@
+"""The `hat` suite: one subject for each package. Planning reads descriptions and runs none of their code."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo, digest
+from steadybench.files.patterns import distinct_names, find_files
+from steadybench.files.settings import nearest
+from steadybench.hat import statistics
+from steadybench.hat.binary import builds, companions, find_beside, kind_of
+from steadybench.hat.package import Package, load_package, untimed_reason
+from steadybench.hat.settings import SECTION
+from steadybench.hat.signature import Function
+from steadybench.hat.values import applies, choose_values, describe, matches, value_names
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite
+from steadybench.native.build import compiler_version
+
+BUILDER = "steadybench.hat.builder:build"
+# Batches are lengthened to keep a record near this many samples.
+MAX_BATCHES = 100
+GPU_LIBRARIES = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
+CUDA_HEADER_SUFFIXES = (".h", ".hpp", ".cuh")
+
+
+def subjects(context: PlanContext, device: Device) -> list[Subject]:
+    section = context.config["hat"]
+    paths = find_files(section["packages"], ".hat", "hat.packages")
+    packages, found = [], []
+    for path, name in zip(paths, distinct_names(paths), strict=True):
+        try:
+            packages.append(load_package(path.resolve()))
+        except BenchmarkError as error:
+            point = Point(path.stem, outcome=("error", str(error)))
+            found.append(
+                Subject("hat", name, BUILDER, (point,), {"package": name}, columns={"package": name})
+            )
+        else:
+            found.append(package_subject(packages[-1], section, device, context.hashes, name))
+    if len(packages) == len(paths):  # else a setting could be meant for the unreadable one
+        require_used(section, packages)
+    return [subject for subject in found if subject.points]
+
+
+def require_used(section: Json, packages: Sequence[Package]) -> None:
+    """A misspelt size or reference would silently leave a default or an unchecked row."""
+    names = [name for package in packages for name in package.names]
+    functions = [function for package in packages for function in package.functions.values()]
+    for key in ("functions", "references", "inputs", "flops"):
+        for pattern in section[key]:
+            if not any(matches(name, pattern) for name in names):
+                hint = f" Did you mean {nearest(pattern, names)}? A * matches any text." if names else ""
+                raise BenchmarkError(f"`{key}`: no function is named {pattern!r}.{hint}")
+    for key in section["sizes"]:
+        if not any(applies(key, function) for function in functions):
+            known = ", ".join(sorted({name for function in functions for name in value_names(function)}))
+            raise BenchmarkError(f"`sizes`: no function takes {key!r}. They take: {known or 'nothing'}.")
+
+
+def package_subject(
+    package: Package, section: Json, device: Device, hashes: FileMemo, name: str = ""
+) -> Subject:
+    """`section` is a parsed `hat` section. It may add `max_batches` and `warmup_calls`."""
+    name = name or package.path.name
+    references = {
+        pattern: [_absolute(target.rpartition(":")[0]), target.rpartition(":")[2]]
+        for pattern, target in section["references"].items()
+    }
+    inputs = {pattern: _absolute(path) for pattern, path in section["inputs"].items()}
+    code = [*builds(package), *companions(package), *_kernel_sources(package)]
+    users_files = [*(path for path, _ in references.values()), *inputs.values()]
+    files = {str(path): hashes.get(Path(path)) for path in (package.path, *code, *users_files)}
+    identity = {
+        "package": name,
+        # The parsed description, so that a comment or a stored time measures nothing again.
+        "description": digest(repr(replace(package, path=Path()))),
+        "code": [files[str(path)] for path in code],
+        "reference_files": [[key, files[path], function] for key, (path, function) in references.items()],
+        "input_files": [[key, files[path]] for key, path in inputs.items()],
+        "compiler": compiler_version(cxx=False),
+        "timing": {
+            **{key: section[key] for key in ("min_time_s", "min_batches", "min_calls")},
+            "max_batches": section.get("max_batches", MAX_BATCHES),
+            "warmup_calls": section.get("warmup_calls"),
+        },
+        **{
+            key: section[key]
+            for key in ("tolerance", "flops", "deallocator", "check_target", "input_sets_mb")
+        },
+    }
+    return Subject(
+        suite="hat",
+        name=name,
+        builder=BUILDER,
+        points=tuple(_points(package, section, device)),
+        identity=identity,
+        source={"path": str(package.path), "references": references, "inputs": inputs},
+        columns={"package": name},
+        libraries=GPU_LIBRARIES if device.kind == "cuda" else (),
+        files=files,
+        environment=_library_path(package),
+        seconds_per_point=2 + 3 * section["min_time_s"],
+    )
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _kernel_sources(package: Package) -> list[Path]:
+    providers = {function.launch.provider for function in package.functions.values() if function.launch}
+    sources = sorted(filter(None, (find_beside(package, provider) for provider in providers)))
+    beside = {path for source in sources for path in source.parent.iterdir() if path.is_file()}
+    return sources + sorted(path for path in beside if path.suffix in CUDA_HEADER_SUFFIXES)
+
+
+def _library_path(package: Package) -> dict[str, str]:
+    """Lets the loader find shared libraries that are shipped beside the package's own."""
+    folder = package.path.parent
+    if not any(path.parent == folder and kind_of(path) == "shared" for path in companions(package)):
+        return {}
+    return {
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+    }
+
+
+def _points(package: Package, section: Json, device: Device) -> Iterator[Point]:
+    for name in package.names:
+        if section["functions"] and not any(matches(name, pattern) for pattern in section["functions"]):
+            continue
+        if reason := untimed_reason(name):
+            yield Point(name, outcome=("skipped", reason))
+            continue
+        try:
+            function = package.function(name)
+            choices = choose_values(function, section["sizes"], section["default_size"])
+        except BenchmarkError as error:
+            yield Point(name, outcome=("error", str(error)))
+            continue
+        reason = _why_not_on(device, function, package)
+        for values in choices:
+            outcome = ("skipped", reason) if reason else None
+            yield Point(name, values, columns={"sizes": describe(values)}, outcome=outcome)
+
+
+def _why_not_on(device: Device, function: Function, package: Package) -> str | None:
+    launch = function.launch
+    if launch is None:
+        return None if device.kind == "cpu" else "a host function runs on a cpu device"
+    if launch.runtime != "cuda":
+        return f"its runtime is {launch.runtime}, and only CUDA kernels can be launched"
+    if device.kind == "cuda":
+        return None
+    return f"a CUDA kernel needs a GPU, and the device is {device.name}{missing_source(function, package)}"
+
+
+def missing_source(kernel: Function, package: Package) -> str:
+    """What to add to the reason that a kernel was skipped, so that the user learns both at once."""
+    provider = kernel.launch.provider if kernel.launch else ""
+    return "" if find_beside(package, provider) else f"; its source {provider} is missing too"
+
+
+SUITES = (
+    Suite(
+        name="hat",
+        subjects=subjects,
+        section=SECTION,
+        columns=("package", "sizes", "timer", *statistics.NAMES, "binary", "input_sets", "input_sets_mb"),
+        plots=(Derived("hat", "steadybench.hat.plots:hat_plot"),),
+        joins=lambda config: bool(config["hat"]["packages"]),
+    ),
+)

@@ -1,0 +1,80 @@
+"""The single numbers that a function takes. The file gives none, so the user or a default does."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.hat.signature import Argument, Function, Passing
+
+DEFAULT_FLOAT = 0.5  # 0 and 1 let a BLAS skip work
+MAX_COMBINATIONS = 1000
+
+
+def matches(name: str, pattern: str) -> bool:
+    """An exact name or an explicit glob; never a prefix."""
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def lookup(name: str, by_pattern: Mapping[str, Any]) -> Any:
+    """The entry for that function: under its exact name, else under the first glob that matches."""
+    return by_pattern.get(name, next((v for k, v in by_pattern.items() if matches(name, k)), None))
+
+
+def value_names(function: Function) -> list[str]:
+    """Single-valued inputs, then names that only a `size` mentions."""
+    own = {argument.name: argument for argument in function.arguments}
+    names = [a.name for a in function.arguments if a.is_scalar and a.usage != "output"]
+    names += [name for a in function.arguments for name in a.size_names if name not in own]
+    return [name for name in dict.fromkeys(names) if name not in function.output_sizes]
+
+
+def applies(key: str, function: Function) -> bool:
+    """Whether a key of `sizes`, either `NAME` or `FUNCTION.NAME`, sets one of this function's values."""
+    pattern, _, name = key.rpartition(".")
+    return name in value_names(function) and matches(function.name, pattern or "*")
+
+
+def choose_values(
+    function: Function, sizes: Mapping[str, Sequence[float]], default_size: int
+) -> list[dict[str, Any]]:
+    """One mapping from name to number for each combination of the listed values."""
+    own = {argument.name: argument for argument in function.arguments}
+    choices = {
+        name: [_default(function, name, own.get(name), default_size)] for name in value_names(function)
+    }
+    for key in sorted((key for key in sizes if applies(key, function)), key=lambda key: "." in key):
+        name = key.rpartition(".")[2]
+        choices[name] = [_checked(name, value, own.get(name)) for value in sizes[key]]
+    if math.prod(map(len, choices.values())) > MAX_COMBINATIONS:
+        raise BenchmarkError(f"{function.name}: over {MAX_COMBINATIONS} combinations of sizes. List fewer.")
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def describe(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _default(function: Function, name: str, argument: Argument | None, default_size: int) -> float:
+    if argument is None:
+        return default_size
+    if not argument.element.is_integer:
+        return 1 if argument.element.dtype == "bool" else DEFAULT_FLOAT
+    sizes = {size for other in function.arguments for size in other.size_names} - {*function.output_sizes}
+    # Beside runtime arrays an integer is probably a size even if none names it, like GEMM's M. Elsewhere it
+    # could be an index, a step or a divisor, and 1 is safe as any of those.
+    is_size = name in sizes or (sizes and argument.passing is Passing.VALUE)
+    return min(default_size, argument.element.integer_range[-1]) if is_size else 1
+
+
+def _checked(name: str, value: float, argument: Argument | None) -> float:
+    if argument is not None and not argument.element.is_integer:
+        return value
+    allowed = range(2**63) if argument is None else argument.element.integer_range
+    if value != int(value) or int(value) not in allowed:
+        raise BenchmarkError(
+            f"{name} must be a whole number from {allowed[0]} to {allowed[-1]}, not {value}."
+        )
+    return int(value)

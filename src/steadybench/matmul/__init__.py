@@ -1,0 +1,1 @@
+"""A tiled Pallas matrix product against XLA's and torch's."""

@@ -1,0 +1,111 @@
+"""The config: its keys, and the layers that it is read from."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.settings import (
+    Schema,
+    Setting,
+    boolean,
+    choice,
+    integer,
+    key_name,
+    list_of,
+    parse_section,
+    positive_number,
+)
+from steadybench.files.text import read_yaml
+from steadybench.measure.devices import Device
+from steadybench.measure.process import DEFAULT_TIMEOUT_S
+from steadybench.pipeline import products
+from steadybench.pipeline.placement import parse_devices
+from steadybench.pipeline.registry import CALIBRATION, DEFAULT_SUITES, SUITES
+
+DEFAULT_FILE = Path("config/config.yaml")
+PLOT_FORMATS = ("png", "svg", "pdf")
+MAX_ROUNDS = 100
+
+_suite_name = choice(*(name for name in SUITES if name != CALIBRATION))
+SCHEMA: Schema = {
+    "suites": Setting(
+        DEFAULT_SUITES,
+        list_of(_suite_name, allow_empty=True, split=True),
+        "what to run; hat and cases join when they are given input",
+    ),
+    "devices": Setting(
+        [Device()], parse_devices, "cpu, cuda:0, tpu:0, auto, or {name, kind, index, threads, resources}"
+    ),
+    "rounds": Setting(
+        3, integer(1, MAX_ROUNDS), "fresh processes for each point; an interval needs two or more"
+    ),
+    "timeout_s": Setting(DEFAULT_TIMEOUT_S, positive_number, "seconds that one point may take"),
+    "strict": Setting(False, boolean, "exit non-zero, after writing everything, if a point failed"),
+    "calibrate": Setting(
+        True, boolean, "measure each device's limits, for the roofline and the rows' shares of them"
+    ),
+    "profile": Setting(
+        [],
+        list_of(_suite_name, allow_empty=True, split=True),
+        "suites that also take kernel time and keep a trace",
+    ),
+    "plot_formats": Setting(["png"], list_of(choice(*PLOT_FORMATS), split=True), "png, svg, pdf"),
+    **{name: setting for suite in SUITES.values() for name, setting in suite.settings.items()},
+    **{name: suite.section for name, suite in SUITES.items() if suite.section},
+    **products.SETTINGS,
+}
+
+
+def parse_config(given: Mapping[str, Any]) -> dict[str, Any]:
+    return parse_section(given, SCHEMA)
+
+
+def _overlay(base: Mapping[str, Any], layer: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in layer.items():
+        name = key_name(key)
+        section = schema[name]
+        merged[name] = (
+            value if isinstance(section, Setting) else _overlay(base.get(name, {}), value or {}, section)
+        )
+    return merged
+
+
+def load_config(files: Iterable[Path] = (), overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """`config/config.yaml` if it exists, under `files`, under `overrides`. An error names its layer."""
+    paths = [*filter(Path.exists, [DEFAULT_FILE]), *files]
+    merged: dict[str, Any] = {}
+    for origin, layer in [*((path, read_yaml(path)) for path in paths), ("--config", overrides or {})]:
+        try:
+            parse_config(layer)
+        except BenchmarkError as error:
+            raise BenchmarkError(f"{origin}: {error}") from error
+        merged = _overlay(merged, layer, SCHEMA)
+    return parse_config(merged)
+
+
+def _template_lines(schema: Schema, indent: str = "") -> Iterable[str]:
+    for name, setting in schema.items():
+        if isinstance(setting, Setting):
+            value = json.dumps(setting.default, default=lambda device: device.name).replace('"', "")
+            yield from textwrap.wrap(
+                setting.help, 110, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
+            )
+            yield f"{indent}{name}: {value}"
+        else:
+            yield f"{indent}{name}:"
+            yield from _template_lines(setting, indent + "  ")
+        if not indent:
+            yield ""
+
+
+def template() -> str:
+    """A commented config that holds every default."""
+    head = [
+        "# steadybench's settings, each at its default. Every key is optional, and null means the default.",
+        "",
+    ]
+    return "\n".join([*head, *_template_lines(SCHEMA)])

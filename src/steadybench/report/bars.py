@@ -1,0 +1,78 @@
+"""A horizontal bar for each row of a table, labelled with its value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from steadybench.report import style
+from steadybench.report.units import duration
+
+ROW_INCHES = 0.3
+MAX_ROWS = 60  # more would not be legible
+LOG_SCALE_RATIO = 30  # beyond it the shortest bar would vanish
+
+
+def draw_bars(
+    axes: Axes, rows: pd.DataFrame, names: Sequence[str], values: Any, texts: Sequence[str], **looks: Any
+) -> Any:
+    """Bars from zero. `values` are proportional to the rows' times, or with `rate=True` to their inverse."""
+    errors = style.error_bars(rows, values, looks.pop("rate", False))
+    bars = axes.barh(range(len(rows)), values, xerr=errors, height=0.65, ecolor="0.2", **looks)
+    _annotate(axes, names, np.asarray(values, float) + np.nan_to_num(errors[1]), texts)
+    return bars
+
+
+def _annotate(axes: Axes, names: Sequence[str], ends: Any, texts: Sequence[str]) -> None:
+    for position, (end, text) in enumerate(zip(ends, texts, strict=True)):
+        axes.annotate(
+            text, (end, position), (6, 0), textcoords="offset points", va="center", fontsize="small"
+        )
+    axes.set_yticks(range(len(names)), [style.label(name) for name in names])
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(False, axis="y")
+    axes.margins(x=0.3)
+
+
+def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *remarks: str) -> Figure:
+    """Each measured row's median, a panel for each device. Unchecked rows are orange."""
+    rows = style.measured(table)
+    if rows.empty:
+        reasons = "; ".join(table["note"].dropna().astype(str).unique()[:2])
+        return style.empty(title, f"Nothing was measured. {reasons[:300]}")
+    groups = list(rows.groupby(style.device_names(rows), sort=False))
+    tallest = max(len(group) for _, group in groups)
+    figure, panels = style.panels(len(groups), 2, (7.0, 1.3 + ROW_INCHES * min(tallest, MAX_ROWS)))
+    for axes, (device, group) in zip(panels, groups, strict=True):
+        shown = group.head(MAX_ROWS)
+        _draw_times(axes, shown, list(names[shown.index]))
+        axes.set_title(f"{title}\n{device}")
+    unchecked = "Orange: output not checked." if not _checked(rows).all() else ""
+    cut = f"Only the first {MAX_ROWS} rows of each device are drawn." if tallest > MAX_ROWS else ""
+    style.caption(figure, table, unchecked, cut, *remarks)
+    return figure
+
+
+def _checked(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows["checked"].astype(str) == "True"
+
+
+def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
+    times_ms = rows["median_ms"].to_numpy(float)
+    texts = [duration(ms) for ms in times_ms]
+    colours = [style.COLOURS[0 if checked else 4] for checked in _checked(rows)]
+    if times_ms.max() < LOG_SCALE_RATIO * times_ms.min():
+        draw_bars(axes, rows, names, times_ms, texts, color=colours)
+        axes.set_xlabel("Median time per call")
+    else:  # dots, because a bar's length means nothing on a logarithmic axis
+        errors = style.error_bars(rows, times_ms)
+        axes.errorbar(times_ms, range(len(rows)), xerr=errors, fmt="none", ecolor="0.2")
+        axes.scatter(times_ms, range(len(rows)), c=colours, zorder=3)
+        axes.set_xscale("log")
+        _annotate(axes, names, times_ms + np.nan_to_num(errors[1]), texts)
+        axes.set_xlim(times_ms.min() / 3, times_ms.max() * (times_ms.max() / times_ms.min()) ** 0.2 * 2)
+        axes.set_xlabel("Median time per call (logarithmic)")
+    axes.xaxis.set_major_formatter(lambda ms, _: duration(ms) if ms > 0 else "0")

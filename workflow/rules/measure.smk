@@ -1,0 +1,32 @@
+# One rule for loading and one for each suite: load, prefill, decode, batch, sparse, matmul, ...
+# A job's real product is its record under results/records/.
+for suite in (LOAD, *SUITES):
+
+    rule:
+        name:
+            suite
+        input:
+            dag.earlier,
+        output:
+            marker(suite, "{job}"),
+        log:
+            f"results/logs/{suite}/{{job}}.log",
+        wildcard_constraints:
+            job=r"[\w-]+",
+        retries: ATTEMPTS - 1
+        priority: dag.priority
+        group:
+            dag.group
+        conda:
+            "../../environment.yml"
+        resources:
+            **dag.resources(),
+            machine=1 if suite == LOAD else WHOLE_MACHINE,
+            attempt=dag.attempt,
+        params:
+            step=dag.step,
+            title=dag.title,
+        message:
+            "{params.title}"
+        shell:
+            "{params.step} measure {wildcards.job} {output} {log} --attempt {resources.attempt}"
