@@ -146,7 +146,7 @@ def _read_inputs(path: str | None) -> dict[str, np.ndarray]:
     if path is None:
         return {}
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return dict(arrays)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise BenchmarkError(f"{path}: cannot be read ({error}). Save it with numpy.savez.") from None

@@ -116,7 +116,7 @@ class InputSets:
             data[...] = self.values[argument.name]
         elif argument.element.is_integer:
             data[...] = random.integers(1, self._largest_integer(), data.shape, np.int8, endpoint=True)
-        elif dtype == bool:
+        elif dtype.kind == "b":
             data[...] = random.integers(0, 2, data.shape, np.int8)
         elif dtype.kind == "c":
             data[...] = random.random(data.shape) + 1j * random.random(data.shape)

@@ -85,10 +85,9 @@ class Rotation(ABC):
         seconds, results = self._call_first_set()
         self._calls_since_restore = 1
         inputs = self.inputs
-        for argument in inputs.function.arguments:
-            if argument.passing is Passing.BUFFER and argument.usage != "output":
-                if results[argument.name].tobytes() != inputs.view(inputs.template[0], argument).tobytes():
-                    self.passes_per_restore = 1
+        read = (a for a in inputs.function.arguments if a.passing is Passing.BUFFER and a.usage != "output")
+        if any(results[a.name].tobytes() != inputs.view(inputs.template[0], a).tobytes() for a in read):
+            self.passes_per_restore = 1
         return seconds, results
 
     def calibrate(self, max_calls: float = math.inf) -> float:

@@ -105,7 +105,9 @@ def _progress(point: Point, result: BenchmarkResult) -> str:
 
 
 def _as_hatlib(point: Point, result: BenchmarkResult) -> Result:
-    times = {name: result.details[name] or NO_ROBUST_MEAN for name in NAMES if name in result.details}
+    times: dict[str, Any] = {
+        name: result.details[name] or NO_ROBUST_MEAN for name in NAMES if name in result.details
+    }
     return Result(
         point.case,
         status=result.status,

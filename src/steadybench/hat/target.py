@@ -35,8 +35,8 @@ _KERNEL_NAMES = {
 }
 # A default Accera build lists every feature of its host. These serve the operating system, no
 # compiler emits them for a computation, and kernels and hypervisors often hide them.
-_SYSTEM_FEATURES = frozenset(
-    [
+_SYSTEM_FEATURES = {
+    *(
         "cldemote",
         "clzero",
         "enqcmd",
@@ -48,20 +48,10 @@ _SYSTEM_FEATURES = frozenset(
         "mwaitx",
         "pconfig",
         "pku",
-        "ptwrite",
-        "rdpid",
-        "rdpru",
-        "sgx",
-        "shstk",
-        "uintr",
-        "waitpkg",
-        "wbnoinvd",
-        "widekl",
-        "xsavec",
-        "xsaveopt",
-        "xsaves",
-    ]
-)
+    ),
+    *("ptwrite", "rdpid", "rdpru", "sgx", "shstk", "uintr", "waitpkg", "wbnoinvd", "widekl"),
+    *("xsavec", "xsaveopt", "xsaves"),
+}
 
 
 @dataclass(frozen=True)
