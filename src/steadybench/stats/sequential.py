@@ -4,6 +4,9 @@ The risk of ever missing the true mean is divided in advance. The looks at two, 
 t intervals with a share each. All later looks share the rest: there the evidence against a mean is the
 likelihood ratio of the t statistic, averaged over sizes of effect. For independent normal values that is a
 martingale, so by Ville's inequality the chance that it ever reaches 1 / risk is at most that risk.
+
+One wild value would hold a t interval open for dozens more, so from six values on the extremes are trimmed.
+That makes the bound approximate; the tests check it by simulation, with wild and with skewed values.
 """
 
 import functools
@@ -16,6 +19,7 @@ EARLY_SHARES = {2: 0.1, 3: 0.15, 4: 0.1}
 LATER_SHARE = 1 - sum(EARLY_SHARES.values())
 # (weight, spread of the effect in standard deviations): effects that take some 5 to 50 values to see.
 EFFECT_MIXTURE = ((0.5, 1.5), (0.4, 4.0), (0.1, 30.0))
+TRIM_EVERY = 5  # of this many values, one is trimmed at each end
 MAX_CRITICAL_T = 1e6
 BISECTIONS = 40
 MAX_EXPONENT = 700  # beyond it, exp overflows
@@ -48,11 +52,20 @@ def critical_t(count: int, risk: float) -> float:
     return high
 
 
+def _trimmed(count: int) -> int:
+    return (count - 1) // TRIM_EVERY
+
+
 def half_width(count: int, deviation: float, risk: float) -> float:
-    return critical_t(count, risk) * deviation / math.sqrt(count)
+    """Tukey and McLaughlin's error of a trimmed mean, from the deviation of the winsorized values."""
+    kept = count - 2 * _trimmed(count)
+    if kept < 2:
+        return math.inf
+    return critical_t(kept, risk) * deviation * math.sqrt((count - 1) / (kept * (kept - 1)))
 
 
-def running_interval(values: Sequence[float], risk: float, min_deviation: float) -> tuple[float, float]:
-    """The mean and its half width. `min_deviation` keeps values that tie from claiming certainty."""
-    deviation = max(stdev(values), min_deviation) if len(values) > 1 else math.inf
-    return fmean(values), half_width(len(values), deviation, risk)
+def centre_and_deviation(values: Sequence[float]) -> tuple[float, float]:
+    """The trimmed mean and the winsorized standard deviation, which is 0 for a single value."""
+    cut = _trimmed(len(values))
+    kept = sorted(values)[cut : len(values) - cut]
+    return fmean(kept), stdev([kept[0]] * cut + kept + [kept[-1]] * cut) if len(values) > 1 else 0.0

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, stdev, variance
+from statistics import fmean, median, variance
 
-from steadybench.stats.sequential import MAX_EXPONENT, half_width, running_interval
+from steadybench.stats.sequential import MAX_EXPONENT, centre_and_deviation, half_width
 
 RISK = 0.05  # that any interval of one comparison misses; it is split evenly among the points
 MIN_DEVIATION = 0.0005  # processes that agree more closely than this do so by luck, or by a coarse clock
@@ -46,16 +46,17 @@ def turns_log_ratio(a_first: Sequence[float], b_first: Sequence[float]) -> float
 
 def from_pairs(log_ratios: Sequence[float], points: int) -> Estimate:
     """Valid however often it is looked at while pairs are added, for all `points` at once."""
-    return Estimate(*running_interval(log_ratios, RISK / points, MIN_DEVIATION))
+    centre, deviation = centre_and_deviation(log_ratios)
+    return Estimate(centre, half_width(len(log_ratios), max(deviation, MIN_DEVIATION), RISK / points))
 
 
 def pairs_needed(log_ratios: Sequence[float], points: int, threshold: float) -> int | None:
     """How many more pairs give a verdict if mean and spread stay as they are; None if no sane number does."""
     count = len(log_ratios)
-    deviation = max(stdev(log_ratios), MIN_DEVIATION) if count > 1 else TYPICAL_DEVIATION
-    mean = fmean(log_ratios)
+    centre, deviation = centre_and_deviation(log_ratios)
+    deviation = max(deviation, MIN_DEVIATION) if count > 1 else TYPICAL_DEVIATION
     return _forecast(
-        lambda more: Estimate(mean, half_width(count + more, deviation, RISK / points)), threshold
+        lambda more: Estimate(centre, half_width(count + more, deviation, RISK / points)), threshold
     )
 
 
