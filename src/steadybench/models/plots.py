@@ -91,7 +91,7 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     if rows.empty:
         return _no_data(title, decode)
     rows, fewer = _fewer(rows.assign(kb_per_token=ranking.cache_kb_per_token(rows)), "kb_per_token")
-    rows = rows.assign(name=facets.marked(ranking.entry_names(rows), rows))
+    rows = rows.assign(name=ranking.marked(ranking.entry_names(rows), rows))
     entries = rows.sort_values("context").drop_duplicates("name").sort_values(["kb_per_token", "name"])
     figure, (formula, allocated) = facets.listed_panels(list(entries["name"]), 2)
 
@@ -152,7 +152,8 @@ def pareto(decode: pd.DataFrame) -> Figure:
     named = rows if rows["name"].nunique() <= MAX_CHECKPOINTS else pd.concat(fronts)
     looks = style.styles(sorted(named["name"].unique(), key=ranking.natural))
 
-    figure, panels = style.panels(len(parts), 2 if len(parts) == 4 else 3, inches=(4.8, 4.2))
+    inches = (4.8, 4.2) if len(looks) <= style.LEGEND_ROWS else (6.4, 5.4)
+    figure, panels = style.panels(len(parts), 2 if len(parts) == 4 else 3, inches)
     notes = []
     for axes, (heading, own, cost), front in zip(panels, parts, fronts, strict=True):
         x = "tokens_per_s" if cost == "median_ms" else cost
@@ -182,7 +183,7 @@ def _draw_front(axes: Axes, rows: pd.DataFrame, front: pd.DataFrame, x: str, loo
         )
     for index, row in rows.iterrows():
         look = looks.get(row["name"], {"color": "0.75", "marker": "."}) | {"linestyle": "none"}
-        size = 9 if index in front.index else 5
+        size = 9 if index in front.index else 5.5
         axes.plot(
             row[x], row["val_loss"], markersize=size, markeredgecolor="white", markeredgewidth=0.4, **look
         )
@@ -204,7 +205,7 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
     if not parts:
         return _no_data(title, prefill, decode, batch)
     rows, fewer = _fewer(pd.concat([own.assign(part=part) for part, own in parts.items()], ignore_index=True))
-    rows = rows.assign(place=style.device_names(rows), name=facets.marked(ranking.entry_names(rows), rows))
+    rows = rows.assign(place=style.device_names(rows), name=ranking.marked(ranking.entry_names(rows), rows))
     names = sorted(rows["name"].unique(), key=ranking.natural)
     looks = {place: look | {"linestyle": "none"} for place, look in style.styles(rows["place"]).items()}
     offsets = dict(zip(looks, np.linspace(-0.4, 0.4, len(looks) + 2)[1:-1], strict=True))
@@ -218,7 +219,13 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
         axes.set_xlim(facets.log_limits(part["tokens_per_s"], _rate_bars(part)))
         style.log_axis(axes, "x")
     handles = [Line2D([], [], **look) for look in looks.values()]
-    figure.legend(handles, list(looks), loc="outside lower center", frameon=False)
+    figure.legend(
+        handles,
+        [place.replace(": ", ":\n", 1) for place in looks],
+        loc="center left",
+        bbox_to_anchor=(1, 0.5),
+        frameon=False,
+    )
     figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
     alone = "Only one device was measured: list more under `devices`." if len(looks) == 1 else ""
     every = pd.concat([ranking.completed(table) for table in (prefill, decode, batch) if len(table)])

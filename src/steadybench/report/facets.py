@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
 from steadybench.report import style
-from steadybench.report.ranking import entry_names, natural
+from steadybench.report.ranking import entry_names, marked, natural
 
 LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
+MARK_PIXELS = 4
 TITLE_CHARS = 60
 SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
 
@@ -34,10 +36,6 @@ def wrapped(title: str) -> str:
 def sameness(rows: pd.DataFrame) -> str:
     """The engine and dtype, where all rows share them."""
     return ", ".join(rows[column].iloc[0] for column in ("engine", "dtype") if rows[column].nunique() == 1)
-
-
-def marked(names: "pd.Series[str]", rows: pd.DataFrame) -> "pd.Series[str]":
-    return names.where(rows["weights"] != "random", names + " †")
 
 
 def random_remark(rows: pd.DataFrame) -> str:
@@ -69,9 +67,9 @@ def draw_lines(axes: Axes, facet: Facet, x: str, y: str, rate: bool) -> None:
         if (line := lines.get(name)) is not None:
             bars = style.error_bars(line, line[y], rate)
             axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.45, capsize=2)
-            (handles[style.label(name)],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
+            (handles[name],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
     axes.set_title(wrapped(facet.title), fontsize="medium")
-    legend_below(axes, list(handles.values()), list(handles))
+    legend_below(axes, list(handles.values()), [style.label(name) for name in handles])
 
 
 def legend_below(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
@@ -107,12 +105,18 @@ def listed_panels(
 
 
 def annotate_apart(figure: Figure, wanted: Sequence[tuple[Axes, str, float, float]]) -> None:
-    """Write each text beside its point, unless it would cover an earlier one or leave its panel."""
+    """Write each text beside its point, unless it would cover a mark or a text, or leave its panel."""
     figure.draw_without_rendering()
-    taken: list[Any] = []
+    taken = [
+        Bbox([centre - MARK_PIXELS, centre + MARK_PIXELS])
+        for axes in figure.axes
+        for line in axes.lines
+        if line.get_linestyle() == "None"
+        for centre in axes.transData.transform(line.get_xydata())
+    ]
     for axes, text, x, y in wanted:
         frame = axes.get_window_extent()
-        for dx, dy in ((7, -5), (-7, -5), (7, 5), (-7, 5)):
+        for dx, dy in ((6, -4), (-6, -4), (6, 4), (-6, 4)):
             align: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
             note = axes.annotate(text, (x, y), (dx, dy), textcoords="offset points", size="x-small", **align)
             box = note.get_window_extent()

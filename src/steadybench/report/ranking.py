@@ -56,6 +56,11 @@ def entry_names(rows: pd.DataFrame) -> "pd.Series[str]":
     return names
 
 
+def marked(names: "pd.Series[str]", rows: pd.DataFrame) -> "pd.Series[str]":
+    """With a dagger after each name whose weights are random."""
+    return names.where(rows["weights"] != "random", names + " †")
+
+
 def at_shared(rows: pd.DataFrame, parameter: str = "context") -> pd.DataFrame:
     """The rows with the value of `parameter` that most subjects have; of several such, the largest."""
     counts = rows.drop_duplicates([*SUBJECT, "hardware", parameter])[parameter].value_counts()

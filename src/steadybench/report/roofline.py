@@ -60,7 +60,7 @@ def roofline(calibration: pd.DataFrame, *tables: pd.DataFrame) -> Figure:
     unknown = len(measured) - len(rows)
     remarks = (
         "Marks: median times. Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
-        f"Without both FLOPs and bytes: {unknown:,} rows." if unknown else "",
+        f"Rows without both FLOPs and bytes: {unknown:,}." if unknown else "",
     )
     style.caption(figure, every, *remarks, intervals=False)
     return figure

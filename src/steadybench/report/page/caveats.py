@@ -1,0 +1,120 @@
+"""What a reader should know before trusting the figures: failures, doubts, and the machines."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from steadybench.report.limits import OVER_PEAK_FLAG, OVER_PEAK_PCT
+from steadybench.stats.rounds import DRIFT_LIMIT, NOISY_SPREAD, ROUND_RANGE_LIMIT
+
+_DERIVED = ("summary", "serving")  # their rows repeat the points of other tables
+_NAMING = ("checkpoint", "engine", "package", "file", "implementation", "backend", "case", "dtype", "level")
+_PARAMETERS = ("mode", "layout", "params", "context", "batch_size", "n", "k", "m", "channels")
+_TEXTS = ("device", "status", "note", "flags", "measured_at", "checked")
+_TIMES = ("median_ms", "ci_low_ms", "ci_high_ms")
+MAX_LISTED_POINTS = 6
+FLAG_MEANINGS = {
+    "noisy": f"Samples spread by over {NOISY_SPREAD:.0%}, or rounds differ by over {ROUND_RANGE_LIMIT - 1:.0%}. "
+    "Close other programs, or raise `rounds`.",
+    "drifting": f"The time moved by over {DRIFT_LIMIT:.0%} within a round, as when a machine heats up.",
+    "machine_moved": f"The fixed probes differed by over {ROUND_RANGE_LIMIT - 1:.0%} between rounds, so the "
+    "machine itself changed speed.",
+    "shared_gpu": "Another process was using the GPU.",
+    OVER_PEAK_FLAG: f"Over {OVER_PEAK_PCT:.0f}% of the calibrated peak, which is a measuring fault: the work is "
+    "overcounted or was optimised away, or the machine was busy during calibration.",
+    "one round": "There is no interval. Set `rounds` to 3 or more.",
+    "unchecked": "The output was not compared with a reference.",
+}
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if pd.isna(value) else str(value)
+
+
+def parameters(row: Mapping[str, Any]) -> str:
+    words = {name: _word(row[name]) for name in _PARAMETERS if name in row}
+    return ", ".join(
+        word if isinstance(row[name], str) else f"{name} {word}" for name, word in words.items() if word
+    )
+
+
+def all_points(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The rows of every suite, in the same few columns."""
+    points = []
+    for name, table in tables.items():
+        if name in _DERIVED or "status" not in table:
+            continue
+        wanted = [column for column in (*_NAMING, *_PARAMETERS, *_TEXTS, *_TIMES) if column in table]
+        for row in table[wanted].to_dict("records"):
+            names = (
+                _word(row.get(column)) for column in _NAMING if (column, row.get(column)) != ("case", name)
+            )
+            points.append(
+                {
+                    "table": name,
+                    "subject": ", ".join(dict.fromkeys(filter(None, names))),
+                    "point": parameters(row),
+                }
+                | {column: _word(row.get(column)) for column in _TEXTS}
+                | {column: row.get(column) for column in _TIMES}
+            )
+    return pd.DataFrame(points, columns=["table", "subject", "point", *_TEXTS, *_TIMES])
+
+
+def overview(points: pd.DataFrame) -> dict[str, Any]:
+    measured, skipped = (int((points["status"] == status).sum()) for status in ("ok", "skipped"))
+    dates = sorted({date[:10] for date in points["measured_at"] if date})
+    return {
+        **{"measured": measured, "skipped": skipped, "failed": len(points) - measured - skipped},
+        "flagged": len(flagged(points)),
+        "dates": " to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
+    }
+
+
+def causes(points: pd.DataFrame, failed: bool) -> pd.DataFrame:
+    """A row for each subject and cause, among the points that failed or else among those skipped."""
+    skipped = points["status"] == "skipped"
+    chosen = points[~skipped & (points["status"] != "ok") if failed else skipped]
+    keys = ["status", "subject", "device", "note"]
+    rows = []
+    for key, own in chosen.groupby(keys, sort=False):
+        where = own["table"].unique()
+        if len(own) <= MAX_LISTED_POINTS:
+            where = (own["table"] + ": " + own["point"]).str.removesuffix(": ")
+        rows.append(dict(zip(keys, key, strict=True)) | {"points": len(own), "where": "; ".join(where)})
+    table = pd.DataFrame(rows, columns=["status", "subject", "device", "points", "where", "note"])
+    return table.rename(columns={"note": "cause"})
+
+
+def flagged(points: pd.DataFrame) -> pd.DataFrame:
+    return points.loc[points["flags"] != "", ["table", "subject", "point", "device", *_TIMES, "flags"]]
+
+
+def warnings(points: pd.DataFrame) -> list[tuple[str, int, str]]:
+    """Each doubt, the number of points that have it, and what it means."""
+    timed = points[(points["status"] == "ok") & points["median_ms"].notna()]
+    counts = Counter(flag for flags in points["flags"] for flag in flags.split())
+    counts["one round"] = int(timed.loc[timed["table"] != "calibration", "ci_low_ms"].isna().sum())
+    counts["unchecked"] = int((timed["checked"] == "False").sum())
+    return [(flag, count, FLAG_MEANINGS.get(flag, "")) for flag, count in counts.most_common() if count]
+
+
+def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, "" if name in ("hardware", "libraries", "variables") else f"{name} ")
+        elif value is not None and value != []:
+            yield f"{prefix}{name}", ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def machines(environments: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """One description for each hardware. Where its jobs differed, as in a version, it lists every value."""
+    found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
+    for environment in environments:
+        for name, value in _leaves(environment):
+            found[repr(sorted(_leaves(environment.get("hardware") or {})))][name][value] = None
+    return [{name: "; ".join(values) for name, values in machine.items()} for machine in found.values()]

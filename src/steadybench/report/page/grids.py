@@ -1,0 +1,60 @@
+"""A table's cells as they are shown."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+SIGNIFICANT_DIGITS = 4
+# Shown on request: they describe how a row was measured, or repeat what summary.csv says of a checkpoint.
+_DETAILS = frozenset(
+    (
+        *("hardware", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
+        *("first_call_ms", "compile_ms", "cores_used", "peak_host_mb", "peak_device_mb", "weights_file"),
+        *("flops", "bytes", "xla_flops", "xla_bytes", "flops_per_s", "bytes_per_s", "tokens", "trace"),
+        *("num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv", "cache_values_per_token"),
+    )
+)
+_LAST = ("flags", "note")  # long text, which would push the figures out of sight
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    numeric: bool
+    detail: bool
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: list[Column]
+    rows: list[tuple[str, ...]]
+
+
+def figure(value: float, digits: int = SIGNIFICANT_DIGITS) -> str:
+    """Whole numbers in full, and others to `digits` significant digits with no exponent."""
+    if not math.isfinite(value):
+        return ""
+    if value == int(value):
+        return f"{value:,.0f}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
+    return f"{value:,.{decimals}f}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return figure(float(value))
+    return "" if value is None or value is pd.NA else str(value)
+
+
+def grid(table: pd.DataFrame) -> Grid:
+    """Without the columns that are empty in every row."""
+    texts = {name: list(map(_text, table[name].tolist())) for name in table.columns}
+    names = sorted((name for name in texts if any(texts[name])), key=lambda name: name in _LAST)
+    details = set(_DETAILS)
+    if "hardware" in names and len(set(texts["hardware"]) - {""}) > len(set(texts.get("device", ()))):
+        details.remove("hardware")  # it alone tells such rows apart
+    columns = [Column(name, table[name].dtype.kind in "iuf", name in details) for name in names]
+    return Grid(columns, list(zip(*(texts[name] for name in names), strict=True)))
