@@ -10,6 +10,7 @@ from statistics import median
 from steadybench.compare.evidence import Bench, Request, by_processes, by_turns
 from steadybench.compare.pair import Reading, Unmeasured
 from steadybench.compare.points import Comparison, Match, row_for
+from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo, signature
 from steadybench.measure.lock import machine_lock
@@ -17,8 +18,6 @@ from steadybench.measure.memory import USABLE_SHARE, host_memory
 from steadybench.measure.suite import Point, Subject
 from steadybench.stats.verdicts import from_pairs, pairs_needed
 
-DEFAULT_BUDGET_S = 60.0
-DEFAULT_THRESHOLD_PERCENT = 2.0
 # Turns get at most this share of the budget in one pass, so that a short budget still buys several pairs.
 TURNS_SHARE = 1 / 20
 PROCESSES_NOTE = "whole processes alternated, since {}"

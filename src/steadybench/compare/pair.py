@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import IO, Any
 
+from steadybench.compare import turns
+from steadybench.compare.placement import busiest_first, steered, threads_of
 from steadybench.compare.points import Outcome
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import host_memory
@@ -21,7 +23,7 @@ from steadybench.measure.suite import Point, Subject
 from steadybench.stats.samples import median_error
 from steadybench.stats.verdicts import turns_log_ratio
 
-TURNS = "steadybench.compare.turns"
+TURNS = turns.__name__  # imported, not spelt, so that its code is part of a head-to-head job's key
 # The key of `Subject.source` for a folder from which a worker must import nothing.
 FORBIDDEN_FOLDER = "forbidden_folder"
 # Processes differ by more than this, so a pair known more finely has been sampled for long enough.
@@ -36,7 +38,10 @@ class Unmeasured(Exception):
     """A side was skipped or failed. `crowded` means that it might have worked with the memory to itself."""
 
     def __init__(self, failures: Sequence[WorkerFailure | None]) -> None:
-        self.outcomes: list[Outcome | None] = [item and (item.status, item.notes) for item in failures]
+        self.failures = failures
+        self.outcomes: list[Outcome | None] = [
+            (item.status, item.notes) if item else None for item in failures
+        ]
         self.retry = any(item.retry for item in failures if item)
         self.crowded = any(
             item.status == "oom" or (item.status == "skipped" and "memory" in item.notes)
@@ -74,6 +79,7 @@ class Pair:
                 for side in self._order
             }
             self._stack = stack.pop_all()
+        self._unloaded: list[WorkerFailure | None] = [None, None]
 
     def __enter__(self) -> "Pair":
         return self
@@ -83,10 +89,16 @@ class Pair:
 
     @property
     def alive(self) -> bool:
-        return all(worker.alive for worker in self._workers.values())
+        return all(self._unloaded[side] or self._workers[side].alive for side in self._order)
 
     def load(self) -> None:
-        self._together("load", {}, {})
+        """If only one side fails, each point is still tried on the other, to tell a new failure from an old."""
+        try:
+            self._together("load", {}, {})
+        except Unmeasured as failure:
+            if failure.crowded or all(failure.failures):
+                raise
+            self._unloaded = list(failure.failures)
         for worker in self._workers.values():
             worker.timeout_s = self._timeout_s
 
@@ -100,7 +112,13 @@ class Pair:
 
     def take_turns(self, allowed_s: float) -> tuple[float, tuple[float, float]]:
         """The log ratio and each side's time. Turns come in twos, so that each side goes first as often."""
-        plans = {side: self._alone(side, "warm") for side in self._order}
+        plans, busy = {}, {}
+        for side in self._order:
+            before = threads_of(pid := self._workers[side].process.pid)
+            plans[side] = self._alone(side, "warm")
+            busy[side] = busiest_first(before, threads_of(pid))
+        # Only cores that the scheduler chose itself, so that no side is moved far from its memory.
+        cores = list({thread.core for threads in busy.values() for thread in threads})
         calls = [plans[side]["calls"] for side in (0, 1)]
         if max(calls) <= SIMILAR_CALLS * min(calls) and not any(p["fixed_calls"] for p in plans.values()):
             calls = [max(calls)] * 2
@@ -111,7 +129,10 @@ class Pair:
         end = time.monotonic() + allowed_s
         while True:
             for leader in random.sample((0, 1), 2):
+                random.shuffle(cores)
                 for side in (leader, 1 - leader):
+                    with steered(busy[side], cores):
+                        self._signal(side, signal.SIGCONT)
                     times[side].append(self._alone(side, "take_turn", calls=calls[side]))
                 by_leader[leader].append(math.log(times[1][-1] / times[0][-1]))
             if time.monotonic() >= end or len(times[0]) + 2 > max_turns or _is_precise(times):
@@ -123,6 +144,8 @@ class Pair:
                 os.killpg(self._workers[side].process.pid, number)
 
     def _call(self, side: int, function: str, arguments: dict[str, Any]) -> Any:
+        if failure := self._unloaded[side]:
+            raise failure
         self._signal(side, signal.SIGCONT)
         try:
             return self._workers[side].call(function, **arguments)

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.stats.verdicts import Estimate
 
 SIDES = ("A", "B")
+# The key of `Subject.source` that marks a side as one back end, and the parameters that then name it.
+ONE_BACKEND = "one_backend"
+BACKEND_PARAMS = ("backend", "implementation", "tiles")
 Outcome = tuple[str, str]  # a status other than ok, and its note
 
 
@@ -33,6 +35,11 @@ class Comparison:
     status_a: str | None = "ok"  # None: that side has no such point
     status_b: str | None = "ok"
     note: str = ""
+
+    @property
+    def name(self) -> str:
+        """Equal for the same point of two sides."""
+        return json.dumps([self.suite, self.case, self.mode, self.params], sort_keys=True)
 
     def judge(self, estimate: Estimate, threshold: float) -> None:
         self.ratio, self.verdict = estimate.ratio, estimate.verdict(threshold)
@@ -72,12 +79,17 @@ class Match:
 
 
 def row_for(subject: Subject, point: Point) -> Comparison:
-    return Comparison(subject.suite, point.case, dict(point.params), point.mode)
+    """A back end belongs to a side, not to the point that the sides share."""
+    case, params = point.case, dict(point.params)
+    if backend := subject.source.get(ONE_BACKEND):
+        case = case.removeprefix(f"{backend}_")
+        params = {name: value for name, value in params.items() if name not in BACKEND_PARAMS}
+    return Comparison(subject.suite, case, params, point.mode)
 
 
-def _by_name(subjects: Sequence[Subject]) -> dict[Any, tuple[int, Point]]:
+def _by_name(subjects: Sequence[Subject]) -> dict[str, tuple[int, Point]]:
     return {
-        (subject.suite, point.case, point.mode, json.dumps(point.params, sort_keys=True)): (number, point)
+        row_for(subject, point).name: (number, point)
         for number, subject in enumerate(subjects)
         for point in subject.points
     }

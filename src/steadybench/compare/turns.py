@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from steadybench.cases.loading import is_local
+from steadybench.cases.probe import probe
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import Sampling
 from steadybench.measure.sampler import warm_up
@@ -31,7 +33,7 @@ def warm(session: Session) -> dict[str, Any]:
     return {
         "calls": calls,
         "fixed_calls": bool(own and own.calls_per_sample),
-        "max_samples": own and own.max_samples,
+        "max_samples": own and (own.repeats or own.max_samples),
     }
 
 
@@ -46,10 +48,13 @@ def take_turn(session: Session, calls: int) -> float:
     return float(seconds / calls)
 
 
+def list_cases(session: Session) -> dict[str, Any]:
+    """The points of a file of cases, as this worker's Python and search path see them."""
+    return probe(Path(session.subject.source["path"]))
+
+
 def require_no_import_from(session: Session, folder: str) -> None:
     """A revision that borrows code from the working tree would be compared with itself."""
-    from steadybench.cases.loading import is_local
-
     for name, module in list(sys.modules.items()):
         # vars(), because a lazy module would answer getattr by importing something.
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None

@@ -1,0 +1,110 @@
+"""Tell whether B is really faster or slower than A.
+
+Give two files of cases, checkpoints, HAT packages or results folders; or one subject and two of something to
+run it with. Exits 1 if a point is slower or newly fails, 2 for bad usage, and otherwise 0.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT, percent
+from steadybench.errors import BenchmarkError
+from steadybench.files.atomic import write_atomically
+from steadybench.files.settings import positive_number
+
+STDOUT = "-"
+
+
+def _typed(parse: Callable[[Any], float]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("a", metavar="A", help="a .py or .hat file, a checkpoint, a results folder, `sparse` or `matmul`")
+    add("b", metavar="B", nargs="?", help="another of the same kind; default: A again")
+
+    add = parser.add_argument_group(
+        "the sides", "Two values are A's and B's; one holds for both."
+    ).add_argument
+    add("--engines", nargs="+", metavar="NAME", help="of a checkpoint: xla, transformers, native")
+    add("--dtypes", nargs="+", metavar="TYPE", help="of a checkpoint: float32, bfloat16")
+    add("--backends", nargs="+", metavar="NAME", help="of `sparse` or `matmul`")
+    add("--pythons", nargs="+", metavar="PATH", help="interpreters, or the folders of their environments")
+    add(
+        "--revisions",
+        nargs="+",
+        metavar="REV",
+        help="of git; `.` is the working tree, and B's if one is given",
+    )
+
+    add = parser.add_argument_group("the points").add_argument
+    add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
+    add("--modes", nargs="+", metavar="MODE", help="hot_op, cold_op, backward (default: all that a case has)")
+    add(
+        "--suites", nargs="+", metavar="NAME", help="of a checkpoint: prefill, decode (default: these), batch"
+    )
+    add("--contexts", nargs="+", metavar="TOKENS", help="of a checkpoint (default: 256)")
+    add("--random-weights", action="store_true", help="time a checkpoint that has only a config")
+    add("--configfile", type=Path, metavar="FILE", help="take sweeps and settings from a workflow's config")
+    add("--device", help="cpu (default), cuda:N or tpu:N")
+
+    add = parser.add_argument_group("the verdict").add_argument
+    add(
+        "--budget",
+        type=_typed(positive_number),
+        default=DEFAULT_BUDGET_S,
+        metavar="SECONDS",
+        help="for all points together (default: %(default)g)",
+    )
+    add(
+        "--threshold",
+        type=_typed(percent),
+        default=DEFAULT_THRESHOLD_PERCENT,
+        metavar="PERCENT",
+        help="a smaller change counts as none (default: %(default)g)",
+    )
+    add("--fail-on-inconclusive", action="store_true", help="exit 1 for that too, or if nothing was compared")
+    add("--alternate", action="store_true", help="run whole processes in turn, never both sides loaded")
+
+    add = parser.add_argument_group(
+        "output", "A FILE of `-` replaces the table on standard output."
+    ).add_argument
+    add("--json", metavar="FILE", help="a list with an object for each point")
+    add("--markdown", metavar="FILE", nargs="?", const=STDOUT, help="a table for a pull request")
+    add("--log", type=Path, metavar="FILE", help="append the workers' output, such as tracebacks")
+
+
+def main(args: argparse.Namespace) -> int:
+    from steadybench.cli.compare_sides import answer_for
+    from steadybench.compare import render
+
+    outputs = [
+        (path, write)
+        for path, write in ((args.json, render.as_json), (args.markdown, render.as_markdown))
+        if path
+    ]
+    if args.json and args.json == args.markdown:
+        raise BenchmarkError(f"--json and --markdown both name {args.json}. Give each a file of its own.")
+    for path, _ in outputs:
+        if path != STDOUT and Path(path).is_dir():
+            raise BenchmarkError(f"{path}: is a folder. Give the name of a file to write.")
+    answer = answer_for(args)
+    printed = next((write for path, write in outputs if path == STDOUT), render.as_text)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printed(answer).encode(encoding, "replace").decode(encoding), end="", flush=True)
+    for path, write in outputs:
+        if path != STDOUT:
+            write_atomically(Path(path), write(answer))
+    verdicts = {row.verdict for row in answer.rows}
+    undecided = "inconclusive" in verdicts or all(row.ratio is None for row in answer.rows)
+    return int(bool(verdicts.intersection(render.FAILING)) or (args.fail_on_inconclusive and undecided))

@@ -1,0 +1,37 @@
+"""Which points of two checkpoints to compare.
+
+Every point is compiled again in every pair and takes a share of the risk, so a whole sweep would leave a
+minute's budget without a verdict. One long prefill and one long decode step say most of it.
+"""
+
+import contextlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from steadybench.errors import BenchmarkError
+from steadybench.measure.suite import Subject
+from steadybench.models.source import Source
+
+MODEL_SUITES = ("prefill", "decode", "batch")
+DEFAULT_SUITES = ("prefill", "decode")
+
+
+def max_context(subject: Subject) -> float:
+    """Infinite where the config does not tell; the worker then says what is wrong with it."""
+    from steadybench.models.readers.formats import READERS
+    from steadybench.models.readers.options import Unsupported
+
+    if subject.source:
+        source = Source.from_json(subject.source)
+        with contextlib.suppress(BenchmarkError, Unsupported):
+            return READERS[source.format].architecture(source.config_path, source.config).max_context
+    return math.inf
+
+
+def at_longest(subjects: Sequence[Subject]) -> list[Subject]:
+    """Each with only the last point of its sweep that all of them can hold."""
+    limit = min(map(max_context, subjects))
+    points = subjects[0].points
+    last = max((number for number, point in enumerate(points) if point.params["context"] <= limit), default=0)
+    return [replace(subject, points=(subject.points[last],)) for subject in subjects]

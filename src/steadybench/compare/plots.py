@@ -1,0 +1,71 @@
+"""The forest plot of the head-to-head table."""
+
+import textwrap
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from steadybench.report import style
+
+TITLE = "Head to head"
+# Verdict: colour and marker, so that it survives a print in grey.
+LOOKS = {
+    "faster": (style.COLOURS[0], "<"),
+    "slower": (style.COLOURS[1], ">"),
+    "same": (style.COLOURS[2], "s"),
+    "inconclusive": ("0.45", "o"),
+}
+MAX_ROWS = 120
+WIDTH_INCHES, ROW_INCHES, MARGIN_INCHES = 8.0, 0.26, 1.2
+# An interval from two pairs can span orders of magnitude. It runs off the axis at this factor from the ratios.
+MAX_OVERHANG = 1.5
+PADDING = 1.02
+
+
+def _labels(rows: pd.DataFrame) -> list[str]:
+    varying = [name for name in ("engine", "dtype", "device") if rows[name].nunique() > 1]
+
+    def label(row: pd.Series) -> str:
+        size = f"{row['batch_size']:.0f} x " if row["case"] == "batch" else ""
+        parts = [style.label(row["checkpoint"]), *(style.label(row[name]) for name in varying)]
+        return f"{', '.join(parts)}: {row['case']} {size}{row['context']:.0f}"
+
+    return [label(row) for _, row in rows.iterrows()]
+
+
+def forest_plot(table: pd.DataFrame) -> Figure:
+    compared = table[table["ratio"].notna()]
+    if compared.empty:
+        return style.empty(TITLE, "No checkpoint was compared with the baseline; head_to_head.csv says why.")
+    rows = compared.sort_values(["case", "batch_size", "context", "ratio"]).head(MAX_ROWS)
+    figure, (axes,) = style.panels(inches=(WIDTH_INCHES, MARGIN_INCHES + ROW_INCHES * len(rows)))
+    threshold = rows["threshold_pct"].iloc[0] / 100
+    ratios = rows["ratio"].astype(float)
+    lows, highs = rows["ci_low"].astype(float).fillna(0), rows["ci_high"].astype(float).fillna(float("inf"))
+    left = min(max(lows.min(), ratios.min() / MAX_OVERHANG), 1 / (1 + threshold)) / PADDING
+    right = max(min(highs.max(), ratios.max() * MAX_OVERHANG), 1 + threshold) * PADDING
+    axes.axvspan(max(1 - threshold, left), 1 + threshold, color="0.9", zorder=0)
+    axes.axvline(1, color="0.3", linewidth=0.8)
+    for place, (ratio, low, high, verdict) in enumerate(
+        zip(ratios, lows, highs, rows["verdict"], strict=True)
+    ):
+        colour, marker = LOOKS[verdict]
+        axes.hlines(place, max(low, left), min(high, right), color=colour, linewidth=1.6)
+        axes.plot(ratio, place, color=colour, marker=marker, markersize=6)
+    axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_yticks(range(len(rows)), _labels(rows))
+    style.log_axis(axes, "x")
+    axes.set_xlabel("time over the baseline's (lower is faster)")
+    devices = ", ".join(style.device_names(rows).unique())
+    axes.set_title(f"{TITLE} against {style.label(rows['baseline'].iloc[0])}")
+    verdicts = [verdict for verdict in LOOKS if verdict in set(rows["verdict"])]
+    style.legend(figure, [Line2D([], [], color=LOOKS[v][0], marker=LOOKS[v][1]) for v in verdicts], verdicts)
+    missing = len(table) - len(rows)
+    caption = (
+        f"Bars: 95% intervals, jointly for a checkpoint's points; one that meets the edge goes beyond it. "
+        f"Band: the threshold of {threshold * 100:g}%. Numbers: tokens of context. On {devices}."
+        + (f" Not drawn: {missing} of the table's rows." if missing else "")
+    )
+    figure.text(0.01, 0, textwrap.fill(caption, 135), va="top", fontsize="small", color="0.35")
+    return figure

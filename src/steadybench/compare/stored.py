@@ -1,0 +1,162 @@
+"""Verdicts from the stored rounds of two runs, which were not taken side by side."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from steadybench.compare.points import Comparison, Outcome
+from steadybench.measure.suite import Json
+from steadybench.records.index import Entry
+from steadybench.stats.verdicts import from_rounds, rounds_needed
+
+# Cells that tell apart the rows of one case. One that has a single value in each folder is not matched on,
+# so that a run of old.py can be compared with a run of new.py.
+NAMING_CELLS = ("checkpoint", "engine", "dtype", "file", "package", "backend", "device")
+# A probe that differs by more than this factor shows another machine, or the same one in another state. The
+# rest of a workload's reaction to that is unknown, so no interval would be honest.
+MOVED_FACTOR = 1.15
+PROBE_NAMES = {"compute_gflops_per_s": "compute", "bandwidth_gb_per_s": "bandwidth"}
+# These change by the minute, and the probes show what comes of that.
+PASSING_READINGS = ("load_average", "gpu.foreign_processes", "gpu.sm_clock_mhz", "gpu.memory_clock_mhz")
+
+
+@dataclass(frozen=True)
+class StoredPoint:
+    suite: str
+    params: Json
+    mode: str
+    cells: Json
+    entries: Sequence[Entry]  # its good rounds
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return None if self.cells["status"] == "ok" else (self.cells["status"], self.cells.get("note", ""))
+
+    @property
+    def times_ms(self) -> list[float]:
+        return [median(entry.result["samples_ms"]) for entry in self.entries]
+
+    def probe(self, name: str) -> float | None:
+        """Of each round the best reading, so that one disturbed probe is not taken for a slower machine."""
+        best = [max(reading[name] for reading in entry.probes) for entry in self.entries if entry.probes]
+        return median(best) if best else None
+
+
+def _matched_cells(sides: Sequence[Sequence[StoredPoint]]) -> set[tuple[str, str]]:
+    values = defaultdict(set)
+    for side, points in enumerate(sides):
+        for point in points:
+            for name in NAMING_CELLS:
+                values[point.suite, name, side].add(str(point.cells.get(name)))
+    return {(suite, name) for (suite, name, _), seen in values.items() if len(seen) > 1}
+
+
+def _by_name(
+    points: Sequence[StoredPoint], matched: set[tuple[str, str]]
+) -> dict[str, tuple[Comparison, StoredPoint]]:
+    named: dict[str, tuple[Comparison, StoredPoint]] = {}
+    for point in points:
+        cells = {name: point.cells.get(name) for name in NAMING_CELLS if (point.suite, name) in matched}
+        params = {name: value for name, value in cells.items() if name not in point.params} | dict(
+            point.params
+        )
+        row = Comparison(point.suite, point.cells["case"], params, point.mode)
+        # A point has a row for each hardware that it was measured on; the newest stands.
+        if row.name not in named or _measured_at(point) > _measured_at(named[row.name][1]):
+            named[row.name] = row, point
+    return named
+
+
+def _measured_at(point: StoredPoint) -> str:
+    return point.cells.get("measured_at") or ""
+
+
+def compare_stored(
+    a: Sequence[StoredPoint],
+    b: Sequence[StoredPoint],
+    threshold: float,
+    is_wanted: Callable[[Comparison], bool] = lambda row: True,
+) -> list[Comparison]:
+    matched = _matched_cells((a, b))
+    named_a, named_b = (
+        {name: found for name, found in _by_name(side, matched).items() if is_wanted(found[0])}
+        for side in (a, b)
+    )
+    shared = [(row, point, named_b[name][1]) for name, (row, point) in named_a.items() if name in named_b]
+    count = sum(not (first.outcome or second.outcome) for _, first, second in shared)
+    for row, first, second in shared:
+        if first.outcome or second.outcome:
+            row.not_measured(first.outcome, second.outcome)
+        else:
+            _judge(row, first, second, count, threshold)
+    return [
+        *(row for row, _, _ in shared),
+        *(row.only_on(0) for name, (row, _) in named_a.items() if name not in named_b),
+        *(row.only_on(1) for name, (row, _) in named_b.items() if name not in named_a),
+    ]
+
+
+def _judge(row: Comparison, a: StoredPoint, b: StoredPoint, points: int, threshold: float) -> None:
+    row.method, row.a_ms, row.b_ms = "stored", median(a.times_ms), median(b.times_ms)
+    row.checked = bool(a.cells.get("checked") and b.cells.get("checked"))
+    shifts = {
+        label: after / before
+        for name, label in PROBE_NAMES.items()
+        if (before := a.probe(name)) and (after := b.probe(name))
+    }
+    drift = max((abs(math.log(shift)) for shift in shifts.values()), default=0.0)
+    estimate = from_rounds(a.times_ms, b.times_ms, points, drift)
+    if _rounds(a) == _rounds(b):
+        # The cache gave both runs the same rounds, so nothing that decides this point has changed.
+        row.judge(replace(estimate, log_ratio=0.0, half_width=0.0), threshold)
+        row.add_note("unchanged: both folders hold the same rounds")
+        return
+    row.judge(estimate, threshold)
+    if not shifts or drift > math.log(MOVED_FACTOR):
+        moved = ", ".join(f"{label} {shift - 1:+.0%}" for label, shift in shifts.items())
+        row.verdict = "inconclusive"
+        row.add_note(
+            f"the machine moved ({moved}); compare live" if shifts else "a side has no probes; compare live"
+        )
+    elif estimate.interval is None:
+        row.add_note("one round gives no interval; run with `rounds: 3` or more, or compare live")
+    elif row.verdict == "inconclusive":
+        more = rounds_needed(a.times_ms, b.times_ms, points, drift, threshold)
+        advice = f"about {more:,} more round{'s' * (more != 1)} a side would decide it" if more else None
+        row.add_note(advice or "too fine for stored rounds; compare live")
+
+
+def _rounds(point: StoredPoint) -> set[str]:
+    return {json.dumps([entry.measured_at, entry.result["samples_ms"]]) for entry in point.entries}
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{name}.")
+        elif value is not None and f"{prefix}{name}" not in PASSING_READINGS:
+            yield f"{prefix}{name}", str(value)
+
+
+def _conditions(points: Iterable[StoredPoint]) -> dict[str, set[str]]:
+    conditions = defaultdict(set)
+    for environment in {
+        id(entry.environment): entry.environment for p in points for entry in p.entries
+    }.values():
+        for name, value in _flat(environment):
+            conditions[name].add(value)
+    return conditions
+
+
+def environment_differences(a: Sequence[StoredPoint], b: Sequence[StoredPoint]) -> list[str]:
+    """Such as "libraries.jax: 0.9.0 in A, 0.10.2 in B"."""
+    first, second = _conditions(a), _conditions(b)
+    return [
+        f"{name}: {' or '.join(sorted(first[name])) or 'none'} in A, {' or '.join(sorted(second[name])) or 'none'} in B"
+        for name in sorted({*first, *second})
+        if first[name] != second[name]
+    ]

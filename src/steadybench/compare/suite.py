@@ -1,0 +1,125 @@
+"""The `head_to_head` suite: each checkpoint against the config's `baseline`, as live pairs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from steadybench.compare.checkpoints import DEFAULT_SUITES, MODEL_SUITES, at_longest
+from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT, percent
+from steadybench.errors import BenchmarkError
+from steadybench.files.settings import Setting, choice, nearest, positive_number, text
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite
+from steadybench.models import suite as models
+
+NAME = "head_to_head"
+SETTINGS = {
+    "baseline": Setting(None, text, "a checkpoint's name: each other one is timed head to head against it")
+}
+SECTION = {
+    "budget_s": Setting(DEFAULT_BUDGET_S, positive_number, "seconds for each checkpoint, engine and dtype"),
+    "threshold": Setting(DEFAULT_THRESHOLD_PERCENT, percent, "percent below which a change counts as none"),
+    "points": Setting(
+        "longest", choice("longest", "all"), "longest: one prefill and one decode step; all: the whole sweeps"
+    ),
+}
+COLUMNS = (
+    *("checkpoint", "baseline", "engine", "dtype", "context", "batch_size"),
+    *(
+        "ratio",
+        "ci_low",
+        "ci_high",
+        "verdict",
+        "threshold_pct",
+        "pairs",
+        "method",
+        "baseline_ms",
+        "checkpoint_ms",
+    ),
+)
+
+
+def _suites(config: Json) -> Sequence[str]:
+    enabled = [name for name in MODEL_SUITES if name in config["suites"]]
+    if config[NAME]["points"] == "all":
+        return enabled or MODEL_SUITES
+    return [name for name in enabled if name in DEFAULT_SUITES] or enabled or DEFAULT_SUITES
+
+
+def subjects(context: PlanContext, device: Device) -> list[Subject]:
+    baseline, section = context.config["baseline"], context.config[NAME]
+    if baseline is None:
+        raise BenchmarkError(f"the suite `{NAME}` needs `baseline`. Set it to the name of a checkpoint.")
+    sides: dict[tuple[str, str, str], list[Subject]] = defaultdict(list)
+    for suite in models.SUITES:
+        for subject in suite.subjects(context, device) if suite.name in _suites(context.config) else ():
+            sides[subject.columns["checkpoint"], subject.columns["engine"], subject.columns["dtype"]].append(
+                subject
+            )
+    names = list(dict.fromkeys(name for name, _, _ in sides))
+    if baseline not in names:
+        raise BenchmarkError(
+            f"`baseline`: no checkpoint is named {baseline!r}. Did you mean {nearest(baseline, names)!r}?"
+        )
+    if names == [baseline]:
+        point = Point(NAME, outcome=("skipped", "the baseline is the only checkpoint"))
+        return [Subject(NAME, baseline, "", (point,), columns={"baseline": baseline})]
+    return [
+        _against(sides[baseline, engine, dtype], own, section)
+        for (name, engine, dtype), own in sides.items()
+        if name != baseline
+    ]
+
+
+def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json) -> Subject:
+    """Both hold one subject for each suite."""
+    pairs = [list(pair) for pair in zip(baseline, own, strict=True)]
+    if section["points"] == "longest":
+        pairs = [at_longest(pair) for pair in pairs]
+    points = tuple(
+        replace(point, outcome=point.outcome or (other.outcome and _of_baseline(*other.outcome)))
+        for first, second in pairs
+        for other, point in zip(first.points, second.points, strict=True)
+    )
+    a, b = pairs[0]
+    return Subject(
+        suite=NAME,
+        name=f"{b.name} against {a.columns['checkpoint']}",
+        builder=b.builder,
+        runner="steadybench.compare.head_to_head:HeadToHead",
+        points=points,
+        # The number of points sets the width of each one's interval.
+        identity={
+            "baseline": a.identity,
+            "checkpoint": b.identity,
+            "settings": section,
+            "points": len(points),
+        },
+        source={second.suite: [asdict(first), asdict(second)] for first, second in pairs},
+        columns={
+            **{name: b.columns[name] for name in ("checkpoint", "engine", "dtype")},
+            "baseline": a.columns["checkpoint"],
+            "threshold_pct": section["threshold"],
+        },
+        libraries=b.libraries,
+        rounds=1,
+        memory_mb=max(first.memory_mb + second.memory_mb for first, second in pairs),
+        seconds_per_point=section["budget_s"] / len(points) + a.seconds_per_point + b.seconds_per_point,
+    )
+
+
+def _of_baseline(status: str, note: str) -> tuple[str, str]:
+    return status, f"the baseline: {note}"
+
+
+SUITES = (
+    Suite(
+        name=NAME,
+        subjects=subjects,
+        section=SECTION,
+        settings=SETTINGS,
+        columns=COLUMNS,
+        plots=(Derived(NAME, "steadybench.compare.plots:forest_plot"),),
+        joins=lambda config: config["baseline"] is not None,
+    ),
+)
