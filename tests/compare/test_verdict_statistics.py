@@ -40,7 +40,9 @@ def first_verdict(estimates):
 @pytest.mark.parametrize("noise", NOISES)
 def test_the_interval_rarely_misses_at_any_of_many_looks(noise):
     generator = random.Random(1)
-    missed = [any(abs(e.log_ratio) > e.half_width for e in looks(NOISES[noise], generator)) for _ in range(600)]
+    missed = [
+        any(abs(e.log_ratio) > e.half_width for e in looks(NOISES[noise], generator)) for _ in range(600)
+    ]
     assert sum(missed) / len(missed) <= RISK
 
 
@@ -113,7 +115,9 @@ def test_the_forecast_grows_with_noise_and_gives_up_at_the_threshold():
 
 def test_stored_rounds_use_welchs_interval_widened_by_drift():
     a, b = [1.0, 1.1, 1.21], [2.0, 2.4, 2.88]
-    expected = stats.ttest_ind([*map(math.log, b)], [*map(math.log, a)], equal_var=False).confidence_interval()
+    expected = stats.ttest_ind(
+        [*map(math.log, b)], [*map(math.log, a)], equal_var=False
+    ).confidence_interval()
     assert from_rounds(a, b, 1, 0).interval == pytest.approx([*map(math.exp, expected)])
     assert from_rounds(a, b, 1, 0.1).half_width == pytest.approx(from_rounds(a, b, 1, 0).half_width + 0.1)
     assert from_rounds(a, b[:1], 1, 0).interval is None

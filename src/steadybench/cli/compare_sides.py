@@ -158,6 +158,21 @@ def _config(args: argparse.Namespace) -> dict[str, Any]:
     return config
 
 
+def _backend_name(backend: Any) -> str:
+    return backend if isinstance(backend, str) else backend["name"]
+
+
+def _with_one_backend(side: Side, name: str | None) -> Side:
+    """The config's entry of that name, which may give an interpreter; without a name, its first entry."""
+    key, section = BACKEND_KEYS[side.kind], side.config[side.kind]
+    backend = _parsed("backends", _setting(side.kind, key), name)[0] if name else section[key][0]
+    name = _backend_name(backend)
+    section = {**section, key: [next((own for own in section[key] if _backend_name(own) == name), backend)]}
+    if section.get("tiles"):  # each is a back end of its own
+        section["tiles"] = section["tiles"][:1]
+    return replace(side, config={**side.config, side.kind: section}, backend=name)
+
+
 def _side(
     target: str, kind: str, config: dict[str, Any], chosen: dict[str, str | None], scratch: Path
 ) -> Side:
@@ -169,13 +184,8 @@ def _side(
     side = Side(
         target, kind, config, scratch, python=_python(chosen["pythons"]) if chosen["pythons"] else None
     )
-    if chosen["backends"]:
-        key = BACKEND_KEYS[kind]
-        backends = _parsed("backends", _setting(kind, key), chosen["backends"])
-        section = {**config[kind], key: backends}
-        if section.get("tiles"):  # each is a back end of its own
-            section["tiles"] = section["tiles"][:1]
-        side = replace(side, config=config | {kind: section}, backend=backends[0])
+    if chosen["backends"] or kind == "sparse":  # matmul's implementations are otherwise points of one side
+        side = _with_one_backend(side, chosen["backends"])
     if chosen["revisions"]:
         repository = repository_of(Path(target).expanduser())
         side = replace(side, tree=Tree.checked_out(repository, chosen["revisions"], scratch / "tree"))

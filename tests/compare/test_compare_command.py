@@ -1,0 +1,229 @@
+"""The command, with real workers. Times come from each case's own timer, so nothing here depends on speed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from steadybench.cli.main import main
+from steadybench.compare import live, pair
+
+HEAD = """
+import os, signal
+from steadybench import BenchmarkCase, SkipCase
+
+def case(name, ms, run=lambda _: 1, params=({},), setup=dict):
+    timer = lambda prepared: lambda calls: calls * (ms() if callable(ms) else ms) / 1e3
+    return BenchmarkCase(name, "test", params, setup, lambda fixture: fixture, run, modes=("hot_op",),
+                         timer=timer, check=lambda params, fixture, prepared, output: output == 1)
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def write(name, *cases, before=""):
+    with open(name, "w") as file:
+        file.write(f"{HEAD}\n{textwrap.dedent(before)}\nCASES = [{', '.join(cases)}]\n")
+    return name
+
+
+def compare(*arguments, budget="1000"):
+    code = main(["compare", *arguments, "--budget", budget, "--json", "out.json"])
+    with open("out.json") as file:
+        return code, {row["case"]: row for row in json.load(file)}
+
+
+def verdicts(rows):
+    return {name: row["verdict"] for name, row in rows.items()}
+
+
+def test_each_kind_of_point_gets_its_verdict(capsys, folder):
+    a = write(
+        "a.py",
+        *("case('up', 2, params=({'n': 8},))", "case('down', 2)", "case('flat', 2)", "case('old', 2)"),
+        "case('mended', 2, lambda _: 1 / 0)",
+    )
+    b = write(
+        "b.py",
+        *("case('up', 3, params=({'n': 8},))", "case('down', 1)", "case('flat', 2.01)", "case('new', 2)"),
+        "case('mended', 2)",
+    )
+    code, rows = compare(a, b, "--markdown", "out.md")
+    assert code == 1
+    assert verdicts(rows) == {
+        **{"up": "slower", "down": "faster", "flat": "same"},
+        **{"old": "only_a", "new": "only_b", "mended": "fixed"},
+    }
+    up = rows["up"]
+    assert (up["params"], up["a_ms"], up["b_ms"], up["checked"]) == ({"n": 8}, 2, 3, True)
+    assert up["ci_low"] < up["ratio"] == pytest.approx(1.5) and up["ratio"] < up["ci_high"]
+    assert "only in B" in capsys.readouterr().out
+    assert "| up n=8 | 2 ms | 3 ms | 1.500 |" in (folder / "out.md").read_text()
+
+
+def test_a_failure_costs_one_point_and_fails_the_gate():
+    a = write(
+        "a.py", "case('crash', 2)", "case('wrong', 2)", "case('broken', 2, lambda _: 2)", "case('fine', 2)"
+    )
+    b = write(
+        "b.py",
+        "case('crash', 2, lambda _: os.kill(os.getpid(), signal.SIGSEGV))",
+        *("case('wrong', 1, lambda _: 2)", "case('broken', 2, lambda _: 2)", "case('fine', 1)"),
+    )
+    code, rows = compare(a, b)
+    assert code == 1
+    assert verdicts(rows) == {
+        "crash": "newly_fails",
+        "wrong": "newly_fails",
+        "broken": "both_fail",
+        "fine": "faster",
+    }
+    assert (rows["crash"]["status_b"], rows["wrong"]["status_b"]) == ("crashed", "wrong")
+    assert rows["wrong"]["ratio"] is rows["wrong"]["b_ms"] is None
+
+
+def test_a_spent_budget_is_inconclusive_and_fails_only_on_request():
+    a, b = write("a.py", "case('x', 2)"), write("b.py", "case('x', 3)")
+    code, rows = compare(a, b, budget="0.001")
+    assert (code, rows["x"]["verdict"], rows["x"]["pairs"], rows["x"]["ci_low"]) == (
+        0,
+        "inconclusive",
+        1,
+        None,
+    )
+    assert rows["x"]["more_s"] >= 1 and "more would decide it" in rows["x"]["note"]
+    assert compare(a, b, "--fail-on-inconclusive", budget="0.001")[0] == 1
+
+
+def test_a_change_within_the_threshold_passes():
+    code, rows = compare(write("a.py", "case('x', 2)"), write("b.py", "case('x', 2.1)"), "--threshold", "20%")
+    assert (code, verdicts(rows)) == (0, {"x": "same"})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_each_pair_is_fresh_and_the_waiting_side_is_stopped(folder):
+    spy = """
+    import glob, time
+    def ms():
+        open(f"{os.getpid()}.pid", "w").close()
+        for file in glob.glob("*.pid"):
+            if file != f"{os.getpid()}.pid" and os.path.exists(stat := f"/proc/{file[:-4]}/stat"):
+                for _ in range(500):  # a signal takes a moment to arrive
+                    if (state := open(stat).read().split()[2]) == "T":
+                        break
+                    time.sleep(0.01)
+                open("seen", "a").write(f"{state} {sorted(os.sched_getaffinity(0))}\\n")
+        return 2
+    """
+    _, rows = compare(write("a.py", "case('x', ms)", before=spy), "a.py")
+    assert set((folder / "seen").read_text().splitlines()) == {f"T {sorted(os.sched_getaffinity(0))}"}
+    workers = [file.stem for file in folder.glob("*.pid")]
+    assert len(workers) == 2 * rows["x"]["pairs"]
+    assert not any(os.path.exists(f"/proc/{pid}") for pid in workers)
+
+
+def test_sides_that_do_not_fit_together_alternate(monkeypatch):
+    monkeypatch.setattr(pair, "host_memory", lambda: (100, 1))
+    _, rows = compare(write("a.py", "case('x', 2)"), write("b.py", "case('x', 3)"))
+    assert (rows["x"]["verdict"], rows["x"]["method"]) == ("slower", "processes")
+    assert "do not fit in memory" in rows["x"]["note"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_high_estimate_of_memory_gives_way_to_a_measurement(monkeypatch):
+    monkeypatch.setattr(live, "host_memory", lambda: (10**9, 10**9))
+    _, rows = compare(write("a.py", "case('x', 2)"), write("b.py", "case('x', 3)"))
+    assert (rows["x"]["method"], rows["x"]["note"]) == ("turns", "")
+
+
+def test_a_file_edited_meanwhile_gives_no_verdict(capsys):
+    b = write("b.py", "case('x', 2, setup=lambda _: open(__file__, 'a').write('#'))")
+    assert main(["compare", write("a.py", "case('x', 2)"), b]) == 2
+    assert "changed or vanished" in capsys.readouterr().err
+
+
+def test_two_pythons(folder):
+    for name, ms in (("old", 4), ("new", 2)):
+        python = folder / name / "bin" / "python"
+        python.parent.mkdir(parents=True)
+        (folder / name / "library.py").write_text(f"MS = {ms}")
+        python.write_text(f'#!/bin/sh\nPYTHONPATH="{folder / name}" exec "{sys.executable}" "$@"\n')
+        python.chmod(0o755)
+    file = write("a.py", "case('x', library.MS)", before="import library")
+    code, rows = compare(file, "--pythons", "old", "new/bin/python")
+    assert (code, rows["x"]["ratio"]) == (0, pytest.approx(0.5))
+    code, rows = compare(file, "--pythons", "old", sys.executable)
+    assert (code, rows["x"]["verdict"]) == (1, "newly_fails")
+    assert "library" in rows["x"]["note"]
+
+
+def git(*arguments):
+    command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def repository(folder):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    git("init", "-b", "main")
+    for package in ("src", "elsewhere"):
+        (folder / package).mkdir()
+        (folder / package / f"in_{package}.py").write_text("MS = 2")
+    git("add", ".")
+    git("commit", "-m", "first")
+    (folder / "src" / "in_src.py").write_text("MS = 3")
+    return folder
+
+
+def test_a_new_benchmark_times_an_old_revision_against_the_working_tree(repository, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(repository / "src"))  # as an editable install would
+    file = write("bench.py", "case('x', in_src.MS)", before="import in_src")
+    code, rows = compare(file, "--revisions", "main")
+    assert (code, rows["x"]["a_ms"], rows["x"]["b_ms"]) == (1, 2, 3)
+    assert git("status", "--short", "--untracked-files=no") == " M src/in_src.py\n"
+
+
+def test_a_revision_may_not_borrow_the_working_trees_code(repository):
+    before = f"import sys; sys.path.append({str(repository / 'elsewhere')!r}); import in_elsewhere"
+    _, rows = compare(write("bench.py", "case('x', 2)", before=before), "--revisions", "main", "HEAD")
+    assert rows["x"]["ratio"] is None and "imported from the working tree" in rows["x"]["note"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.py"], "nothing to compare it with"),
+        (["a.py", "missing.py"], "no such file"),
+        (["a.py", "matmul"], "two of a kind"),
+        (["a.py", "--engines", "xla", "native"], "does not apply"),
+        (["a.py", "--pythons", "none", "none"], "is not Python"),
+        (["a.py", "--revisions", "nope"], "knows no revision"),
+        (["a.py", "--revisions", "a", "b", "c"], "one or two values"),
+        (["a.py", "empty.py"], "defines no cases"),
+        (["a.py", "a.py", "--filter", "nothing"], "no point is left"),
+        (["a.py", "a.py", "--json", "src"], "is a folder"),
+        (["src", "src"], "holds no checkpoint"),
+        (["matmul", "--backends", "jax", "tourch"], "nearest is `torch`"),
+    ],
+)
+def test_bad_usage(repository, capsys, arguments, message):
+    write("a.py", "case('x', 2)")
+    write("empty.py")
+    assert main(["compare", *arguments]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("option", [["--budget", "0"], ["--threshold", "nan"], ["--threshold=-1"]])
+def test_bad_numbers(option):
+    with pytest.raises(SystemExit) as stop:
+        main(["compare", "a.py", "b.py", *option])
+    assert stop.value.code == 2
