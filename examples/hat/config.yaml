@@ -8,3 +8,4 @@ hat:
     scale_add: examples/hat/references.py:scale_add
     column_major_trace: examples/hat/references.py:column_major_trace
   flops: {scale_add: 2*N}
+  bytes: {scale_add: 12*N}

@@ -1,5 +1,5 @@
 /* Build: cc -O2 -shared -fPIC example.c -o example.so */
-#include "example.hat"
+#include <stdint.h>
 
 void scale_add(int64_t N, float alpha, const float *x, float *y) {
     for (int64_t i = 0; i < N; i++) y[i] += alpha * x[i];

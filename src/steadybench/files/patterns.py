@@ -9,7 +9,7 @@ from steadybench.errors import BenchmarkError
 
 
 def find_files(patterns: Sequence[str], suffix: str, key: str) -> list[Path]:
-    """Absolute paths, each file once. A folder stands for its files with that suffix."""
+    """Absolute paths, each file once. A folder or a glob stands for its files with that suffix."""
     found: dict[Path, Path] = {}
     for pattern in patterns:
         expanded = os.path.expanduser(pattern)
@@ -18,7 +18,7 @@ def find_files(patterns: Sequence[str], suffix: str, key: str) -> list[Path]:
             file
             for match in map(Path, matches)
             for file in (sorted(match.glob(f"[!.]*{suffix}")) if match.is_dir() else [match])
-            if file.is_file()
+            if file.is_file() and (file.suffix == suffix or matches == [expanded])
         ]
         if not files:
             raise BenchmarkError(

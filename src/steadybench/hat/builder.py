@@ -58,13 +58,14 @@ class _Loaded:
         max_calls = affordable_calls([] if settings["deallocator"] else allocated)
         sampling, leak_note = plan_batches(settings["timing"], rotation.calibrate(max_calls), max_calls)
         values = {**point.params, **{name: int(results[name]) for name in function.output_sizes}}
-        work = {"bytes": inputs.moved_bytes() + sum(allocated)}
-        if flops := lookup(function.name, settings["flops"]):
-            work["flops"] = _count_flops(flops, values)
+        # Only the user knows these: a function need not touch all of its buffers.
+        formulas = {unit: lookup(function.name, settings[unit]) for unit in ("flops", "bytes")}
+        work = {unit: _count(unit, formula, values) for unit, formula in formulas.items() if formula}
         details = {
             "sizes": describe(values),
             "timer": rotation.timer,
             "binary": binary,
+            "argument_bytes": inputs.buffer_bytes() + sum(allocated),
             "input_sets": rotation.count,
             "input_sets_mb": rotation.count * inputs.set_bytes / 1e6,
             "first_call_ms": first_call_s * 1e3,
@@ -77,7 +78,7 @@ class _Loaded:
             setup=lambda _: rotation,
             prepare=lambda fixture: fixture,
             run=lambda prepared: prepared.time(1),
-            metrics=lambda *_: {name: count for name, count in work.items() if count},
+            metrics=lambda *_: work,
             units=("bytes",),
             modes=("hot_op",),
             check=None if reference is None else lambda *_: True,  # it has passed, above
@@ -135,10 +136,10 @@ def _notes(rotation: Rotation, checked: bool) -> list[str]:
     return notes
 
 
-def _count_flops(expression: str, values: Mapping[str, Any]) -> int:
+def _count(unit: str, expression: str, values: Mapping[str, Any]) -> int:
     size = parse_size(expression)
     if unknown := [name for name in size.names if type(values.get(name)) is not int]:
-        raise BenchmarkError(f"`flops` is {expression!r}, but the function has no integer {unknown[0]}.")
+        raise BenchmarkError(f"`{unit}` is {expression!r}, but the function has no integer {unknown[0]}.")
     return math.prod(size.shape(values))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase
 
+LIBRARY = "libcuda.so.1"
 # From cuda.h.
 SHARED_BYTES_PER_BLOCK, L2_BYTES, CAPABILITY_MAJOR, CAPABILITY_MINOR = 97, 38, 75, 76
 MAX_DYNAMIC_SHARED_BYTES = 8
@@ -17,7 +18,7 @@ class Driver:
     def __init__(self) -> None:
         """Raises SkipCase if there is no usable GPU."""
         try:
-            self.library = ctypes.CDLL("libcuda.so.1")
+            self.library = ctypes.CDLL(LIBRARY)
             self.call("cuInit", 0)
         except (OSError, BenchmarkError) as error:
             raise SkipCase(f"there is no CUDA GPU here ({error})", transient=True) from None

@@ -87,13 +87,10 @@ class InputSets:
         strides = [stride * size for stride in layout.strides]
         return np.ndarray(layout.shape, numpy_type(argument.element), memory, start, strides)
 
-    def moved_bytes(self) -> int:
-        """What one call must read and write at least, if it uses all of its buffers."""
-        return sum(
-            min(layout.count, len(layout.reach)) * a.element.size_bytes * (1 + (a.usage == "input_output"))
-            for a in self.function.arguments
-            if (layout := self.layouts.get(a.name))
-        )
+    def buffer_bytes(self) -> int:
+        """The size of one call's arrays, without padding."""
+        buffers = (argument for argument in self.function.arguments if argument.name in self.layouts)
+        return sum(self.layouts[a.name].count * a.element.size_bytes for a in buffers)
 
     def _checked(self, name: str, array: np.ndarray) -> np.ndarray:
         """The user's data for one argument, with a leading axis of sets."""

@@ -61,6 +61,7 @@ SECTION = {
     "tolerance": Setting(None, positive_number, "relative error allowed; default: by element type"),
     "inputs": Setting({}, _mapping_of(text), "FUNCTION: FILE.npz, arrays to use in place of random ones"),
     "flops": Setting({}, _mapping_of(_arithmetic), "FUNCTION: operations in one call, such as 2*M*N*K"),
+    "bytes": Setting({}, _mapping_of(_arithmetic), "FUNCTION: bytes that one call reads and writes"),
     "deallocator": Setting(None, text, "the function, such as free, that releases allocated results"),
     "check_target": Setting(True, boolean, "skip a package whose OS, CPU or GPU requirements are not met"),
     "min_time_s": Setting(0.5, _not_negative, "least timed seconds for a function in each round"),

@@ -39,10 +39,11 @@ def _with_mean(text: str, path: Path, name: str, mean_s: float) -> str:
     wanted = parse_document(text, path)
     section = "functions" if name in wanted.get("functions", {}) else "device_functions"
     try:
-        wanted[section][name].setdefault("auxiliary", {})[KEY] = mean_s
-    except (KeyError, TypeError):
+        auxiliary = wanted[section][name].setdefault("auxiliary", {})
+        present, auxiliary[KEY] = KEY in auxiliary, mean_s
+    except (KeyError, TypeError, AttributeError):
         raise BenchmarkError(f"{path}: {name} has no table in which to store {KEY}.") from None
-    for start, end, replacement in _edits(text, section, name, repr(mean_s)):
+    for start, end, replacement in _edits(text, section, name, repr(mean_s), present):
         edited = text[:start] + replacement + text[end:]
         try:
             # By repr, so that a `nan` elsewhere in the file equals itself.
@@ -59,18 +60,18 @@ def _canonical(node: object) -> object:
     return repr(node)
 
 
-def _edits(text: str, section: str, name: str, value: str) -> Iterator[tuple[int, int, str]]:
+def _edits(text: str, section: str, name: str, value: str, present: bool) -> Iterator[tuple[int, int, str]]:
     """(start, end, replacement) for each way to set the key, the likeliest first."""
     entry = f"{KEY} = {value}"
     table = rf"{_key(section)}\.{_key(name)}"
     header = re.search(_header(table), text)
     own_start = header.start() if header else 0
 
-    old_values = re.finditer(rf"{KEY}['\"]?[ \t]*=[ \t]*(\"[^\"\n]*\"|'[^'\n]*'|[^\s,}}#]+)", text)
-    for old in sorted(old_values, key=lambda old: old.start() < own_start):
-        yield old.start(1), old.end(1), value
-        if old.start() >= own_start and header:
-            break  # the first one after the header is this function's, or it has none
+    if present:
+        old_values = re.finditer(rf"{KEY}['\"]?[ \t]*=[ \t]*(\"[^\"\n]*\"|'[^'\n]*'|[^\s,}}#]+)", text)
+        for old in sorted(old_values, key=lambda old: old.start() < own_start):
+            yield old.start(1), old.end(1), value
+        return
 
     for found in re.finditer(_header(rf"{table}\.{_key('auxiliary')}"), text):
         yield found.end(), found.end(), found["indent"] + entry + found["newline"]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
@@ -16,7 +17,16 @@ from steadybench.hat.settings import SECTION
 from steadybench.hat.signature import Function
 from steadybench.hat.values import applies, choose_values, describe, matches, value_names
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite
+from steadybench.measure.suite import (
+    MAX_POINTS,
+    Derived,
+    Json,
+    PlanContext,
+    Point,
+    Subject,
+    Suite,
+    require_point_count,
+)
 from steadybench.native.build import compiler_version
 
 BUILDER = "steadybench.hat.builder:build"
@@ -49,7 +59,7 @@ def require_used(section: Json, packages: Sequence[Package]) -> None:
     """A misspelt size or reference would silently leave a default or an unchecked row."""
     names = [name for package in packages for name in package.names]
     functions = [function for package in packages for function in package.functions.values()]
-    for key in ("functions", "references", "inputs", "flops"):
+    for key in ("functions", "references", "inputs", "flops", "bytes"):
         for pattern in section[key]:
             if not any(matches(name, pattern) for name in names):
                 hint = f" Did you mean {nearest(pattern, names)}? A * matches any text." if names else ""
@@ -88,14 +98,16 @@ def package_subject(
         },
         **{
             key: section[key]
-            for key in ("tolerance", "flops", "deallocator", "check_target", "input_sets_mb")
+            for key in ("tolerance", "flops", "bytes", "deallocator", "check_target", "input_sets_mb")
         },
     }
+    points = tuple(islice(_points(package, section, device), MAX_POINTS + 1))
+    require_point_count("hat", len(points))
     return Subject(
         suite="hat",
         name=name,
         builder=BUILDER,
-        points=tuple(_points(package, section, device)),
+        points=points,
         identity=identity,
         source={"path": str(package.path), "references": references, "inputs": inputs},
         columns={"package": name},
@@ -168,7 +180,16 @@ SUITES = (
         name="hat",
         subjects=subjects,
         section=SECTION,
-        columns=("package", "sizes", "timer", *statistics.NAMES, "binary", "input_sets", "input_sets_mb"),
+        columns=(
+            "package",
+            "sizes",
+            "timer",
+            *statistics.NAMES,
+            "binary",
+            "argument_bytes",
+            "input_sets",
+            "input_sets_mb",
+        ),
         plots=(Derived("hat", "steadybench.hat.plots:hat_plot"),),
         joins=lambda config: bool(config["hat"]["packages"]),
     ),

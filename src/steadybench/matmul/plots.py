@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steadybench.report import style
-from steadybench.report.bars import ROW_INCHES, draw_bars
+from steadybench.report.bars import ROW_INCHES, caption, draw_bars
 from steadybench.report.units import duration
 
 NAMES = {"jax": "JAX x @ y", "pallas": "Pallas", "torch": "torch.matmul"}
@@ -25,7 +25,7 @@ def matmul_plot(table: pd.DataFrame) -> Figure:
         axes.set_title(f"{n}x{k} @ {k}x{m}, {dtype}\n{device}")
     interpreted = "Hatched: Pallas's interpreter, not a compiled kernel." if _interpreted(rows).any() else ""
     cut = f"Only {MAX_PANELS} of {len(groups)} panels are drawn." if len(groups) > MAX_PANELS else ""
-    style.caption(figure, table, "Kernel time is from a separate, profiled pass.", interpreted, cut)
+    caption(figure, table, "Kernel time is from a separate, profiled pass.", interpreted, cut)
     return figure
 
 

@@ -1,6 +1,7 @@
 """The `matmul` suite: a subject for each framework."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from steadybench.files.settings import Setting, choice, integer, list_of
 from steadybench.matmul.tiles import DEFAULT_TILES, ELEMENT_BYTES, fitted, spell, why_unfit
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite
+from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite, require_point_count
 
 IMPLEMENTATIONS = ("jax", "pallas", "torch")
 DTYPE_ALIASES = {"fp32": "float32", "f32": "float32", "bf16": "bfloat16", "fp16": "float16", "f16": "float16"}
@@ -53,6 +54,8 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
 
 
 def section_subjects(section: Json, device: Device) -> list[Subject]:
+    sweeps = ("shapes", "tiles", "dtypes", "implementations")
+    require_point_count("matmul", math.prod(len(section[key] or [None]) for key in sweeps))
     points = list(_points(section, device))
     largest = max(n * k + k * m + n * m for n, k, m in section["shapes"])
     found = (

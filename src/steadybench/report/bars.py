@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,6 +12,7 @@ from steadybench.report.units import duration
 
 ROW_INCHES = 0.3
 MAX_ROWS = 60  # more would not be legible
+MAX_OVERHANG = 1.6  # a wider interval runs off the edge, so as not to squash the bars
 LOG_SCALE_RATIO = 30  # beyond it the shortest bar would vanish
 
 
@@ -22,19 +22,25 @@ def draw_bars(
     """Bars from zero. `values` are proportional to the rows' times, or with `rate=True` to their inverse."""
     errors = style.error_bars(rows, values, looks.pop("rate", False))
     bars = axes.barh(range(len(rows)), values, xerr=errors, height=0.65, ecolor="0.2", **looks)
-    _annotate(axes, names, np.asarray(values, float) + np.nan_to_num(errors[1]), texts)
+    _label_rows(axes, names, texts)
+    axes.set_xlim(0, min(axes.get_xlim()[1], MAX_OVERHANG * max(values)))
     return bars
 
 
-def _annotate(axes: Axes, names: Sequence[str], ends: Any, texts: Sequence[str]) -> None:
-    for position, (end, text) in enumerate(zip(ends, texts, strict=True)):
-        axes.annotate(
-            text, (end, position), (6, 0), textcoords="offset points", va="center", fontsize="small"
-        )
+def _label_rows(axes: Axes, names: Sequence[str], texts: Sequence[str]) -> None:
+    """Names on the left, and figures in a column on the right, clear of the intervals."""
     axes.set_yticks(range(len(names)), [style.label(name) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
-    axes.margins(x=0.3)
+    right = axes.secondary_yaxis("right")
+    right.set_ticks(range(len(texts)), list(texts))
+    right.tick_params(length=0)
+
+
+def caption(figure: Figure, table: pd.DataFrame, *remarks: str) -> None:
+    """The usual footnote, whose word for the intervals would here mean the bars themselves."""
+    style.caption(figure, table, *remarks)
+    figure.texts[-1].set_text(figure.texts[-1].get_text().replace("Bars:", "Lines:", 1))
 
 
 def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *remarks: str) -> Figure:
@@ -52,7 +58,7 @@ def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *rem
         axes.set_title(f"{title}\n{device}")
     unchecked = "Orange: output not checked." if not _checked(rows).all() else ""
     cut = f"Only the first {MAX_ROWS} rows of each device are drawn." if tallest > MAX_ROWS else ""
-    style.caption(figure, table, unchecked, cut, *remarks)
+    caption(figure, table, unchecked, cut, *remarks)
     return figure
 
 
@@ -72,7 +78,7 @@ def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
         axes.errorbar(times_ms, range(len(rows)), xerr=errors, fmt="none", ecolor="0.2")
         axes.scatter(times_ms, range(len(rows)), c=colours, zorder=3)
         axes.set_xscale("log")
-        _annotate(axes, names, times_ms + np.nan_to_num(errors[1]), texts)
-        axes.set_xlim(times_ms.min() / 3, times_ms.max() * (times_ms.max() / times_ms.min()) ** 0.2 * 2)
+        _label_rows(axes, names, texts)
+        axes.set_xlim(times_ms.min() / 3, times_ms.max() * 3)
         axes.set_xlabel("Median time per call (logarithmic)")
     axes.xaxis.set_major_formatter(lambda ms, _: duration(ms) if ms > 0 else "0")

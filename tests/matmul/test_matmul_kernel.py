@@ -1,0 +1,66 @@
+"""The Pallas kernel: right in the interpreter, and lowered for both accelerators without one."""
+
+import functools
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from steadybench.errors import WrongOutput
+from steadybench.matmul.kernel import pallas_matmul
+from steadybench.matmul.problem import check_product, make_inputs
+from steadybench.matmul.tiles import DEFAULT_TILES, fitted, why_unfit
+
+DTYPES = ["float32", "bfloat16", "float16"]
+
+
+@pytest.mark.parametrize("target", ["tpu", "cuda"])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [*((dtype, (64, 96, 32)) for dtype in DTYPES), ("float32", (33, 70, 5))]
+)
+def test_both_forms_match_float64(target, dtype, shape):
+    x, y = make_inputs({"shape": shape, "dtype": dtype})
+    kernel = functools.partial(pallas_matmul, tiles=(32, 32, 16), target=target, interpret=True)
+    product = jax.jit(kernel)(jax.numpy.asarray(x, dtype), jax.numpy.asarray(y, dtype))
+    assert product.dtype == dtype
+    check_product(x, y, np.asarray(product).astype(np.float32), dtype)
+
+
+@pytest.mark.parametrize("shape", [(2048, 512, 1024), (1000, 3000, 100), (1, 7, 3)])
+@pytest.mark.parametrize(
+    ("target", "dtype", "call"),
+    [
+        *(("tpu", dtype, "tpu_custom_call") for dtype in DTYPES[:2]),
+        *(("cuda", dtype, "triton") for dtype in DTYPES),
+    ],
+)
+def test_it_lowers_for_a_device_with_tiles_that_fit(shape, target, dtype, call):
+    tiles, (n, k, m) = fitted(DEFAULT_TILES[target], shape, target), shape
+    assert why_unfit(tiles, shape, dtype, target) is None
+    operands = [jax.ShapeDtypeStruct(size, dtype) for size in ((n, k), (k, m))]
+    traced = jax.jit(functools.partial(pallas_matmul, tiles=tiles, target=target)).trace(*operands)
+    assert re.search(f"custom_call @\\S*{call}", traced.lower(lowering_platforms=(target,)).as_text())
+    assert ("HIGHEST" in str(traced.jaxpr)) == (dtype == "float32")
+
+
+@pytest.mark.parametrize(
+    ("tiles", "kind", "reason"),
+    [
+        ((512, 512, 512), "cuda", "do not fit"),
+        ((96, 32, 128), "cuda", "powers of two"),
+        ((100, 128, 128), "tpu", "multiples of 8x128x128"),
+        ((2048, 2048, 2048), "tpu", "do not fit"),
+    ],
+)
+def test_unfit_tiles_are_named(tiles, kind, reason):
+    assert reason in why_unfit(tiles, (4096, 4096, 4096), "float32", kind)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_check_catches_a_lost_term_and_a_nan(dtype):
+    x, y = make_inputs({"shape": (16, 512, 16), "dtype": dtype})
+    with pytest.raises(WrongOutput):
+        check_product(x, y, x[:, 1:] @ y[1:], dtype)
+    with pytest.raises(WrongOutput):
+        check_product(x, y, x @ y * np.nan, dtype)
