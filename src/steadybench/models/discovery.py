@@ -96,7 +96,7 @@ def _checkpoint(folder: Path) -> Found | None:
         source = inspect_folder(folder)
     except BenchmarkError as error:
         return Found(folder, parts, problem=str(error))
-    return source and Found(folder, parts, source)
+    return Found(folder, parts, source) if source else None
 
 
 def _named(checkpoints: list[Found]) -> list[Found]:

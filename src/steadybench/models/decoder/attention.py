@@ -8,7 +8,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from steadybench.models.decoder.layer import BlockCache, Layer, Pass
+from steadybench.models.decoder.layer import BlockCache, Layer, Pass, cache_shape
 from steadybench.models.decoder.positions import rotate
 
 
@@ -80,14 +80,12 @@ def _with_position(heads: Array, position: Array) -> Array:
 
 
 def _write(layer: Layer, cache: BlockCache | None, entries: list[Array], now: Pass) -> BlockCache:
-    """Store entries [batch, T, heads, width]: as a new cache, or at the step's position.
-
-    Batch and heads share an axis because XLA copies a [1, heads, ...] cache on every update.
-    """
-    rows = [layer.ops.to_cache(e.swapaxes(1, 2).reshape(-1, now.length, e.shape[-1])) for e in entries]
+    """Store entries [batch, T, heads, width]: as a new cache, or at the step's position."""
+    rows = [layer.ops.to_cache(entry.swapaxes(1, 2)) for entry in entries]
+    rows = [new.reshape(cache_shape(*new.shape)) for new in rows]
     if cache is None:
         return tuple(rows)
     return tuple(
-        lax.dynamic_update_slice(old, new, (0, now.position, 0), allow_negative_indices=False)
+        lax.dynamic_update_slice_in_dim(old, new, now.position, old.ndim - 2, allow_negative_indices=False)
         for old, new in zip(cache, rows, strict=True)
     )

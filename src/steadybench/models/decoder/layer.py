@@ -11,7 +11,12 @@ from jax import Array
 from steadybench.models.architecture import Architecture, Shape
 from steadybench.models.decoder.ops import Dense, Norm, Ops
 
-BlockCache = tuple[Array, ...]  # each [batch * heads, capacity, width]; see `Architecture.cache_arrays`
+BlockCache = tuple[Array, ...]  # one for each of `Architecture.cache_arrays`
+
+
+def cache_shape(batch: int, heads: int, capacity: int, width: int) -> Shape:
+    """With no leading axis of size 1: XLA would drop that, and copy the array on every update."""
+    return (capacity, width) if batch * heads == 1 else (batch * heads, capacity, width)
 
 
 class Pass(NamedTuple):

@@ -12,7 +12,7 @@ from jax import Array
 
 from steadybench.errors import BenchmarkError
 from steadybench.models.architecture import is_matrix, weight_shapes
-from steadybench.models.decoder.layer import Weight, as_params
+from steadybench.models.decoder.layer import Weight, as_params, cache_shape
 from steadybench.models.decoder.model import Cache, Decoder
 from steadybench.models.decoder.ops import Ops, aligned_zeros
 from steadybench.models.decoder.positions import position_tables
@@ -71,7 +71,7 @@ class LoadedModel:
             return self._decoder.apply(self._variables(weights), *arguments, method="step")
 
         block = tuple(
-            self._abstract((batch * heads, capacity, width), self.ops.cache_dtype)
+            self._abstract(cache_shape(batch, heads, capacity, width), self.ops.cache_dtype)
             for heads, width in self.architecture.cache_arrays
         )
         inputs = self._abstract((batch,)), self._abstract(()), self._abstract_tables(capacity)
@@ -88,9 +88,9 @@ class LoadedModel:
         def array(block: int, index: int, heads: int, width: int) -> Array:
             host = np.zeros((batch, heads, capacity, width), self.ops.cache_dtype)
             if sequence is not None:
-                host[:, :, :filled] = sequence[block][index][:, :filled]
+                host[:, :, :filled] = sequence[block][index][..., :filled, :]
             # A buffer that JAX shares with NumPy cannot be donated.
-            flat = host.reshape(batch * heads, capacity, width)
+            flat = host.reshape(cache_shape(*host.shape))
             return jax.device_put(flat, self._device, may_alias=False).block_until_ready()
 
         arrays = self.architecture.cache_arrays

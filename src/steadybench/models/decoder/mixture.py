@@ -22,7 +22,7 @@ Expert = Callable[..., Array]  # (rows, *one expert's weights) -> rows
 def run_chosen(expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...]) -> Array:
     """[rows, k, out] from x [rows, in], chosen [rows, k] and weights stacked by expert."""
     count = len(jax.tree.leaves(weights)[0])
-    tile = tile_rows(*chosen.shape, count)
+    tile = tile_rows(len(x), chosen.shape[1], count)
     if tile is None:
         everything = jax.vmap(lambda each: expert(x, *each), out_axes=1)(weights)
         return jnp.take_along_axis(everything, chosen[:, :, None], axis=1, mode="promise_in_bounds")

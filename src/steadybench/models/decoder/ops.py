@@ -134,7 +134,7 @@ class Ops:
     def attend(
         self,
         queries: Array,  # [batch, T, heads, width]
-        keys: Array,  # [batch * kv_heads, capacity, width], as cached
+        keys: Array,  # as cached
         values: Array | int,  # the same, or how many leading columns of the keys are the values
         position: Array | None,  # of a step's one query; None for a prompt, which starts at 0
         window: int | None,
@@ -142,12 +142,13 @@ class Ops:
     ) -> Array:
         """[batch, T, heads, value width]."""
         batch, length, heads, width = queries.shape
+        keys = keys.reshape(-1, *keys.shape[-2:])  # [batch * kv_heads, capacity, width]
         # A group of query heads becomes rows of one product; repeating the keys would copy them.
         grouped = queries.reshape(batch, length, len(keys) // batch, -1, width).swapaxes(1, 2)
         grouped = grouped.reshape(len(keys), length, -1, width)
-        source = keys if isinstance(values, int) else values
-        if self._use_cudnn and not isinstance(values, int) and _suits_cudnn(keys, values, window):
-            mixed = fused_attention(grouped.astype(self.dtype), keys, values, position, scale, "cudnn")
+        source = keys if isinstance(values, int) else values.reshape(*keys.shape[:2], -1)
+        if self._use_cudnn and not isinstance(values, int) and _suits_cudnn(keys, source, window):
+            mixed = fused_attention(grouped.astype(self.dtype), keys, source, position, scale, "cudnn")
         elif position is not None:
             mixed = self._attend_block(grouped, keys, source, position, window, scale)
         else:

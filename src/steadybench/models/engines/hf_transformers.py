@@ -23,8 +23,8 @@ from steadybench.models.readers.options import Unsupported
 from steadybench.models.readers.safetensors_index import index_safetensors
 from steadybench.models.source import Source
 
-# What a model's forward pass may call its cache.
-_CACHE_ARGUMENTS = ("past_key_values", "cache_params")
+# What a forward pass and its output may call the cache, by model and by release of transformers.
+_CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # A prompt's activations, in multiples of its hidden states: the MLP's three wide arrays, and spare.
 _ACTIVATION_COPIES = 24
 
@@ -64,7 +64,7 @@ class TransformersEngine:
         with torch.device("meta"):
             self._outline = self._from_config()
         self._accepted = inspect.signature(self._outline.forward).parameters
-        self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in self._accepted), "")
+        self._cache_argument = next((name for name in _CACHE_NAMES if name in self._accepted), "")
         if not self._cache_argument:
             raise Unsupported(
                 f"{source.config_path}: this model keeps no cache, so it has no decode step to time."
@@ -178,9 +178,10 @@ class TransformersEngine:
             options["logits_to_keep"] = 1
         with torch.inference_mode():
             output = model(input_ids=tokens, **options)
-        if output.get(self._cache_argument) is None:
+        cache = next((value for name, value in output.items() if name in _CACHE_NAMES), None)
+        if cache is None:
             raise SkipCase("this model returns no cache, so it is not set up for decoding")
-        return output.logits[:, -1:] if last_only else output.logits, output[self._cache_argument]
+        return output.logits[:, -1:] if last_only else output.logits, cache
 
     def _filled_cache(self, batch_size: int, length: int) -> Any:
         if length == 0:
@@ -309,7 +310,7 @@ def _tensor_bytes(cache: Any) -> int:
     def tensors(value: Any) -> Iterator[Any]:
         if isinstance(value, dict | list | tuple):
             yield from itertools.chain(*map(tensors, value.values() if isinstance(value, dict) else value))
-        elif hasattr(value, "is_floating_point") and value.is_floating_point():
+        elif hasattr(value, "nbytes") and value.is_floating_point():
             yield value
 
     return sum(tensor.nbytes for holder in _holders(cache) for tensor in tensors(vars(holder)))

@@ -13,8 +13,8 @@ NORM_EPS = 1e-6
 _MAX_EXPERTS = 1 << 16
 
 # The functions of jax.nn that keep their argument's shape; DantinoX looks the name up there.
-_ACTIVATIONS = frozenset(
-    [
+_ACTIVATIONS = (
+    *(
         "celu",
         "elu",
         "gelu",
@@ -24,6 +24,8 @@ _ACTIVATIONS = frozenset(
         "hard_tanh",
         "identity",
         "leaky_relu",
+    ),
+    *(
         "log_sigmoid",
         "log_softmax",
         "mish",
@@ -34,13 +36,8 @@ _ACTIVATIONS = frozenset(
         "silu",
         "soft_sign",
         "softmax",
-        "softplus",
-        "sparse_plus",
-        "sparse_sigmoid",
-        "squareplus",
-        "standardize",
-        "tanh",
-    ]
+    ),
+    *("softplus", "sparse_plus", "sparse_sigmoid", "squareplus", "standardize", "tanh"),
 )
 _MODEL_ONLY_KEYS = {
     "attention": "attention_type",

@@ -1,0 +1,46 @@
+"""The engine `native` as a worker builds it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Subject
+from steadybench.models.decoder.loaded import Program
+from steadybench.models.decoder.ops import Ops
+from steadybench.models.engines.cases import CaseMaker, case_maker
+from steadybench.models.engines.decoder_engine import DecoderEngine
+from steadybench.models.engines.native.ops import NativeOps
+from steadybench.models.source import Source
+from steadybench.native.build import NoCompiler
+
+
+class NativeEngine(DecoderEngine):
+    def full_pass(self, tokens: np.ndarray) -> np.ndarray:
+        """By plain JAX, so that the kernels, as built for this CPU, are not checked against themselves."""
+        return self.load(Ops(self.dtype)).logits(tokens)
+
+    def estimates(self, program: Program) -> dict[str, float | None]:
+        """XLA cannot see into the kernels."""
+        return dict.fromkeys(program.estimates())
+
+
+def make_ops(dtype: str, device: Device) -> Ops:
+    if device.kind != "cpu":
+        raise BenchmarkError(
+            f"the engine native runs only on a CPU, not on {device.name}. Use the engine xla."
+        )
+    return NativeOps(dtype)
+
+
+def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> NativeEngine:
+    try:
+        ops = make_ops(dtype, device)
+    except NoCompiler as error:
+        raise SkipCase(f"the engine native cannot be built: {error}", transient=True) from error
+    return NativeEngine(source, ops, device, contexts)
+
+
+def build(subject: Subject, device: Device) -> CaseMaker:
+    return case_maker(subject, device, open_engine)

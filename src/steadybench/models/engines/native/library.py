@@ -1,0 +1,28 @@
+"""Builds the kernels on first use and registers them with JAX."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from pathlib import Path
+
+import jax
+import jaxlib
+
+from steadybench.native.build import shared_library
+
+FOLDER = Path(__file__).parent
+# Not -ffast-math: the exponential depends on exact rounding, and a NaN must reach the output check.
+FLAGS = ("-std=c++17", "-ffp-contract=fast", "-fno-math-errno", "-pthread")
+
+
+@functools.cache
+def load_kernels() -> int:
+    """Returns the columns in a panel of weights, which follow from this CPU's vector width."""
+    sources = [FOLDER / "handlers.cc", *sorted(FOLDER.glob("*.h"))]
+    # The version is among the flags so that other XLA headers at the same path give a new build.
+    xla = ("-isystem", jax.ffi.include_dir(), f"-DSTEADY_JAXLIB={jaxlib.__version__}")
+    library = ctypes.CDLL(str(shared_library("decoder", sources, (*FLAGS, "-fvisibility=hidden", *xla))))
+    for name in ("steady_linear", "steady_attend"):
+        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
+    return library.steady_panel_width()

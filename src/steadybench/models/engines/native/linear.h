@@ -1,0 +1,161 @@
+// y = residual + activation(norm(x) * W + bias), for weights in panels (see tile.h).
+#pragma once
+
+#include <cmath>
+#include <numeric>
+
+#include "team.h"
+#include "tile.h"
+
+namespace steady {
+
+enum class Activation : int32_t { kNone, kSilu, kGelu, kRelu, kSigmoid };  // as in ops.py
+
+// Pointers other than x, weight and y may be null.
+template <typename Weight>
+struct Linear {
+  const float* x;         // [x_rows][depth]; each serves y_rows / x_rows consecutive rows of y
+  const Weight* weight;   // [matrices][gated ? 2 : 1][panels][depth][kPanel]
+  const float* bias;      // [matrices][gated ? 2 : 1][columns]
+  const float* scale;     // [depth]: normalise x first
+  const float* shift;     // [depth]: with it a LayerNorm, without it an RMSNorm
+  const float* residual;  // [y_rows][columns]
+  const int32_t* choice;  // [y_rows]: the matrix of each row; one that no row chooses is not read
+  float* y;               // [y_rows][columns]
+  int64_t x_rows, y_rows, depth, columns;
+  float eps;
+  Activation activation;
+  bool gated;  // y = activation(first half) * second half
+};
+
+namespace linear {
+
+constexpr int64_t kRowBlockBytes = 192 << 10;  // of x, which stays in L2 while the weights stream past
+constexpr int64_t kLookaheadBytes = 2048;      // about a memory latency's worth of reading
+constexpr int64_t kParallelProducts = 1 << 15;  // fewer take less time than handing them over
+constexpr int64_t kNormRowsPerTask = 8;
+
+// Consecutive entries of the row order that use one matrix.
+struct RowBlock {
+  int64_t matrix, first, count;
+};
+
+STEADY_INLINE Vec activate(Activation activation, Vec x) {
+  constexpr float kGeluSlope = 1.59576912f, kGeluCubic = 0.044715f;  // 2 sqrt(2 / pi); the tanh form
+  switch (activation) {
+    case Activation::kSilu: return x / (1 + exp(-x));
+    case Activation::kGelu: return x / (1 + exp(-kGeluSlope * x * (1 + kGeluCubic * x * x)));
+    case Activation::kRelu: return larger(x, Vec{});
+    case Activation::kSigmoid: return 1 / (1 + exp(-x));
+    default: return x;
+  }
+}
+
+inline void normalise(const float* x, int64_t depth, const float* scale, const float* shift, float eps, float* out) {
+  Vec total{}, squares{};
+  if (shift) {
+    for (int64_t i = 0; i < depth; i += kLanes) total += load_some(x + i, depth - i);
+  }
+  const float mean = sum_of(total) / depth;
+  for (int64_t i = 0; i < depth; ++i) out[i] = x[i] - mean;
+  for (int64_t i = 0; i < depth; i += kLanes) {
+    const Vec centred = load_some(out + i, depth - i);
+    squares += centred * centred;
+  }
+  const float factor = 1 / std::sqrt(sum_of(squares) / depth + eps);
+  for (int64_t i = 0; i < depth; ++i) out[i] = out[i] * factor * scale[i] + (shift ? shift[i] : 0);
+}
+
+template <typename Weight>
+void finish_row(const Linear<Weight>& op, int64_t matrix, int64_t row, int64_t first_column, const PanelRow& main,
+                const PanelRow& gated) {
+  const float* bias = op.bias ? op.bias + matrix * (1 + op.gated) * op.columns : nullptr;
+  for (int half = 0; half < 2; ++half) {
+    const int64_t column = first_column + half * kLanes, left = op.columns - column;
+    if (left <= 0) break;
+    Vec y = main.half[half];
+    if (bias) y += load_some(bias + column, left);
+    y = activate(op.activation, y);
+    if (op.gated) y *= gated.half[half] + (bias ? load_some(bias + op.columns + column, left) : Vec{});
+    if (op.residual) y += load_some(op.residual + row * op.columns + column, left);
+    store_some(op.y + row * op.columns + column, y, left);
+  }
+}
+
+template <typename Weight>
+void run_panel(const Linear<Weight>& op, const int32_t* order, const RowBlock& block, int64_t panel) {
+  constexpr int64_t kRowBytes = kPanel * sizeof(Weight);
+  const int64_t panels = ceil_div(op.columns, kPanel), panel_size = op.depth * kPanel;
+  const int64_t tiles = ceil_div(block.count, kTileRows);
+  const int32_t fan_out = op.y_rows / op.x_rows;
+  for (int64_t tile = 0, done = 0; tile < tiles; ++tile) {
+    const int count = ceil_div(block.count - done, tiles - tile);  // even tiles: 16 rows are 6 + 5 + 5
+    const int32_t* rows = order + block.first + done;
+    const float* inputs[kTileRows];
+    for (int i = 0; i < count; ++i) inputs[i] = op.x + (fan_out == 1 ? rows[i] : rows[i] / fan_out) * op.depth;
+    PanelRow sums[2][kTileRows];
+    for (int part = 0; part <= op.gated; ++part) {
+      const Weight* weights = op.weight + ((block.matrix * (1 + op.gated) + part) * panels + panel) * panel_size;
+      // One tile fetches just ahead of itself. Several each fetch their share of the next panel.
+      Lookahead ahead{address(weights) + kLookaheadBytes, kRowBytes};
+      if (tiles > 1) {
+        const int64_t step = ceil_div(kRowBytes, tiles);
+        ahead = {address(weights + panel_size) + tile * op.depth * step, step};
+      }
+      multiply_tile(count, inputs, 1, weights, op.depth, ahead, sums[part]);
+    }
+    for (int i = 0; i < count; ++i) finish_row(op, block.matrix, rows[i], panel * kPanel, sums[0][i], sums[1][i]);
+    done += count;
+  }
+}
+
+// Orders the rows by matrix, and cuts them into blocks of even size.
+template <typename Weight>
+void plan_rows(const Linear<Weight>& op, std::vector<int32_t>& order, std::vector<RowBlock>& blocks) {
+  const auto matrix_of = [&](int32_t row) { return op.choice ? op.choice[row] : 0; };
+  order.resize(op.y_rows);
+  std::iota(order.begin(), order.end(), 0);
+  if (op.choice) {
+    std::sort(order.begin(), order.end(),
+              [&](int32_t a, int32_t b) { return std::pair(op.choice[a], a) < std::pair(op.choice[b], b); });
+  }
+  const int64_t most_tiles = std::max<int64_t>(4, kRowBlockBytes / (op.depth * sizeof(float) * kTileRows));
+  blocks.clear();
+  for (int64_t first = 0, end = 0; first < op.y_rows; first = end) {
+    const int64_t matrix = matrix_of(order[first]);
+    while (end < op.y_rows && matrix_of(order[end]) == matrix) ++end;
+    const int64_t tiles = ceil_div(end - first, kTileRows);
+    const int64_t size = kTileRows * ceil_div(tiles, ceil_div(tiles, most_tiles));
+    for (int64_t at = first; at < end; at += size) blocks.push_back({matrix, at, std::min(size, end - at)});
+  }
+}
+
+}  // namespace linear
+
+template <typename Weight>
+void run_linear(const Pool& pool, Linear<Weight> op) {
+  using namespace linear;
+  thread_local Scratch scratch;
+  thread_local std::vector<int32_t> own_order;
+  thread_local std::vector<RowBlock> own_blocks;
+  if (op.scale) {
+    float* normed = scratch.floats(op.x_rows * op.depth);
+    parallel_for(pool, ceil_div(op.x_rows, kNormRowsPerTask), [&](int64_t task) {
+      for (int64_t row = task * kNormRowsPerTask; row < std::min(op.x_rows, (task + 1) * kNormRowsPerTask); ++row) {
+        normalise(op.x + row * op.depth, op.depth, op.scale, op.shift, op.eps, normed + row * op.depth);
+      }
+    });
+    op.x = normed;
+  }
+  plan_rows(op, own_order, own_blocks);
+  // Named through pointers: in a helper, the thread_local names would mean the helper's own.
+  const int32_t* order = own_order.data();
+  const RowBlock* blocks = own_blocks.data();
+  const int64_t panels = ceil_div(op.columns, kPanel);
+  const Pool alone{1, nullptr};
+  const bool is_small = op.y_rows * op.depth * op.columns < kParallelProducts;
+  parallel_for(is_small ? alone : pool, own_blocks.size() * panels,
+               [&](int64_t task) { run_panel(op, order, blocks[task / panels], task % panels); });
+}
+
+}  // namespace steady
