@@ -44,8 +44,8 @@ struct Matrix {
   float* data;
   int64_t columns;
   float* row(int64_t index) const { return data + index * columns; }
-  void prefetch(int64_t index, int64_t from, int64_t to) const {
-    for (int64_t c = from; c < std::min(to, columns); c += FLOATS_PER_CACHE_LINE) __builtin_prefetch(row(index) + c);
+  void prefetch(int64_t index) const {
+    for (int64_t c = 0; c < columns; c += FLOATS_PER_CACHE_LINE) __builtin_prefetch(row(index) + c);
   }
 };
 
@@ -81,46 +81,54 @@ inline void for_each_block(int64_t count, const Body& body) {
   }
 }
 
-// out[pair.out][column...] (+)= in[pair.in] * panel, for ROWS pairs. The panel is (Cin, VECTORS).
+// to[r][column...] (+)= from[r] * panel, for ROWS rows. The panel is (c_in, VECTORS).
 template <int ROWS, int VECTORS, bool ADD>
-inline void multiply_block(const Pair* pairs, Matrix in, const float* panel, Matrix out, int64_t column) {
-  const float* rows[ROWS];
+[[gnu::always_inline]] inline void multiply_panel(const float* const* from, int64_t c_in, const float* panel,
+                                                  float* const* to, int64_t column) {
   Vector sums[ROWS][VECTORS];
-  UNROLLED for (int r = 0; r < ROWS; ++r) {
-    rows[r] = in.row(pairs[r].in);
+  UNROLLED for (int r = 0; r < ROWS; ++r)
     UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] = Vector{};
-  }
 #pragma GCC unroll 4
-  for (int64_t c = 0; c < in.columns; ++c) {
+  for (int64_t c = 0; c < c_in; ++c) {
     Vector weights[VECTORS];
     UNROLLED for (int v = 0; v < VECTORS; ++v) weights[v] = load(panel + (c * VECTORS + v) * LANES);
     UNROLLED for (int r = 0; r < ROWS; ++r)
-      UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] += rows[r][c] * weights[v];
+      UNROLLED for (int v = 0; v < VECTORS; ++v) sums[r][v] += from[r][c] * weights[v];
   }
+  UNROLLED for (int r = 0; r < ROWS; ++r)
+    UNROLLED for (int v = 0; v < VECTORS; ++v) {
+      float* at = to[r] + column + v * LANES;
+      store(at, ADD ? sums[r][v] + load(at) : sums[r][v]);
+    }
+}
+
+// Inlined into its callers, this runs out of registers for the row pointers.
+template <int ROWS, bool ADD>
+[[gnu::noinline]] void multiply_block(const Pair* pairs, const Pair* ahead, Matrix in, const float* panels,
+                                      Matrix out) {
+  const float* from[ROWS];
+  float* to[ROWS];
   UNROLLED for (int r = 0; r < ROWS; ++r) {
-    float* to = out.row(pairs[r].out) + column;
-    UNROLLED for (int v = 0; v < VECTORS; ++v)
-      store(to + v * LANES, ADD ? sums[r][v] + load(to + v * LANES) : sums[r][v]);
+    from[r] = in.row(pairs[r].in);
+    to[r] = out.row(pairs[r].out);
   }
+  int64_t column = 0;
+  for (; column + PANEL <= out.columns; column += PANEL) {
+    // A panel's worth at a time: asking for whole rows at once would fill the queue of misses.
+    UNROLLED for (int r = 0; r < ROWS; ++r) {
+      __builtin_prefetch(in.row(ahead[r].in) + column);
+      if (!ADD) __builtin_prefetch(out.row(ahead[r].out) + column);  // later taps find it cached
+    }
+    multiply_panel<ROWS, 2, ADD>(from, in.columns, panels + column * in.columns, to, column);
+  }
+  if (column < out.columns) multiply_panel<ROWS, 1, ADD>(from, in.columns, panels + column * in.columns, to, column);
 }
 
 template <bool ADD>
 void multiply_pairs(const Pair* pairs, int64_t count, Matrix in, const float* panels, Matrix out) {
   for_each_block(count, [&](int64_t first, auto rows) {
     constexpr int ROWS = decltype(rows)::value;
-    for (int64_t column = 0; column < out.columns; column += PANEL) {
-      // A panel's worth at a time: asking for whole rows at once would fill the queue of misses.
-      const int64_t ahead = first + PREFETCH_PAIRS;
-      for (int64_t next = ahead; next < std::min(count, ahead + ROWS); ++next) {
-        in.prefetch(pairs[next].in, column, column + PANEL);
-        if (!ADD) out.prefetch(pairs[next].out, column, column + PANEL);  // later taps find it cached
-      }
-      const float* panel = panels + column * in.columns;
-      if (column + PANEL <= out.columns)
-        multiply_block<ROWS, 2, ADD>(pairs + first, in, panel, out, column);
-      else
-        multiply_block<ROWS, 1, ADD>(pairs + first, in, panel, out, column);
-    }
+    multiply_block<ROWS, ADD>(pairs + first, pairs + std::min(first + PREFETCH_PAIRS, count - ROWS), in, panels, out);
   });
 }
 
@@ -167,8 +175,8 @@ void correlate_pairs(const Pair* pairs, int64_t count, Matrix in, Matrix grad, M
     for (int64_t p = 0; p < length; ++p) {
       const Pair pair = pairs[first + p];
       located[p] = {in.row(pair.in), grad.row(pair.out)};
-      in.prefetch(pair.in, 0, in.columns);
-      grad.prefetch(pair.out, 0, grad.columns);
+      in.prefetch(pair.in);
+      grad.prefetch(pair.out);
     }
     for_each_block(in.columns, [&](int64_t channel, auto rows) {
       constexpr int ROWS = decltype(rows)::value;

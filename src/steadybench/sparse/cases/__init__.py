@@ -1,0 +1,1 @@
+"""Sets each op of the catalogue up: its inputs, the timed call, its check and its work."""

@@ -1,0 +1,205 @@
+"""The `sparse` suite: one subject for each group of cases and each back end."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import asdict, dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo
+from steadybench.files.patterns import distinct_names
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite, require_point_count
+from steadybench.native.build import compiler_version
+from steadybench.sparse.backends import LIBRARIES
+from steadybench.sparse.catalogue import CATALOGUE, GROUPS, Entry
+from steadybench.sparse.clouds import load_cloud
+from steadybench.sparse.settings import PRESETS, SECTION
+
+BUILDER = "steadybench.sparse.builder:build"
+TABLE_DTYPES = {"fp32": "float32", "fp16": "float16"}  # as the other tables spell them
+# Estimates for a scheduler. The largest output has 27 rows for each input, and is held a few times over.
+BASE_MEMORY_MB = 1500
+BYTES_PER_VOXEL, BYTES_PER_FEATURE = 6000, 500
+SECONDS_PER_POINT, SECONDS_PER_FEATURE = 1.0, 2e-6
+
+
+@dataclass
+class _Inputs:
+    params: list[dict[str, Any]] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)  # path to content hash
+
+
+def subjects(context: PlanContext, device: Device) -> list[Subject]:
+    return section_subjects(context.config["sparse"], device, context.hashes)
+
+
+def selected_cases(section: Json) -> list[Entry]:
+    parts = [part.strip().lower() for part in section["case_filter"] or [""]]
+    entries = [
+        entry
+        for entry in CATALOGUE.values()
+        if entry.group in section["groups"]
+        and any(part in entry.name for part in parts)
+        and set(entry.modes) & set(section["modes"])
+    ]
+    if not entries:
+        raise BenchmarkError(
+            f"no sparse case is in the groups {', '.join(section['groups'])}, has one of the modes "
+            f"{', '.join(section['modes'])} and has {' or '.join(map(repr, parts))} in its name. "
+            "`steadybench sparse --list` shows the cases."
+        )
+    return entries
+
+
+def section_subjects(section: Json, device: Device, hashes: FileMemo | None = None) -> list[Subject]:
+    entries = selected_cases(section)
+    points_per_input = sum(mode in section["modes"] for entry in entries for mode in entry.modes)
+    inputs = _inputs(section, device, hashes or FileMemo(), points_per_input * len(section["backends"]))
+    by_group = {group: [entry for entry in entries if entry.group == group] for group in GROUPS}
+    return [
+        subject
+        for backend in section["backends"]
+        for subject in _backend_subjects(section, device, backend, by_group, inputs)
+    ]
+
+
+def _backend_subjects(
+    section: Json, device: Device, backend: Json, by_group: dict[str, list[Entry]], inputs: _Inputs
+) -> list[Subject]:
+    name, preset, python = backend["name"], PRESETS[section["preset"]], _interpreter(backend)
+    library = LIBRARIES[name]
+    outcome = None
+    if device.kind == "tpu":
+        outcome = ("skipped", "the sparse ops are written in torch, for CPUs and CUDA")
+    elif python is None and find_spec(library.module) is None:
+        outcome = ("skipped", library.how_to_install)
+    identity = {
+        "backend": name,
+        "sampling": asdict(preset.sampling),
+        **{key: section[key] for key in ("seed", "allow_tf32", "allow_fp16", "hash_rsv_ratio")},
+        "compiler": compiler_version(cxx=True) if name == "builtin" and device.kind == "cpu" else None,
+    }
+    # The roofline must hold TF32 products against TF32's peak.
+    dtypes = TABLE_DTYPES | ({"fp32": "tfloat32"} if device.kind == "cuda" and section["allow_tf32"] else {})
+    voxels = max(params["N"] for params in inputs.params)
+    features = voxels * max(params["channels"] for params in inputs.params)
+    return [
+        Subject(
+            suite="sparse",
+            name=f"{group}-{name}",
+            builder=BUILDER,
+            points=tuple(
+                Point(entry.name, params, mode, _columns(entry, params, mode, dtypes), outcome)
+                for entry in entries
+                for params in inputs.params
+                for mode in entry.modes
+                if mode in section["modes"]
+            ),
+            identity=identity,
+            source={"clouds": {content: path for path, content in inputs.files.items()}},
+            columns={"group": group, "backend": name},
+            libraries=("torch", *library.distributions),
+            files=inputs.files,
+            rounds=section["rounds"] or preset.rounds,
+            check_every_round=False,
+            python=python,
+            memory_mb=BASE_MEMORY_MB + (voxels * BYTES_PER_VOXEL + features * BYTES_PER_FEATURE) // 10**6,
+            seconds_per_point=SECONDS_PER_POINT + features * SECONDS_PER_FEATURE,
+        )
+        for group, entries in by_group.items()
+        if entries
+    ]
+
+
+def _interpreter(backend: Json) -> str | None:
+    if backend["python"] is None:
+        return None
+    found = shutil.which(os.path.expanduser(backend["python"]))
+    if found is None:
+        raise BenchmarkError(
+            f"{backend['python']}: the interpreter of the back end {backend['name']} is not a program. "
+            "Give the path of its environment's bin/python."
+        )
+    return os.path.abspath(found)  # not resolved: an environment's python is a link that leads out of it
+
+
+def _inputs(section: Json, device: Device, hashes: FileMemo, points_per_input: int) -> _Inputs:
+    preset = PRESETS[section["preset"]]
+    sizes, channels = section["sizes"] or preset.sizes, section["channels"] or preset.channels
+    only_clouds = section["clouds"] and not section["layouts"] and not section["sizes"]
+    layouts = () if only_clouds else section["layouts"] or preset.layouts
+    count = (len(sizes) * len(layouts) + len(section["clouds"])) * len(channels)
+    require_point_count("sparse", count * points_per_input)
+
+    shared: dict[str, Any] = {"dtype": section["dtype"] or ("fp16" if device.kind == "cuda" else "fp32")}
+    shared |= {"shuffle": True} if section["shuffle"] else {}
+    shared |= {"batches": section["batches"]} if section["batches"] > 1 else {}
+    inputs = _Inputs(
+        [
+            {"N": n, "channels": c, "layout": name, **shared}
+            for n in sizes
+            for c in channels
+            for name in layouts
+        ]
+    )
+    clouds = dict.fromkeys(
+        (
+            Path(os.path.abspath(os.path.expanduser(cloud["path"]))),
+            cloud["voxel_size"] or section["voxel_size"],
+        )
+        for cloud in section["clouds"]
+    )
+    for (path, size), name in zip(clouds, distinct_names([path for path, _ in clouds]), strict=True):
+        n = _voxel_count(path, size, hashes)
+        inputs.files[str(path)] = hashes.get(path)
+        own = {
+            "layout": f"{name}@{size:.12g}",
+            **shared,
+            "cloud": inputs.files[str(path)],
+            "voxel_size": size,
+        }
+        inputs.params += [{"N": n, "channels": c, **own} for c in channels]
+    return inputs
+
+
+def _voxel_count(path: Path, voxel_size: float, hashes: FileMemo) -> int:
+    """Remembered, so that a run with nothing to do reads no cloud."""
+
+    def count(file: Path) -> int:
+        return len(load_cloud(file, voxel_size).coords)
+
+    count.__name__ = f"voxels_at_{voxel_size!r}"
+    return int(hashes.get(path, count))
+
+
+def _columns(entry: Entry, params: Json, mode: str, dtypes: Json) -> Json:
+    return {
+        "mode": mode,
+        "layout": params["layout"],
+        "n": params["N"],
+        "channels": params["channels"],
+        "dtype": dtypes[params["dtype"]],
+        "unit": entry.units[0],
+        **{key: params[key] for key in ("shuffle", "batches") if key in params},
+    }
+
+
+_PLOTS = ("throughput", "cold_hot", "backends")
+SUITES = (
+    Suite(
+        name="sparse",
+        subjects=subjects,
+        section=SECTION,
+        columns=(
+            *("group", "mode", "backend", "layout", "n", "channels", "dtype", "dataflow", "unit"),
+            *("n_in", "n_out", "elements", "points", "edges", "kernel_volume", "avg_neighbors"),
+            *("elements_per_s", "n_in_per_s", "points_per_s", "edges_per_s", "flops", "bytes"),
+        ),
+        plots=tuple(Derived(f"sparse_{name}", f"steadybench.sparse.plots:{name}") for name in _PLOTS),
+    ),
+)
