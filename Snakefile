@@ -8,9 +8,9 @@ include: "workflow/rules/common.smk"
 
 
 rule all:
+    default_target: True
     input:
         dag.targets,
-    default_target: True
     localrule: True
 
 

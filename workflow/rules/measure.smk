@@ -13,8 +13,8 @@ for suite in (LOAD, *SUITES):
             f"results/logs/{suite}/{{job}}.log",
         wildcard_constraints:
             job=r"[\w-]+",
-        retries: ATTEMPTS - 1
         priority: dag.priority
+        retries: ATTEMPTS - 1
         group:
             dag.group
         conda:

@@ -1,6 +1,7 @@
 """Two fixed kernels timed beside every job. They show whether the machine moved; they never correct a time."""
 
 import sys
+import time
 from collections.abc import Callable
 from statistics import median
 from typing import Any
@@ -16,6 +17,7 @@ READINGS = 5
 HOST_SIZES = (512, 32_768)
 ACCELERATOR_SIZES = (4096, 262_144)
 ROW_FLOATS = 1024
+BLAS_SPIN_S = 0.12  # after a product, OpenBLAS's idle threads spin for about a tenth of a second
 
 
 def _array_maker(device: Device) -> Callable[[tuple[int, ...]], Any]:
@@ -36,11 +38,13 @@ def _product_seconds(left: Any, right: Any) -> float:
     return median(timer(1) for _ in range(READINGS))
 
 
-def probe(device: Device) -> dict[str, float]:
+def probe(device: Device, settle: bool) -> dict[str, float]:
+    """With `settle`, return only when the probe's threads can no longer disturb a sample."""
     ones = _array_maker(device)
     side, rows = HOST_SIZES if device.kind == "cpu" else ACCELERATOR_SIZES
     read_s = _product_seconds(ones((rows, ROW_FLOATS)), ones((ROW_FLOATS,)))
     multiply_s = _product_seconds(ones((side, side)), ones((side, side)))
+    time.sleep(BLAS_SPIN_S if settle else 0)
     return {
         "compute_gflops_per_s": 2 * side**3 / multiply_s / 1e9,
         "bandwidth_gb_per_s": 4 * rows * ROW_FLOATS / read_s / 1e9,

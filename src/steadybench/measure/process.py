@@ -86,7 +86,7 @@ class Round:
                 worker.call("load")
             finally:
                 self._require_unchanged_files()
-            self._probe(worker)
+            self._probe(worker, settle=True)
             worker.timeout_s = self.timeout_s
             while waiting:
                 number = len(self.subject.points) - len(waiting)
@@ -97,12 +97,12 @@ class Round:
                 # Running out of memory can leave a library unusable.
                 if not worker.alive or result.status == "oom":
                     return
-            self._probe(worker)
+            self._probe(worker, settle=False)
 
-    def _probe(self, worker: Worker) -> None:
+    def _probe(self, worker: Worker, settle: bool) -> None:
         if self.subject.timed:
             with contextlib.suppress(WorkerFailure):  # as for want of memory: the points still count
-                self.probes.append(worker.call("probe"))
+                self.probes.append(worker.call("probe", settle=settle))
             if not worker.alive and not self.probes:
                 raise WorkerFailure("crashed", "the worker died while probing the device")
 

@@ -63,8 +63,8 @@ def load(session: Session) -> None:
     session.make_case = builder(session.subject, session.device)
 
 
-def probe(session: Session) -> dict[str, float]:
-    return probes.probe(session.device)
+def probe(session: Session, settle: bool = True) -> dict[str, float]:
+    return probes.probe(session.device, settle)
 
 
 def measure(

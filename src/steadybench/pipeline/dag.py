@@ -20,7 +20,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
-from steadybench.pipeline import CONFIG_FILES_VARIABLE, RESULTS
+from steadybench.pipeline import CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS
 from steadybench.pipeline.closing import closing_summary
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
 from steadybench.pipeline.job import Job, job_file, jobs_folder
@@ -55,6 +55,7 @@ class Dag:
 
     def __init__(self, workflow: Any, overrides: Mapping[str, Any]) -> None:
         self._workflow = workflow
+        os.environ[OWNER_VARIABLE] = str(os.getpid())
         if workflow.is_main_process:
             files = [
                 *workflow.config_settings.configfiles,

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from importlib import import_module
-from importlib.util import find_spec
 
 from steadybench.measure.suite import Derived, Json, Suite
 from steadybench.pipeline import products
@@ -14,9 +13,7 @@ LOAD = "load"  # holds the subjects that others need; it has jobs and records, b
 SUITES: dict[str, Suite] = {
     suite.name: suite
     for package in _PACKAGES
-    if find_spec(f"steadybench.{package}") and find_spec(f"steadybench.{package}.suite")
     for suite in import_module(f"steadybench.{package}.suite").SUITES
-    if suite.name != LOAD
 }
 DEFAULT_SUITES = [name for name, suite in SUITES.items() if suite.joins is None and name != CALIBRATION]
 

@@ -6,6 +6,7 @@ from statistics import median
 
 MAD_TO_SIGMA = 1.4826  # for normal data
 MEDIAN_ERROR_FACTOR = 1.2533  # a median's standard error over a mean's
+MIN_DRIFT_SAMPLES = 5  # at each end; with fewer, noise passes for drift
 
 
 def quantile(values: Sequence[float], q: float) -> float:
@@ -30,4 +31,4 @@ def median_error(values: Sequence[float]) -> float:
 def drift(values: Sequence[float]) -> float:
     """Relative change from the first third's median to the last third's; 0 with too few values to tell."""
     third = len(values) // 3
-    return median(values[-third:]) / median(values[:third]) - 1 if third >= 3 else 0.0
+    return median(values[-third:]) / median(values[:third]) - 1 if third >= MIN_DRIFT_SAMPLES else 0.0

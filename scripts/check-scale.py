@@ -1,0 +1,112 @@
+"""Measures how planning and merging grow with the number of records: the figures in docs/workflow.md.
+
+Usage: .venv/bin/python scripts/check-scale.py EMPTY_FOLDER [CHECKPOINTS...]
+
+The checkpoints are copies of a test fixture, and the records hold made-up samples: they are only read here,
+so keep the folder away from real results. Linux only.
+"""
+
+import json
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from steadybench.files.bundle import bundle
+from steadybench.files.hashing import SETTLE_S
+from steadybench.measure.environment import machine
+from steadybench.measure.process import unmeasured
+from steadybench.pipeline import RESULTS
+from steadybench.pipeline.config import parse_config
+from steadybench.pipeline.plan import Planner
+from steadybench.records.store import Record, record_path, write_record
+
+SUITES = ["prefill", "decode", "batch"]
+CONFIG = {"suites": SUITES, "rounds": 17, "calibrate": False}  # 52 records a checkpoint
+SAMPLES = 100
+# Makes the workflow's main process report each weights file that it opens.
+WATCH = """
+import runpy, sys
+sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith(".msgpack") and print("OPENED"))
+runpy.run_module("snakemake", run_name="__main__", alter_sys=True)
+"""
+
+
+def make_checkpoints(count: int) -> None:
+    for number in range(count):
+        run = Path(shutil.copytree(bundle() / "tests/fixtures/runs/v010_mha", f"runs/run-{number}"))
+        with open(run / "best_model_weights.msgpack", "ab") as weights:
+            weights.write(str(number).encode())  # equal content would share its records
+    time.sleep(SETTLE_S)
+
+
+def make_records() -> int:
+    planner = Planner(parse_config(CONFIG), RESULTS)
+    for suite in SUITES:
+        planner.plan(suite)
+    dice = random.Random(0)
+    for job in planner.jobs.values():
+        record = Record(
+            job.subject.suite, job.subject.name, asdict(job.device), job.round, machine(job.device)
+        )
+        for key, point in zip(job.keys, job.subject.points, strict=True):
+            result = unmeasured(job.subject, point, job.device, "ok", "made up")
+            result.samples_ms, result.repeats = (
+                [round(dice.uniform(1, 1.1), 9) for _ in range(SAMPLES)],
+                SAMPLES,
+            )
+            record.points.append(
+                {"key": key, "measured_at": "2000-01-01T00:00:00+00:00", "result": result.stored()}
+            )
+        write_record(record_path(RESULTS, record.suite, job.name), record)
+    return len(planner.jobs)
+
+
+def run_workflow() -> tuple[float, float, str]:
+    """Seconds, the peak MB of the largest process, and the output."""
+    tables = [f"results/{suite}.csv" for suite in SUITES]
+    start = time.perf_counter()
+    command = [
+        sys.executable,
+        "-c",
+        WATCH,
+        "-s",
+        str(bundle() / "Snakefile"),
+        *tables,
+        "--configfile",
+        "c.json",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(output)
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, output
+
+
+def main() -> None:
+    root = Path(sys.argv[1]).absolute()
+    print(
+        "| Checkpoints | Records | Plan and merge | Peak memory | Rerun | Weights files read |\n|---|---|---|---|---|---|"
+    )
+    for count in map(int, sys.argv[2:] or ["20", "200"]):
+        (root / str(count)).mkdir(parents=True)
+        os.chdir(root / str(count))
+        Path("c.json").write_text(json.dumps(CONFIG))
+        make_checkpoints(count)
+        records = make_records()
+        merge_s, merge_mb, _ = run_workflow()
+        rerun_s, _, output = run_workflow()
+        if "Nothing to be done" not in output:
+            sys.exit(output)
+        print(
+            f"| {count} | {records:,} | {merge_s:.1f} s | {merge_mb:.0f} MB | {rerun_s:.1f} s | {output.count('OPENED')} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
