@@ -90,9 +90,8 @@ def run_workflow() -> tuple[float, float, str]:
 
 def main() -> None:
     root = Path(sys.argv[1]).absolute()
-    print(
-        "| Checkpoints | Records | Plan and merge | Peak memory | Rerun | Weights files read |\n|---|---|---|---|---|---|"
-    )
+    print("| Checkpoints | Records | Plan and merge | Peak memory | Rerun | Weights files read |")
+    print("|---" * 6 + "|")
     for count in map(int, sys.argv[2:] or ["20", "200"]):
         (root / str(count)).mkdir(parents=True)
         os.chdir(root / str(count))
@@ -103,9 +102,8 @@ def main() -> None:
         rerun_s, _, output = run_workflow()
         if "Nothing to be done" not in output:
             sys.exit(output)
-        print(
-            f"| {count} | {records:,} | {merge_s:.1f} s | {merge_mb:.0f} MB | {rerun_s:.1f} s | {output.count('OPENED')} |"
-        )
+        opened = output.count("OPENED")
+        print(f"| {count} | {records:,} | {merge_s:.1f} s | {merge_mb:.0f} MB | {rerun_s:.1f} s | {opened} |")
 
 
 if __name__ == "__main__":

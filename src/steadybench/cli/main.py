@@ -1,6 +1,7 @@
 """Finds the command, and turns bad input into a message."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the locale cannot spell
     try:
         args = _parse(list(sys.argv[1:] if arguments is None else arguments))
         return import_module(f"steadybench.cli.{args.command}").main(args)

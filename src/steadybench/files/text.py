@@ -94,9 +94,10 @@ def read_yaml(path: Path) -> dict[Any, Any]:
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BenchmarkError(
-            f"{path}{line}: not valid YAML ({error.problem}). Correct that line; indent with spaces."
-        ) from error
+        fix = "Correct that line; indent with spaces"
+        if "\N{NO-BREAK SPACE}" in text:
+            fix = "The file has no-break spaces, as text pasted from a web page does: retype them"
+        raise BenchmarkError(f"{path}{line}: not valid YAML ({error.problem}). {fix}.") from error
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
         # PyYAML lets plain errors out for a malformed tagged value, such as `!!bool x`.
         raise BenchmarkError(f"{path}: not usable YAML ({error}). Is it the right file?") from error
