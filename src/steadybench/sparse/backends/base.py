@@ -46,6 +46,7 @@ class Backend(ABC):
     name: str
     # By the names, and with the arguments, that `Builtin` gives them.
     functions: dict[str, Callable[..., Any]]
+    cuda_only: frozenset[str] = frozenset()
     # The kinds of map (`Entry.reuses`) that the library builds again on every call.
     rebuilds: frozenset[str] = frozenset()
     # Calls to check beyond the usual, where an output is known to differ from call to call.
@@ -65,8 +66,9 @@ class Backend(ABC):
 
     def op(self, name: str) -> Callable[..., Any]:
         if name not in self.functions:
-            where = " on a CPU" if self.on_cpu else ""
-            raise SkipCase(f"{self.name} has no `{name}` op{where}")
+            raise SkipCase(f"{self.name} has no `{name}` op")
+        if self.on_cpu and name in self.cuda_only:
+            raise SkipCase(f"{self.name} has its `{name}` op only on CUDA")
         return self.functions[name]
 
     def require_dtype(self, dtype: torch.dtype) -> None:  # noqa: B027

@@ -30,6 +30,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 class TorchLattice(Backend):
     name = "torch_lattice"
+    cuda_only = frozenset({"to_dense"})
     rebuilds = frozenset({"upsampling", "alignment"})
 
     def __init__(self, device: Device, settings: Mapping[str, Any]) -> None:
@@ -69,9 +70,8 @@ class TorchLattice(Backend):
             "upsample": lambda coords, extent: functional.spupsample_generative(coords, 2, 2, 0, extent),
             "pool_transpose": functional.pool_transpose3d,
             "trilinear_upsample": functional.trilinear_upsample3d,
+            "to_dense": lattice.SparseTensor.dense,
         }
-        if not self.on_cpu:
-            self.functions["to_dense"] = lattice.SparseTensor.dense
 
     def require_dtype(self, dtype: torch.dtype) -> None:
         if self.on_cpu and dtype != torch.float32:

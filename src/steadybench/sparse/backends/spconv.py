@@ -31,6 +31,7 @@ RACE_CHECKS = 8
 
 class Spconv(Backend):
     name = "spconv"
+    cuda_only = frozenset({"global_avg_pool", "global_max_pool"})
     rebuilds = frozenset({"generated", "alignment"})
 
     def __init__(self, device: Device, settings: Mapping[str, Any]) -> None:
@@ -50,10 +51,10 @@ class Spconv(Backend):
             "leaky_relu": lambda slope: sp.SparseSequential(nn.LeakyReLU(slope)),
             "batch_norm": lambda like: _frozen(sp.SparseBatchNorm(like.shape[1]), like),
             "to_dense": lambda x: x.dense(channels_first=False),
+            "global_avg_pool": sp.SparseGlobalAvgPool(),
+            "global_max_pool": sp.SparseGlobalMaxPool(),
         }
         if not self.on_cpu:
-            self.functions["global_avg_pool"] = sp.SparseGlobalAvgPool()
-            self.functions["global_max_pool"] = sp.SparseGlobalMaxPool()
             return
         # Its backward pass asks torch for a CUDA stream even on a CPU, and then does not use it.
         sp_ops.get_current_stream = lambda: 0

@@ -47,7 +47,8 @@ class TunedPlan(Plan):
 
     @cached_property
     def pairs(self) -> Pairs:  # type: ignore[override]
-        return self.read_back()
+        with torch.inference_mode(False):  # a later call may have to save them for a backward pass
+            return self.read_back()
 
     def read_back(self) -> Pairs:
         counts = torch.empty(self.taps, dtype=torch.int64, device="cpu")
