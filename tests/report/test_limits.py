@@ -62,6 +62,12 @@ def test_no_share_without_a_time_known_work_and_the_same_hardware(cells):
     assert not set(COLUMNS) & set(limited(**{"flops": 1e6} | cells))
 
 
+@pytest.mark.parametrize(("cores_used", "flags"), [(1.9, ""), (0.9, "busy_calibration")])
+def test_shares_of_a_peak_from_a_busy_machine_are_flagged(cores_used, flags):
+    calibration = calibration_rows(method="native", threads=2, cores_used=cores_used)
+    assert limited(calibration, flops=1e6)["flags"] == flags
+
+
 def test_a_failed_calibration_is_no_peak():
     assert not set(COLUMNS) & set(limited(calibration_rows(status="wrong"), flops=1e6))
 

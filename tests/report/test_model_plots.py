@@ -66,6 +66,12 @@ def test_lines_hold_the_table_and_rates_invert_the_interval():
     assert axes.collections[0].get_segments()[0].tolist() == [[1, 250], [1, 2000]]
 
 
+def test_noisy_points_are_hollow():
+    figure = plots.decode_scaling(frame([model_row(), model_row(context=128, flags="noisy")]))
+    (hollow,) = [line for line in figure.axes[0].lines if line.get_markerfacecolor() == "white"]
+    assert hollow.get_xydata().tolist() == [[128, 1]] and "Hollow: noisy" in words(figure)
+
+
 def test_forty_checkpoints_get_panels_in_which_no_colour_repeats():
     names = [f"run{number}" for number in range(40)]
     legends = [axes.get_legend() for axes in plots.decode_scaling(model_tables(names)["decode"]).axes]

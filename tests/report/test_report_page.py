@@ -78,13 +78,18 @@ def test_a_clear_leader_is_named_with_its_margin():
     [
         {"median_ms": 1.08, "spread": 1.001},
         {"median_ms": 1.5, "spread": 2},
-        {"median_ms": 3, "ci_low_ms": None},
+        {"median_ms": 1.9, "ci_low_ms": None},
     ],
 )
 def test_a_small_gap_an_overlap_or_a_missing_interval_is_too_close_to_call(cells):
     decode = [model_row("a", 1.0, spread=1.001), model_row("b", **cells)]
     assert "Too close to call against b" in said("Fastest", decode=decode)[0][1]
     assert said("Too close to call", decode=decode)[0][1].startswith("a and b")
+
+
+def test_one_round_can_show_a_large_difference():
+    decode = [model_row(name, ms, ci_low_ms=None, ci_high_ms=None) for name, ms in (("a", 1), ("b", 3))]
+    assert said("Fastest", decode=decode) == [("a", "1,000 tokens/s. 3.00 times as fast as b.")]
 
 
 def test_devices_are_ranked_apart():
@@ -126,7 +131,7 @@ def test_the_other_suites_have_answers_too():
     ]
     limited = [row(10, flops=4e8, bytes=1e3), row()]
     add_limits(limited, calibration_rows())
-    assert said("Distance to the limit", cases=limited) == [("cases", "40%. Most often bound by compute.")]
+    assert said("Distance to the limit", cases=limited) == [("cases", "40%. Usual limit: compute.")]
 
 
 def test_failures_warnings_and_the_environment_are_on_the_page():

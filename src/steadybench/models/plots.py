@@ -81,7 +81,10 @@ def _scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, 
     figure.suptitle(title, fontweight="bold")
     has_grey = rows["checkpoint"].nunique() > facets.LINES_PER_PANEL
     grey = "Grey: the checkpoints of the other panels." if has_grey else ""
-    style.caption(figure, table, "Both axes are logarithmic.", facets.random_remark(rows), grey, fewer)
+    hollow = "Hollow: noisy or drifting." if facets.is_shaky(rows).any() else ""
+    style.caption(
+        figure, table, "Both axes are logarithmic.", hollow, facets.random_remark(rows), grey, fewer
+    )
     return figure
 
 
@@ -150,7 +153,7 @@ def pareto(decode: pd.DataFrame) -> Figure:
     parts = [part for part in parts if part[1][part[2]].notna().any()]
     fronts = [ranking.pareto_front(own, cost) for _, own, cost in parts]
     named = rows if rows["name"].nunique() <= MAX_CHECKPOINTS else pd.concat(fronts)
-    looks = style.styles(sorted(named["name"].unique(), key=ranking.natural))
+    looks = style.marks(sorted(named["name"].unique(), key=ranking.natural))
 
     inches = (4.8, 4.2) if len(looks) <= style.LEGEND_ROWS else (6.4, 5.4)
     figure, panels = style.panels(len(parts), 2 if len(parts) == 4 else 3, inches)
@@ -161,7 +164,7 @@ def pareto(decode: pd.DataFrame) -> Figure:
         axes.set_title(facets.wrapped(heading), fontsize="medium")
         axes.set_xlabel(f"Decode at {context} (tokens/s)" if x != cost else "KV cache per token (kB)")
         notes += [(axes, style.label(row["name"]), row[x], row["val_loss"]) for _, row in front.iterrows()]
-    handles = [Line2D([], [], **look | {"linestyle": "none"}) for look in looks.values()]
+    handles = [Line2D([], [], **look) for look in looks.values()]
     style.legend(figure, handles, list(looks))
     figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
     remarks = (
@@ -182,7 +185,7 @@ def _draw_front(axes: Axes, rows: pd.DataFrame, front: pd.DataFrame, x: str, loo
             rows[x], rows["val_loss"], xerr=bars, fmt="none", ecolor="0.7", elinewidth=0.8, zorder=1
         )
     for index, row in rows.iterrows():
-        look = looks.get(row["name"], {"color": "0.75", "marker": "."}) | {"linestyle": "none"}
+        look = looks.get(row["name"], {"color": "0.75", "marker": ".", "linestyle": "none"})
         size = 9 if index in front.index else 5.5
         axes.plot(
             row[x], row["val_loss"], markersize=size, markeredgecolor="white", markeredgewidth=0.4, **look
@@ -207,7 +210,7 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
     rows, fewer = _fewer(pd.concat([own.assign(part=part) for part, own in parts.items()], ignore_index=True))
     rows = rows.assign(place=style.device_names(rows), name=ranking.marked(ranking.entry_names(rows), rows))
     names = sorted(rows["name"].unique(), key=ranking.natural)
-    looks = {place: look | {"linestyle": "none"} for place, look in style.styles(rows["place"]).items()}
+    looks = style.marks(rows["place"])
     offsets = dict(zip(looks, np.linspace(-0.4, 0.4, len(looks) + 2)[1:-1], strict=True))
 
     figure, panels = facets.listed_panels(names, rows["part"].nunique(), 0.14 + 0.08 * len(looks))

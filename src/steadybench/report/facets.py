@@ -42,6 +42,10 @@ def random_remark(rows: pd.DataFrame) -> str:
     return "† Random weights." if (rows["weights"] == "random").any() else ""
 
 
+def is_shaky(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows["flags"].str.contains("noisy|drifting")
+
+
 def line_facets(rows: pd.DataFrame) -> list[Facet]:
     """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
     rows = rows.assign(place=style.device_names(rows), line=marked(entry_names(rows), rows))
@@ -62,10 +66,13 @@ def draw_lines(axes: Axes, facet: Facet, x: str, y: str, rate: bool) -> None:
     lines = dict(iter(facet.rows.sort_values(x).groupby("line")))
     for name in lines.keys() - facet.looks.keys():
         axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
+    no_line: dict[str, Any] = {"linestyle": "none"}
     handles = {}
     for name, look in facet.looks.items():
         if (line := lines.get(name)) is not None:
             bars = style.error_bars(line, line[y], rate)
+            shaky = line[is_shaky(line)]
+            axes.plot(shaky[x], shaky[y], markersize=4.5, mfc="white", zorder=4, **look | no_line)
             axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.45, capsize=2)
             (handles[name],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
     axes.set_title(wrapped(facet.title), fontsize="medium")

@@ -10,6 +10,9 @@ COLUMNS = ("pct_of_peak_compute", "pct_of_peak_bandwidth", "binding_limit")
 OVER_PEAK_FLAG = "over_peak"
 # A shared machine's peaks move by a quarter from minute to minute. More than that is a fault.
 OVER_PEAK_PCT = 125.0
+BUSY_FLAG = "busy_calibration"
+# The read loop keeps all its threads running, except while it starts them or another program takes a core.
+BUSY_CORE_SHARE = 0.6
 MAIN_MEMORY = "memory"
 # These can be widened without loss, so their peak is at least float32's.
 NARROW_FLOATS = ("bfloat16", "float16", "tfloat32")
@@ -28,6 +31,7 @@ class Peaks:
 
     flops_per_s: dict[str, float] = field(default_factory=dict)  # by dtype
     levels: list[Level] = field(default_factory=list)  # smallest first
+    busy: bool = False  # other programs had the cores, so the peaks may be low
 
     def compute(self, dtype: str) -> float | None:
         names = (dtype, "float32") if dtype in NARROW_FLOATS else (dtype,)
@@ -77,6 +81,9 @@ def device_peaks(calibration: Iterable[Mapping[str, Any]]) -> dict[tuple[str, st
             capacity_mb = _amount(row, "capacity_mb") or math.inf
             peaks.levels.append(Level(row["level"], capacity_mb * 1e6, gb_per_s * 1e9))
             peaks.levels.sort(key=lambda level: level.capacity_bytes)
+        if (row.get("level"), row.get("method")) == (MAIN_MEMORY, "native"):
+            cores = _amount(row, "cores_used") or math.inf
+            peaks.busy = cores < BUSY_CORE_SHARE * (_amount(row, "threads") or 0)
     return found
 
 
@@ -105,6 +112,6 @@ def add_limits(rows: list[dict[str, Any]], calibration: list[dict[str, Any]]) ->
         if not shares:
             continue
         row.update(limits)
-        flags = (row.get("flags") or "").split()
-        if max(shares) > OVER_PEAK_PCT and OVER_PEAK_FLAG not in flags:
-            row["flags"] = " ".join([*flags, OVER_PEAK_FLAG])
+        doubts = {OVER_PEAK_FLAG: max(shares) > OVER_PEAK_PCT, BUSY_FLAG: peaks.busy}
+        flags = [*(row.get("flags") or "").split(), *(flag for flag, found in doubts.items() if found)]
+        row["flags"] = " ".join(dict.fromkeys(flags))

@@ -9,6 +9,8 @@ import pandas as pd
 SUBJECT = ["checkpoint", "engine", "dtype", "device"]
 # Rounds taken at different times on a shared machine differ by this much for identical code.
 CLOSE_RATIO = 1.10
+# Single rounds of identical code can differ by most of this.
+CLOSE_RATIO_WITHOUT_INTERVAL = 2.0
 
 _TEXT = (*SUBJECT, "hardware", "status", "note", "flags", "type", "weights")
 _NUMBERS = (
@@ -83,8 +85,10 @@ def pareto_front(rows: pd.DataFrame, cost: str) -> pd.DataFrame:
 
 def too_close(first: Any, second: Any) -> bool:
     """Whether stored rounds cannot say which of two rows does its work sooner. Both need `cost`, the time
-    per unit of work. Without an interval nothing can be said."""
+    per unit of work."""
     ahead, behind = sorted((first, second), key=lambda row: row["cost"])
     worst = ahead["cost"] * ahead["ci_high_ms"] / ahead["median_ms"]
     best = behind["cost"] * behind["ci_low_ms"] / behind["median_ms"]
-    return bool(behind["cost"] < CLOSE_RATIO * ahead["cost"] or not worst < best)
+    if pd.isna(worst) or pd.isna(best):
+        return bool(behind["cost"] < CLOSE_RATIO_WITHOUT_INTERVAL * ahead["cost"])
+    return bool(behind["cost"] < CLOSE_RATIO * ahead["cost"] or worst >= best)

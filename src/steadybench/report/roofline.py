@@ -42,16 +42,17 @@ def roofline(calibration: pd.DataFrame, *tables: pd.DataFrame) -> Figure:
     if not places:
         return style.empty(TITLE, "No device is calibrated, and no measured row has known FLOPs and bytes.")
 
-    looks = style.styles(SUITES)
+    looks = style.marks(SUITES)
     figure, panels = style.panels(len(places), 2, inches=(7.0, 4.8))
     for axes, (device, hardware) in zip(panels, places, strict=True):
         own = rows[(rows["device"] == device) & (rows["hardware"] == hardware)]
         _draw_points(axes, own, looks)
-        _draw_roofs(axes, own, all_peaks.get((device, hardware), Peaks()))
-        uncalibrated = "" if (device, hardware) in all_peaks else " (not calibrated)"
-        axes.set_title(facets.wrapped(f"{device}: {hardware}{uncalibrated}"), fontsize="medium")
+        peaks = all_peaks.get((device, hardware))
+        _draw_roofs(axes, own, peaks or Peaks())
+        doubt = " (not calibrated)" if peaks is None else " (calibrated while busy)" if peaks.busy else ""
+        axes.set_title(facets.wrapped(f"{device}: {hardware}{doubt}"), fontsize="medium")
         axes.set(xlabel="Arithmetic intensity (FLOP/byte)", ylabel="Speed (GFLOP/s)")
-    handles = {name: Line2D([], [], **looks[name] | {"linestyle": "none"}) for name in rows["suite"].unique()}
+    handles = {name: Line2D([], [], **looks[name]) for name in rows["suite"].unique()}
     if rows["flags"].str.contains(OVER_PEAK_FLAG).any():
         handles["over the peak: a measuring fault"] = Line2D([], [], **_OVER_PEAK_LOOK)
     if handles:
@@ -103,16 +104,14 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
         "textcoords": "offset points",
         "fontsize": "x-small",
         "color": "0.2",
-        "va": "bottom",
     }
     for roof, dtypes in roofs.items():
         axes.plot([roof / max(slopes.values()) if slopes else left, right], [roof, roof], color="0.2")
-        axes.annotate(f"{', '.join(dtypes)}: {roof:,.0f} GFLOP/s", (right, roof), (-4, 2), ha="right", **text)
+        axes.annotate(f"{', '.join(dtypes)}: {roof:,.0f} GFLOP/s", (right, roof), (-4, 3), ha="right", **text)
     for name, slope in slopes.items():
         ends = np.array([left, max(roofs) / slope])
-        axes.plot(
-            ends, slope * ends, **{"color": "0.2"} if name == MAIN_MEMORY else {"c": "0.55", "ls": "--"}
-        )
+        colour, dashes = ("0.2", "-") if name == MAIN_MEMORY else ("0.55", "--")
+        axes.plot(ends, slope * ends, color=colour, linestyle=dashes)
     # Levels of nearly one speed would overwrite each other, so they are listed and not labelled in place.
     listed = "\n".join(f"{name}: {slope:,.0f} GB/s" for name, slope in slopes.items())
-    axes.annotate(listed, (0, 1), (5, -5), xycoords="axes fraction", **text | {"va": "top"})
+    axes.annotate(listed, (0, 1), (5, -5), xycoords="axes fraction", va="top", **text)

@@ -74,6 +74,11 @@ def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
     }
 
 
+def marks(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
+    """As `styles`, for points that no line joins."""
+    return {name: look | {"linestyle": "none"} for name, look in styles(names).items()}
+
+
 def error_bars(rows: pd.DataFrame, values: Any, rate: bool = False) -> np.ndarray:
     """The rows' intervals as `yerr` or `xerr` for `values`, which are proportional to the time or, for a
     `rate`, to its inverse. A row of one round has no bar."""

@@ -128,7 +128,7 @@ def _fastest(races: Sequence[Race], remark: str) -> Answer | None:
             parts.append(f"Too close to call against {_listed(ties)}")
         elif others:
             parts.append(f"{others[0]['cost'] / leader['cost']:.2f} times as fast as {others[0]['name']}")
-        parts += [f"Flagged {leader['flags']}"] if leader["flags"] else []
+        parts += ["Flagged " + ", ".join(leader["flags"].split())] if leader["flags"] else []
         parts += [f"Not measured at this length: {race.absent} more"] if race.absent else []
         lines.append(Line(race.question, leader["name"], ". ".join(parts) + "."))
     return _capped("Fastest", lines, f"In brackets: the 95% interval over rounds. {remark}")
@@ -146,8 +146,9 @@ def _too_close(races: Sequence[Race]) -> Answer | None:
     return _capped(
         "Too close to call",
         lines or [Line("", "None", "Each place in the rankings is clear of the next.")],
-        f"Neighbours in a ranking that are within {ranking.CLOSE_RATIO - 1:.0%}, or whose intervals overlap or "
-        "are missing. To settle a pair, set `baseline` or run `steadybench compare`.",
+        f"Neighbours in a ranking that are within {ranking.CLOSE_RATIO - 1:.0%}, or whose intervals overlap; "
+        f"with one round, within a factor of {ranking.CLOSE_RATIO_WITHOUT_INTERVAL:g}. "
+        "To settle a pair, set `baseline` or run `steadybench compare`.",
     )
 
 
@@ -157,10 +158,10 @@ def _smallest_cache(decode: pd.DataFrame) -> Answer | None:
         return None
     rows = rows.assign(size=ranking.cache_kb_per_token(rows)).sort_values("context").drop_duplicates("name")
     groups = list(rows.groupby("size"))
-    lines = [Line("", _listed(list(groups[0][1]["name"])), f"{figure(groups[0][0])} kB a token.")]
+    lines = [Line("", _listed(list(groups[0][1]["name"])), f"{groups[0][0]:,.6g} kB a token.")]
     for question, (size, own) in zip(("Next", "Largest"), groups[1:2] + groups[2:][-1:], strict=False):
         times = f", {size / groups[0][0]:.3g} times as much" if groups[0][0] else ""
-        lines.append(Line(question, _listed(list(own["name"])), f"{figure(size)} kB a token{times}."))
+        lines.append(Line(question, _listed(list(own["name"])), f"{size:,.6g} kB a token{times}."))
     return Answer("Smallest cache", lines, "The KV cache of one sequence, by formula.")
 
 
@@ -230,7 +231,11 @@ def _sparse(rows: pd.DataFrame) -> Answer | None:
     """Back ends, over the points that both of a pair ran."""
     if rows.empty or rows["backend"].nunique() < 2:
         return None
-    keys = [name for name in ("case", "mode", "layout", "n", "channels", "params", "dtype") if name in rows]
+    keys = [
+        name
+        for name in ("case", "mode", "layout", "n", "channels", "shuffle", "batches", "dtype")
+        if name in rows
+    ]
     lines = []
     for place, own in _places(rows, rows["device"].nunique() > 1):
         times = own.groupby([*keys, "backend"], dropna=False)["median_ms"].median().unstack("backend")
@@ -252,5 +257,5 @@ def _nearest_limit(tables: Mapping[str, pd.DataFrame]) -> Answer | None:
         if len(rows):
             shares = rows[["pct_of_peak_compute", "pct_of_peak_bandwidth"]].max(axis=1)
             span = " to ".join(dict.fromkeys(f"{figure(end, 2)}%" for end in (shares.min(), shares.max())))
-            lines.append(Line("", name, f"{span}. Most often bound by {rows['binding_limit'].mode()[0]}."))
+            lines.append(Line("", name, f"{span}. Usual limit: {rows['binding_limit'].mode()[0]}."))
     return _capped("Distance to the limit", lines, "Each row's share of the calibrated peak that binds it.")

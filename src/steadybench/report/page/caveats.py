@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from steadybench.report.limits import OVER_PEAK_FLAG, OVER_PEAK_PCT
+from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT
 from steadybench.stats.rounds import DRIFT_LIMIT, NOISY_SPREAD, ROUND_RANGE_LIMIT
 
 _DERIVED = ("summary", "serving")  # their rows repeat the points of other tables
@@ -24,6 +24,8 @@ FLAG_MEANINGS = {
     "shared_gpu": "Another process was using the GPU.",
     OVER_PEAK_FLAG: f"Over {OVER_PEAK_PCT:.0f}% of the calibrated peak, which is a measuring fault: the work is "
     "overcounted or was optimised away, or the machine was busy during calibration.",
+    BUSY_FLAG: "Other programs had the cores during calibration, so the shares of the peak may be too high. "
+    "Run again with `-R calibration`.",
     "one round": "There is no interval. Set `rounds` to 3 or more.",
     "unchecked": "The output was not compared with a reference.",
 }

@@ -8,15 +8,18 @@ from typing import Any
 import pandas as pd
 
 SIGNIFICANT_DIGITS = 4
-# Shown on request: they describe how a row was measured, or repeat what summary.csv says of a checkpoint.
+# Shown on request: how a row was measured, counts of work, and the sizes of an architecture.
 _DETAILS = frozenset(
     (
         *("hardware", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
         *("first_call_ms", "compile_ms", "cores_used", "peak_host_mb", "peak_device_mb", "weights_file"),
         *("flops", "bytes", "xla_flops", "xla_bytes", "flops_per_s", "bytes_per_s", "tokens", "trace"),
+        *("decode_gflops", "prefill_gflops", "decode_arith_int", "prefill_arith_int", "decode_tflops_s"),
+        *("xla_decode_gflops", "xla_prefill_gflops", "theoretical_cache_mb"),
         *("num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv", "cache_values_per_token"),
     )
 )
+_FIRST = ("run", "checkpoint", "case", "engine", "dtype", "device", "status")
 _LAST = ("flags", "note")  # long text, which would push the figures out of sight
 
 
@@ -49,11 +52,15 @@ def _text(value: Any) -> str:
     return "" if value is None or value is pd.NA else str(value)
 
 
+def _position(name: str) -> int:
+    return _FIRST.index(name) if name in _FIRST else len(_FIRST) + (name in _LAST)
+
+
 def grid(table: pd.DataFrame) -> Grid:
     """Without the columns that are empty in every row."""
     texts = {name: list(map(_text, table[name].tolist())) for name in table.columns}
-    names = sorted((name for name in texts if any(texts[name])), key=lambda name: name in _LAST)
-    details = set(_DETAILS)
+    names = sorted((name for name in texts if any(texts[name])), key=_position)
+    details = set(_DETAILS) | ({"checkpoint"} if "run" in names else set())
     if "hardware" in names and len(set(texts["hardware"]) - {""}) > len(set(texts.get("device", ()))):
         details.remove("hardware")  # it alone tells such rows apart
     columns = [Column(name, table[name].dtype.kind in "iuf", name in details) for name in names]
