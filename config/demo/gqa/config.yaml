@@ -1,8 +1,8 @@
-# Grouped-query attention: three query heads share each key/value head.
+# Grouped-query attention: four query heads share each key/value head.
 # A DantinoX config without weights: it runs with seeded random ones.
-dim: 192
-n_heads: 6
-num_blocks: 3
+dim: 128
+n_heads: 8
+num_blocks: 2
 expansion: 2
 vocab_size: 256
 max_context: 2048

@@ -1,8 +1,8 @@
 # A mixture of experts: each token runs 2 of 8, which together are as wide as the others' MLP.
 # A DantinoX config without weights: it runs with seeded random ones.
-dim: 192
-n_heads: 6
-num_blocks: 3
+dim: 128
+n_heads: 8
+num_blocks: 2
 expansion: 1
 vocab_size: 256
 max_context: 2048
