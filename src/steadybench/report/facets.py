@@ -112,23 +112,22 @@ def listed_panels(
 
 
 def annotate_apart(figure: Figure, wanted: Sequence[tuple[Axes, str, float, float]]) -> None:
-    """Write each text beside its point, unless it would cover a mark or a text, or leave its panel."""
+    """Write each text beside its mark, where it covers nothing and cannot be taken for another mark's."""
     figure.draw_without_rendering()
-    taken = [
-        Bbox([centre - MARK_PIXELS, centre + MARK_PIXELS])
-        for axes in figure.axes
-        for line in axes.lines
-        if line.get_linestyle() == "None"
-        for centre in axes.transData.transform(line.get_xydata())
-    ]
+    lines = [line for axes in figure.axes for line in axes.lines if line.get_linestyle() == "None"]
+    marks = np.concatenate([line.get_transform().transform(line.get_xydata()) for line in lines])
+    taken = [Bbox([mark - MARK_PIXELS, mark + MARK_PIXELS]) for mark in marks]
     for axes, text, x, y in wanted:
-        frame = axes.get_window_extent()
+        frame, own = axes.get_window_extent(), axes.transData.transform((x, y))
         for dx, dy in ((6, -4), (-6, -4), (6, 4), (-6, 4)):
             align: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
             note = axes.annotate(text, (x, y), (dx, dy), textcoords="offset points", size="x-small", **align)
             box = note.get_window_extent()
-            if frame.contains(*box.min) and frame.contains(*box.max) and not box.count_overlaps(taken):
+            start = np.array([box.x0 if dx > 0 else box.x1, (box.y0 + box.y1) / 2])
+            is_nearest = np.allclose(marks[np.linalg.norm(marks - start, axis=1).argmin()], own)
+            is_inside = frame.contains(*box.min) and frame.contains(*box.max)
+            if is_nearest and is_inside and not box.count_overlaps(taken):
                 note.set_in_layout(False)
-                taken.append(box)
+                taken.append(box.padded(1))
                 break
             note.remove()

@@ -106,12 +106,14 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
         "color": "0.2",
     }
     for roof, dtypes in roofs.items():
-        axes.plot([roof / max(slopes.values()) if slopes else left, right], [roof, roof], color="0.2")
+        axes.plot(
+            [roof / max(slopes.values()) if slopes else left, right], [roof, roof], color="0.2", zorder=3.5
+        )
         axes.annotate(f"{', '.join(dtypes)}: {roof:,.0f} GFLOP/s", (right, roof), (-4, 3), ha="right", **text)
     for name, slope in slopes.items():
         ends = np.array([left, max(roofs) / slope])
         colour, dashes = ("0.2", "-") if name == MAIN_MEMORY else ("0.55", "--")
-        axes.plot(ends, slope * ends, color=colour, linestyle=dashes)
+        axes.plot(ends, slope * ends, color=colour, linestyle=dashes, zorder=3.5)
     # Levels of nearly one speed would overwrite each other, so they are listed and not labelled in place.
     listed = "\n".join(f"{name}: {slope:,.0f} GB/s" for name, slope in slopes.items())
     axes.annotate(listed, (0, 1), (5, -5), xycoords="axes fraction", va="top", **text)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadybench.report import ranking
+from steadybench.report.limits import OVER_PEAK_PCT
 from steadybench.report.page.caveats import parameters
 from steadybench.report.page.grids import figure
 
@@ -257,5 +258,8 @@ def _nearest_limit(tables: Mapping[str, pd.DataFrame]) -> Answer | None:
         if len(rows):
             shares = rows[["pct_of_peak_compute", "pct_of_peak_bandwidth"]].max(axis=1)
             span = " to ".join(dict.fromkeys(f"{figure(end, 2)}%" for end in (shares.min(), shares.max())))
-            lines.append(Line("", name, f"{span}. Usual limit: {rows['binding_limit'].mode()[0]}."))
+            detail = f"{span}. Usual limit: {rows['binding_limit'].mode()[0]}."
+            if faults := int((shares > OVER_PEAK_PCT).sum()):
+                detail += f" Measuring faults, over the peak: {faults:,}."
+            lines.append(Line("", name, detail))
     return _capped("Distance to the limit", lines, "Each row's share of the calibrated peak that binds it.")
