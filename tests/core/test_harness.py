@@ -1,4 +1,7 @@
+import contextlib
+import itertools
 import json
+import os
 import sys
 from dataclasses import dataclass, replace
 
@@ -6,13 +9,15 @@ import numpy as np
 import pytest
 
 from steadybench import BenchmarkCase, BenchmarkError, BenchmarkResult, SkipCase, run_case, run_cases
-from steadybench.measure import timers
+from steadybench.measure import harness, timers
+from steadybench.measure.threads import Thread
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """`clock(ms)` lets that much time pass."""
     now = [0]
+    monkeypatch.setattr(harness, "threads_of", lambda pid: [])
     monkeypatch.setattr(timers, "perf_counter_ns", lambda: now[0])
 
     def advance(ms, value=None):
@@ -48,6 +53,27 @@ def test_the_first_call_is_never_a_sample(case, clock):
     costs = iter([5000, 2, 2, 2, 2])
     compiling = replace(case, run=lambda _: clock(next(costs)))
     assert run_case(compiling, {"N": 1}, warmup=0, repeats=3).samples_ms == [2] * 3
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
+@pytest.mark.parametrize(("wait_ns", "spread", "warmup"), [(0, [], 1), (10**12, [[2, 1]], 3)])
+def test_threads_that_queue_on_one_core_are_spread_before_sampling(
+    case, monkeypatch, wait_ns, spread, warmup
+):
+    looks, dealt = itertools.count(), []
+
+    def threads_of(pid):
+        look = next(looks)
+        return [Thread(number, run_ns=number * look, core=0, wait_ns=wait_ns * look) for number in (1, 2)]
+
+    def steered(threads, cores):
+        dealt.append([thread.id for thread in threads])
+        return contextlib.nullcontext()
+
+    monkeypatch.setattr(harness, "threads_of", threads_of)
+    monkeypatch.setattr(harness, "steered", steered)
+    result = once(case)
+    assert (dealt, result.warmup, result.samples_ms) == (spread, warmup, [2] * 3)
 
 
 def test_a_mode_that_the_case_lacks_gives_none(case):

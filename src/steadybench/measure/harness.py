@@ -1,5 +1,6 @@
 """Timing cases in this process."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from time import perf_counter, process_time
@@ -12,6 +13,7 @@ from steadybench.measure.memory import PeakMemory
 from steadybench.measure.ready import ReadyPoint
 from steadybench.measure.result import BenchmarkResult, outcome_of, plain
 from steadybench.measure.sampler import take_samples, warm_up
+from steadybench.measure.threads import CONTENDED_CORES, busiest_first, steered, threads_of, waited_s
 
 Callback = Callable[..., object] | None
 MIN_CPU_TIME_WINDOW_S = 0.05  # other threads' CPU time is counted in scheduler ticks
@@ -24,11 +26,27 @@ def sampling_for(case: BenchmarkCase, warmup: int | None, repeats: int | None) -
     return replace(case.sampling or Sampling(), **{name: n for name, n in given.items() if n is not None})
 
 
+def _warm_up_on_separate_cores(point: ReadyPoint, sampling: Sampling) -> tuple[int, int]:
+    """A scheduler may leave a pool's threads on one core, where a pool that spins can take a hundred times as
+    long. If they queued during the warm-up, deal them out over the cores, let them go, and warm up again."""
+    before, start = threads_of(os.getpid()), perf_counter()
+    made, calls = warm_up(point.timer, sampling)
+    wall_s, after = perf_counter() - start, threads_of(os.getpid())
+    busy = busiest_first(before, after)
+    if len(busy) < 2 or waited_s(before, after) < CONTENDED_CORES * wall_s:
+        return made, calls
+    with steered(busy, sorted(os.sched_getaffinity(0))):
+        point.timer(calls)
+    made_again, calls_now = warm_up(point.timer, sampling)
+    return made + calls + made_again, calls_now
+
+
 def time_point(point: ReadyPoint, sampling: Sampling) -> BenchmarkResult:
     """Warm up and sample, filling in the point's result."""
     result = point.result
     peak = PeakMemory(point.device, point.framework)
-    result.warmup, result.calls_per_sample = warm_up(point.timer, sampling)
+    result.warmup, result.calls_per_sample = _warm_up_on_separate_cores(point, sampling)
+    threads = threads_of(os.getpid())
     wall_start, cpu_start = perf_counter(), process_time()
     samples = take_samples(point.timer, result.calls_per_sample, sampling)
     cpu_s, wall_s = process_time() - cpu_start, perf_counter() - wall_start
@@ -37,6 +55,8 @@ def time_point(point: ReadyPoint, sampling: Sampling) -> BenchmarkResult:
     result.repeats = len(samples)
     if wall_s >= MIN_CPU_TIME_WINDOW_S:
         result.readings["cores_used"] = round(cpu_s / wall_s, 2)
+        if threads:
+            result.readings["cores_awaited"] = round(waited_s(threads, threads_of(os.getpid())) / wall_s, 2)
     host, accelerator = peak.host(), peak.accelerator()
     own = host if point.device.kind == "cpu" else accelerator
     peaks = {"peak_memory_mb": own, "peak_host_mb": host, "peak_device_mb": accelerator}

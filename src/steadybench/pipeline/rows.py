@@ -8,6 +8,7 @@ from typing import Any
 
 from steadybench.measure.outputs import TENSOR_COUNTS
 from steadybench.measure.result import BenchmarkResult
+from steadybench.measure.threads import CONTENDED_CORES
 from steadybench.pipeline.selection import Wanted
 from steadybench.records.index import Entry, Index
 from steadybench.records.store import FAILURES
@@ -58,15 +59,15 @@ def _times(entries: Sequence[Entry]) -> dict[str, Any]:
         [max(reading[name] for reading in readings) for readings in probed]
         for name in (probed[0][0] if probed else ())
     ]
-    shared = (
-        ["shared_gpu"]
-        if any((entry.environment.get("gpu") or {}).get("foreign_processes") for entry in entries)
-        else []
-    )
+    crowding = {
+        "contended": median(entry.result["readings"].get("cores_awaited", 0) for entry in entries)
+        > CONTENDED_CORES,
+        "shared_gpu": any((entry.environment.get("gpu") or {}).get("foreign_processes") for entry in entries),
+    }
     return {
         **{"median_ms": median(medians), "ci_low_ms": low, "ci_high_ms": high, "min_ms": pooled[0]},
         **{"p90_ms": quantile(pooled, 0.9), "p95_ms": quantile(pooled, 0.95), "samples": len(pooled)},
-        "flags": " ".join(flags(rounds, probes) + shared),
+        "flags": " ".join(flags(rounds, probes) + [name for name, found in crowding.items() if found]),
     }
 
 
