@@ -135,7 +135,9 @@ def test_a_wheel_runs_in_an_empty_folder_and_snakemake_can_report_on_it(project,
     )
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     project.environment["PYTHONPATH"] = str(tmp_path / "site")
-    assert "load: " in project.run("-n", "results/decode.csv")  # it finds its demo architectures
+    assert "load: " in project.run(
+        "-n", "results/kv_cache.png", "results/pareto.pdf"
+    )  # it finds its demo architectures
     project.cases("a")
     assert str(tmp_path / "site/steadybench/bundle/profiles/default") in project.run("results/cases.svg")
     project.run("results/cases.svg", "--report", "snakemake.html")

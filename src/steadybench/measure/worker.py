@@ -61,6 +61,8 @@ def load(session: Session) -> None:
     builder = resolve(session.subject.builder)
     gc.freeze()  # the libraries' objects are never garbage; this keeps each collection short
     session.make_case = builder(session.subject, session.device)
+    gc.collect()
+    gc.freeze()  # again, for the libraries that the builder imported
 
 
 def probe(session: Session, settle: bool = True) -> dict[str, float]:

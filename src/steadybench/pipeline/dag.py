@@ -70,6 +70,8 @@ class Dag:
 
     @functools.cached_property
     def _planner(self) -> Planner:
+        # Planning writes some of the rules' inputs, which Snakemake's cached listing of a folder would miss.
+        self._workflow.iocache.deactivate()
         settings = self._workflow.dag_settings  # not yet set while the Snakefile is read
         everything = (LOAD, *SUITES)
         # Told by their outputs, because under `module` the rules may be renamed.
