@@ -19,7 +19,7 @@ import trials
 from workloads import EXTRA_STEPS
 
 # Kind of trial: (repeats in each of the 8 conditions, the most seconds that one should take).
-PLAN = {"identical": (13, 12), "slowdown": (5, 62), "table": (6, 10), "pyperf": (3, 28)}
+PLAN = {"identical": (13, 12), "slowdown": (5, 62), "table": (4, 10), "pyperf": (2, 28)}
 UNFINISHED = 3  # the exit code while trials remain
 
 

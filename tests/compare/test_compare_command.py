@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+import yaml
 
 from steadybench.cli.main import main
 from steadybench.compare import live, pair
@@ -187,14 +191,30 @@ def repository(folder):
 def test_a_new_benchmark_times_an_old_revision_against_the_working_tree(repository, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(repository / "src"))  # as an editable install would
     file = write("bench.py", "case('x', in_src.MS)", before="import in_src")
-    code, rows = compare(file, "--revisions", "main")
-    assert (code, rows["x"]["a_ms"], rows["x"]["b_ms"]) == (1, 2, 3)
+    code, rows = compare(file, "--revisions", "main", budget="0.001")
+    assert (code, rows["x"]["a_ms"], rows["x"]["b_ms"]) == (0, 2, 3)
     assert git("status", "--short", "--untracked-files=no") == " M src/in_src.py\n"
 
 
-def test_a_revision_may_not_borrow_the_working_trees_code(repository):
-    before = f"import sys; sys.path.append({str(repository / 'elsewhere')!r}); import in_elsewhere"
-    _, rows = compare(write("bench.py", "case('x', 2)", before=before), "--revisions", "main", "HEAD")
+def test_the_documented_gate_stops_a_regression(repository):
+    page = (Path(__file__).parents[2] / "docs" / "compare.md").read_text()
+    workflow = yaml.safe_load(re.search(r"```yaml\n(on:.*?)```", page, re.DOTALL)[1])
+    (step,) = (step["run"] for step in workflow["jobs"]["speed"]["steps"] if "compare" in step.get("run", ""))
+    git("update-ref", "refs/remotes/origin/main", "HEAD")
+    git("add", "src", write("bench.py", "case('x', in_src.MS)", before="import in_src"))
+    git("commit", "-m", "slower")
+    # A long budget, so that a busy machine cannot end it early.
+    assert main([*shlex.split(step.replace("$GITHUB_BASE_REF", "main"))[1:], "--budget", "1000"]) == 1
+    assert "**slower**" in (repository / "speed.md").read_text()
+
+
+def test_a_revision_may_not_borrow_the_working_trees_code(repository, capsys):
+    path = f"import sys; sys.path.append({str(repository / 'elsewhere')!r})"
+    file = write("bench.py", "case('x', 2)", before=f"{path}; import in_elsewhere")
+    assert main(["compare", file, "--revisions", "main", "HEAD"]) == 2
+    assert "imported from the working tree" in capsys.readouterr().err
+    file = write("bench.py", "case('x', 2, setup=lambda _: __import__('in_elsewhere'))", before=path)
+    _, rows = compare(file, "--revisions", "main", "HEAD")
     assert rows["x"]["ratio"] is None and "imported from the working tree" in rows["x"]["note"]
 
 

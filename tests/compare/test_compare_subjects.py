@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -98,3 +99,16 @@ def test_the_workflow_makes_the_table_and_the_plot_once(folder):
         "=$deep$: decode 128"
     ]
     assert not forest_plot(table.iloc[:0]).axes[0].axison
+
+
+def test_two_hat_packages(capsys, folder):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    for name in ("plain", "tuned"):
+        shutil.copytree(Path(__file__).parents[2] / "examples" / "hat", folder / name)
+        level = "-O0" if name == "plain" else "-O2"
+        subprocess.run(
+            ["cc", level, "-shared", "-fPIC", "example.c", "-o", "example.so"], cwd=name, check=True
+        )
+    (row,) = one_pair(capsys, "plain", "tuned/example.hat", "--filter", "scale_add")
+    assert (row["suite"], row["case"], row["method"]) == ("hat", "scale_add", "turns") and row["ratio"] > 0

@@ -131,7 +131,7 @@ def _stored(args: argparse.Namespace, folders: Sequence[str]) -> tuple[list[Comp
         f"The environments differ in {difference}." for difference in environment_differences(a, b)
     ]
     return rows, [
-        f"From stored rounds, with a threshold of {args.threshold:g}%. Intervals are widened by the probes' change.",
+        f"From stored rounds, with a threshold of {args.threshold:g}%. Intervals allow for the probes' change.",
         *(differences or ["The recorded environments are alike."]),
     ]
 

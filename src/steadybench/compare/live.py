@@ -67,20 +67,24 @@ class LiveComparison:
     clock: Callable[[], float] = time.monotonic
     spent_s: float = 0.0
     retry: bool = False  # whether a skip's reason may pass
+    _sharing: int = 1  # the points among which the risk is split
     _signatures: dict[str, list[int]] = field(default_factory=dict)
 
     def run(self, matches: Sequence[Match]) -> list[Comparison]:
         with machine_lock(timed=True):
             groups = [self._group(match) for match in matches]
             rows = [contest.row for group in groups for contest in group.contests]
-            self.points = max(self.points, sum(len(group.open) for group in groups))
             for group in groups:
                 self._require_unchanged_files(group)
             start = self.clock()
             # A group's first pass runs whatever the budget: it is what finds a point that newly fails.
             while due := [group for group in groups if group.open and self._affordable(group)]:
                 group = min(due, key=lambda group: group.passes)
-                self._one_pass(group, sum(len(group.open) for group in groups))
+                open_points = sum(len(group.open) for group in groups)
+                # One pair gives no interval, so the points that it finds skipped or broken need take no share.
+                if all(len(contest.readings) < 2 for group in groups for contest in group.contests):
+                    self._sharing = max(self.points, open_points)
+                self._one_pass(group, open_points)
                 group.seconds = self.clock() - start - self.spent_s
                 self.spent_s += group.seconds
                 if self.on_progress is not None:
@@ -140,7 +144,7 @@ class LiveComparison:
             return
         row, readings = contest.row, contest.readings
         readings.append(reading)
-        row.judge(from_pairs([reading.log_ratio for reading in readings], self.points), self.threshold)
+        row.judge(from_pairs([reading.log_ratio for reading in readings], self._sharing), self.threshold)
         row.a_ms, row.b_ms = (median(reading.seconds[side] for reading in readings) * 1e3 for side in (0, 1))
         row.pairs, row.method = len(readings), "processes" if contest.apart else "turns"
         row.checked = readings[0].checked
@@ -149,7 +153,7 @@ class LiveComparison:
         row = contest.row
         if contest.open:
             more = pairs_needed(
-                [reading.log_ratio for reading in contest.readings], self.points, self.threshold
+                [reading.log_ratio for reading in contest.readings], self._sharing, self.threshold
             )
             if more is None:
                 row.add_note("too near the threshold for more time to decide it; change the threshold")

@@ -13,7 +13,7 @@ from statistics import median
 from typing import IO, Any
 
 from steadybench.compare import turns
-from steadybench.compare.placement import busiest_first, steered, threads_of
+from steadybench.compare.placement import busiest_first, cores_for, steered, threads_of
 from steadybench.compare.points import Outcome
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import host_memory
@@ -117,8 +117,7 @@ class Pair:
             before = threads_of(pid := self._workers[side].process.pid)
             plans[side] = self._alone(side, "warm")
             busy[side] = busiest_first(before, threads_of(pid))
-        # Only cores that the scheduler chose itself, so that no side is moved far from its memory.
-        cores = list({thread.core for threads in busy.values() for thread in threads})
+        cores = cores_for(busy[0], busy[1])
         calls = [plans[side]["calls"] for side in (0, 1)]
         if max(calls) <= SIMILAR_CALLS * min(calls) and not any(p["fixed_calls"] for p in plans.values()):
             calls = [max(calls)] * 2

@@ -39,6 +39,14 @@ def busiest_first(before: Sequence[Thread], after: Sequence[Thread]) -> list[Thr
     return sorted((thread for thread in after if ran_ns[thread] > 0), key=lambda thread: -ran_ns[thread])
 
 
+def cores_for(a: Sequence[Thread], b: Sequence[Thread]) -> list[int]:
+    """Those that the scheduler chose, so that no side moves far from its memory; and more if threads would
+    otherwise share one, where a pool that spins would take many times as long."""
+    chosen = {thread.core for thread in (*a, *b)}
+    spare = sorted(os.sched_getaffinity(0) - chosen) if chosen else []
+    return [*chosen, *spare[: max(0, max(len(a), len(b)) - len(chosen))]]
+
+
 @contextlib.contextmanager
 def steered(threads: Sequence[Thread], cores: Sequence[int]) -> Iterator[None]:
     """Threads that wake inside the block are dealt out over `cores`. A thread's own affinity is respected."""

@@ -65,7 +65,9 @@ class Comparison:
             self.verdict = "fixed" if a_fails and b is None else "skipped"
         said = {"both": a} if a == b else dict(zip(SIDES, (a, b), strict=True))
         self.note = "; ".join(
-            f"{side} {outcome[0]}: {outcome[1]}" for side, outcome in said.items() if outcome
+            f"{side} {outcome[0]}: {outcome[1].removeprefix('SkipCase: ')}"
+            for side, outcome in said.items()
+            if outcome
         )
         return self
 

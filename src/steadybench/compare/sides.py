@@ -10,7 +10,7 @@ from pathlib import Path
 from steadybench.cases import suite as cases
 from steadybench.compare.checkpoints import MODEL_SUITES, max_context
 from steadybench.compare.evidence import Bench
-from steadybench.compare.pair import FORBIDDEN_FOLDER, TURNS
+from steadybench.compare.pair import FORBIDDEN_FOLDER, TURNS, require_own_code
 from steadybench.compare.points import ONE_BACKEND
 from steadybench.compare.revisions import Tree
 from steadybench.errors import BenchmarkError
@@ -144,6 +144,7 @@ class Side:
         with Worker(subject, bench.device, max(bench.timeout_s, MIN_START_TIMEOUT_S), bench.log) as worker:
             try:
                 listing = worker.call(f"{TURNS}:list_cases")
+                require_own_code(worker, subject)
             except WorkerFailure as failure:
                 listing = {"outcome": [failure.status, failure.notes]}
         if "outcome" in listing:

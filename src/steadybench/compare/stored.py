@@ -4,21 +4,23 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
 from steadybench.compare.points import Comparison, Outcome
 from steadybench.measure.suite import Json
 from steadybench.records.index import Entry
-from steadybench.stats.verdicts import from_rounds, rounds_needed
+from steadybench.stats.verdicts import Estimate, from_rounds, rounds_needed
 
 # Cells that tell apart the rows of one case. One that has a single value in each folder is not matched on,
 # so that a run of old.py can be compared with a run of new.py.
 NAMING_CELLS = ("checkpoint", "engine", "dtype", "file", "package", "backend", "device")
-# A probe that differs by more than this factor shows another machine, or the same one in another state. The
-# rest of a workload's reaction to that is unknown, so no interval would be honest.
-MOVED_FACTOR = 1.15
+# Work can react more strongly than a probe: products in XLA took 1.5 times as long when the probe took 1.34.
+DRIFT_ALLOWANCE = 2
+# Factors between the two sides' probes. Past the first, the machine is named as the reason for doubt. Past the
+# second it is another machine, or this one under load, and no allowance would be honest.
+MOVED_FACTOR, UNLIKE_FACTOR = 1.1, 1.5
 PROBE_NAMES = {"compute_gflops_per_s": "compute", "bandwidth_gb_per_s": "bandwidth"}
 # These change by the minute, and the probes show what comes of that.
 PASSING_READINGS = ("load_average", "gpu.foreign_processes", "gpu.sm_clock_mhz", "gpu.memory_clock_mhz")
@@ -109,14 +111,15 @@ def _judge(row: Comparison, a: StoredPoint, b: StoredPoint, points: int, thresho
         if (before := a.probe(name)) and (after := b.probe(name))
     }
     drift = max((abs(math.log(shift)) for shift in shifts.values()), default=0.0)
-    estimate = from_rounds(a.times_ms, b.times_ms, points, drift)
+    estimate = from_rounds(a.times_ms, b.times_ms, points, DRIFT_ALLOWANCE * drift)
     if _rounds(a) == _rounds(b):
         # The cache gave both runs the same rounds, so nothing that decides this point has changed.
-        row.judge(replace(estimate, log_ratio=0.0, half_width=0.0), threshold)
+        row.judge(Estimate(0.0, 0.0), threshold)
         row.add_note("unchanged: both folders hold the same rounds")
         return
     row.judge(estimate, threshold)
-    if not shifts or drift > math.log(MOVED_FACTOR):
+    limit = MOVED_FACTOR if row.verdict == "inconclusive" else UNLIKE_FACTOR
+    if not shifts or drift > math.log(limit):
         moved = ", ".join(f"{label} {shift - 1:+.0%}" for label, shift in shifts.items())
         row.verdict = "inconclusive"
         row.add_note(
@@ -125,7 +128,7 @@ def _judge(row: Comparison, a: StoredPoint, b: StoredPoint, points: int, thresho
     elif estimate.interval is None:
         row.add_note("one round gives no interval; run with `rounds: 3` or more, or compare live")
     elif row.verdict == "inconclusive":
-        more = rounds_needed(a.times_ms, b.times_ms, points, drift, threshold)
+        more = rounds_needed(a.times_ms, b.times_ms, points, DRIFT_ALLOWANCE * drift, threshold)
         advice = f"about {more:,} more round{'s' * (more != 1)} a side would decide it" if more else None
         row.add_note(advice or "too fine for stored rounds; compare live")
 
