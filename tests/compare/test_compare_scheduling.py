@@ -10,10 +10,11 @@ import pytest
 from steadybench.compare import live
 from steadybench.compare.evidence import Bench
 from steadybench.compare.pair import Reading
-from steadybench.compare.placement import Thread, busiest_first, cores_for, steered, threads_of
+from steadybench.compare.placement import cores_for
 from steadybench.compare.points import match_points
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject
+from steadybench.measure.threads import Thread, busiest_first, steered, threads_of
 
 PAIR_S = 2
 

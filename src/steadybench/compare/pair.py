@@ -13,13 +13,14 @@ from statistics import median
 from typing import IO, Any
 
 from steadybench.compare import turns
-from steadybench.compare.placement import busiest_first, cores_for, steered, threads_of
+from steadybench.compare.placement import cores_for
 from steadybench.compare.points import Outcome
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import host_memory
 from steadybench.measure.process import MIN_START_TIMEOUT_S
 from steadybench.measure.remote import Worker, WorkerFailure
 from steadybench.measure.suite import Point, Subject
+from steadybench.measure.threads import busiest_first, steered, threads_of
 from steadybench.stats.samples import median_error
 from steadybench.stats.verdicts import turns_log_ratio
 
