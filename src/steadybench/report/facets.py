@@ -17,6 +17,7 @@ from steadybench.report.ranking import entry_names, marked, natural
 LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
+DODGE_SHARE = 0.012  # of the axis, between lines, so that their bars do not hide each other
 MARK_PIXELS = 4
 TITLE_CHARS = 60
 SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
@@ -39,7 +40,7 @@ def sameness(rows: pd.DataFrame) -> str:
 
 
 def random_remark(rows: pd.DataFrame) -> str:
-    return "† Random weights." if (rows["weights"] == "random").any() else ""
+    return "†\N{NO-BREAK SPACE}Random weights." if (rows["weights"] == "random").any() else ""
 
 
 def is_shaky(rows: pd.DataFrame) -> "pd.Series[bool]":
@@ -68,8 +69,10 @@ def draw_lines(axes: Axes, facet: Facet, x: str, y: str, rate: bool) -> None:
         axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
     no_line: dict[str, Any] = {"linestyle": "none"}
     handles = {}
-    for name, look in facet.looks.items():
+    step = (facet.rows[x].max() / facet.rows[x].min()) ** DODGE_SHARE
+    for number, (name, look) in enumerate(facet.looks.items()):
         if (line := lines.get(name)) is not None:
+            line = line.assign(**{x: line[x] * step ** (number - (len(facet.looks) - 1) / 2)})
             bars = style.error_bars(line, line[y], rate)
             shaky = line[is_shaky(line)]
             axes.plot(shaky[x], shaky[y], markersize=4.5, mfc="white", zorder=4, **look | no_line)
