@@ -48,22 +48,51 @@ def test_golden_runs_match_in_one_pass_and_cached(name, engine):
 
 
 MIXES = {
-    "old MLA, MQA, window, gate, MoE, sinusoids": dict(
-        old=True, mla=True, kv_heads=1, sliding_window=True, no_sink=True, use_moe=True, absolute_pos=True
-    ),
-    "differential, LoRA, latent MoE, window": dict(
-        differential=True, kv_heads=2, use_lora=True, lora_targets="all", use_moe=True, moe_latent=True,
-        sliding_window=True, use_swiglu=False, activation="ReLU",
-    ),
-    "odd sizes, sinusoids replace RoPE, one key": dict(
-        dim=21, n_heads=3, head_size=7, kv_heads=1, absolute_pos=True, sliding_window=True, context_window=0,
-        use_swiglu=False, activation="mish", weight_tying=False, norm_type="layernorm",
-    ),
-    "MLA ignores differential, top 1 of many": dict(
-        mla=True, differential=True, use_lora=True, use_moe=True, n_experts=24, top_k_mlp=1, rope_scale_factor=0.1,
-        use_swiglu=False, activation="no_such",
-    ),
-}  # fmt: skip
+    "old MLA, MQA, window, gate, MoE, sinusoids": {
+        "old": True,
+        "mla": True,
+        "kv_heads": 1,
+        "sliding_window": True,
+        "no_sink": True,
+        "use_moe": True,
+        "absolute_pos": True,
+    },
+    "differential, LoRA, latent MoE, window": {
+        "differential": True,
+        "kv_heads": 2,
+        "use_lora": True,
+        "lora_targets": "all",
+        "use_moe": True,
+        "moe_latent": True,
+        "sliding_window": True,
+        "use_swiglu": False,
+        "activation": "ReLU",
+    },
+    "odd sizes, sinusoids replace RoPE, one key": {
+        "dim": 21,
+        "n_heads": 3,
+        "head_size": 7,
+        "kv_heads": 1,
+        "absolute_pos": True,
+        "sliding_window": True,
+        "context_window": 0,
+        "use_swiglu": False,
+        "activation": "mish",
+        "weight_tying": False,
+        "norm_type": "layernorm",
+    },
+    "MLA ignores differential, top 1 of many": {
+        "mla": True,
+        "differential": True,
+        "use_lora": True,
+        "use_moe": True,
+        "n_experts": 24,
+        "top_k_mlp": 1,
+        "rope_scale_factor": 0.1,
+        "use_swiglu": False,
+        "activation": "no_such",
+    },
+}
 
 
 @pytest.mark.parametrize("mix", MIXES)

@@ -15,13 +15,25 @@ TOKENS = np.random.default_rng(0).integers(53, size=(2, 14))
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
 ORIGINAL = {"original_max_position_embeddings": 16, "rope_theta": 50.0}
 FAMILIES = {
-    "gpt2": dict(scale_attn_by_inverse_layer_idx=True, n_inner=33, activation_function="gelu"),
-    "llama": dict(attention_bias=True, mlp_bias=True, rope_parameters=LLAMA3 | ORIGINAL, shard_size="10KB"),
-    "mistral": dict(sliding_window=4, head_dim=10, dtype=torch.float16),
-    "qwen2": dict(use_sliding_window=True, sliding_window=3, max_window_layers=1, tie_word_embeddings=True),
-    "qwen3": dict(
-        head_dim=16, rope_parameters={"rope_type": "yarn", "factor": 4.0} | ORIGINAL, dtype=torch.bfloat16
-    ),
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True, "n_inner": 33, "activation_function": "gelu"},
+    "llama": {
+        "attention_bias": True,
+        "mlp_bias": True,
+        "rope_parameters": LLAMA3 | ORIGINAL,
+        "shard_size": "10KB",
+    },
+    "mistral": {"sliding_window": 4, "head_dim": 10, "dtype": torch.float16},
+    "qwen2": {
+        "use_sliding_window": True,
+        "sliding_window": 3,
+        "max_window_layers": 1,
+        "tie_word_embeddings": True,
+    },
+    "qwen3": {
+        "head_dim": 16,
+        "rope_parameters": {"rope_type": "yarn", "factor": 4.0} | ORIGINAL,
+        "dtype": torch.bfloat16,
+    },
 }
 
 

@@ -86,7 +86,7 @@ def test_without_a_compiler_native_is_skipped_and_xla_works(monkeypatch):
     monkeypatch.setattr(
         "steadybench.models.engines.native.ops.load_kernels", library.load_kernels.__wrapped__
     )
-    with pytest.raises(SkipCase, match="no working C.. compiler") as skip:
+    with pytest.raises(SkipCase, match=r"no working C\+\+ compiler") as skip:
         ready_points(subject_of(FIXTURES / "v010_mha", "decode", "native").needs)
     assert skip.value.transient
     assert ready_points(subject_of(FIXTURES / "v010_mha", "decode").needs)[0].result.details["type"] == "MHA"

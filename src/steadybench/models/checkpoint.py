@@ -7,8 +7,9 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.measure.devices import Device
+from steadybench.measure.memory import require_memory
 from steadybench.models import costs, hub
 from steadybench.models.architecture import DTYPE_BYTES
 from steadybench.models.decoder.loaded import LoadedModel
@@ -26,6 +27,12 @@ class Checkpoint(LoadedModel):
 
     def __init__(self, source: Source, ops: Ops, device: Device) -> None:
         stored = read_model(source)
+        try:
+            require_memory(costs.weight_bytes(stored.architecture, ops.dtype.name), device, "the model")
+        except SkipCase as reason:
+            raise BenchmarkError(
+                f"{source.config_path.parent}: {reason}. Free some memory, or use bfloat16."
+            ) from None
         super().__init__(stored, ops, device.jax())
         self.weight_files = source.weight_files
         self.description = costs.describe(self.architecture)

@@ -26,6 +26,8 @@ def run_chosen(expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...]
     if tile is None:
         everything = jax.vmap(lambda each: expert(x, *each), out_axes=1)(weights)
         return jnp.take_along_axis(everything, chosen[:, :, None], axis=1, mode="promise_in_bounds")
+    if len(x) == 1:  # nothing to sort, and a GPU need not ask the host how long the loop is
+        return lax.map(lambda index: expert(x, *_pick(weights, index)), chosen[0]).swapaxes(0, 1)
     return _run_tiles(expert, x, chosen, weights, count, tile)
 
 
@@ -38,6 +40,10 @@ def tile_rows(rows: int, chosen: int, count: int) -> int | None:
     tiles = used if tile < MAX_TILE_ROWS else used * (share / tile + 0.5)
     sparse_cost = tiles * (tile + PICKED_FETCHES * FETCH_COST_ROWS)
     return tile if sparse_cost <= count * (rows + FETCH_COST_ROWS) else None
+
+
+def _pick(weights: tuple[Any, ...], index: Array) -> tuple[Any, ...]:
+    return jax.tree.map(lambda stack: stack[index], weights)
 
 
 def _run_tiles(
@@ -55,8 +61,7 @@ def _run_tiles(
     sources = jnp.zeros(most_tiles * tile, jnp.int32).at[slots].set(row_of, unique_indices=True)
 
     def run_tile(index: Array, tiles: Array) -> Array:
-        owner = (tile_ends <= index).sum()
-        picked = jax.tree.map(lambda stack: stack[owner], weights)
+        picked = _pick(weights, (tile_ends <= index).sum())
         return lax.dynamic_update_index_in_dim(tiles, expert(tiles[index], *picked), index, 0)
 
     # An expert's output is as wide as its input, so each tile is replaced in place.

@@ -6,7 +6,10 @@ import copy
 import functools
 import inspect
 import itertools
+import json
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -258,7 +261,7 @@ class TransformersEngine:
 
 def _config(source: Source) -> Any:
     """Built from the parsed values and transformers' own classes, so no code of the model's runs."""
-    from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING
+    from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
     family = str(source.config["model_type"])
     if family not in CONFIG_MAPPING or CONFIG_MAPPING[family] not in MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -275,7 +278,9 @@ def _config(source: Source) -> Any:
     values = {
         key: value for key, value in source.config.items() if not (key in redirects or key.startswith("_"))
     }
-    return CONFIG_MAPPING[family].from_dict(copy.deepcopy(values))
+    with tempfile.TemporaryDirectory() as folder:  # only a config read from a file is brought up to date
+        Path(folder, "config.json").write_text(json.dumps(values))
+        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def _numpy(tensor: Any) -> np.ndarray:

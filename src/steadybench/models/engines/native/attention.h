@@ -164,7 +164,7 @@ inline void finish_query(const Vec* states, int64_t parts, int64_t stride, int64
 // One query a sequence. If there are too few heads to share out, their keys are split too.
 template <typename Cached>
 void step(const Pool& pool, const Attention<Cached>& op) {
-  thread_local Scratch own_states, whole_states;
+  thread_local Scratch own_states;
   const int64_t heads = op.batch * op.kv_heads, end = op.position + 1, first = std::max<int64_t>(0, end - op.window);
   const int64_t blocks = ceil_div(end - first, kStepKeys), state_size = kSums + ceil_div(op.value_width, kLanes);
   const int64_t stride = op.group * state_size;
@@ -176,7 +176,8 @@ void step(const Pool& pool, const Attention<Cached>& op) {
   };
   if (pool.threads == 1 || heads >= 2 * kTasksPerThread * pool.threads || blocks == 1) {
     return parallel_for(pool, heads, [&](int64_t head) {
-      Vec* states = whole_states.vectors(stride);
+      thread_local Scratch scratch;
+      Vec* states = scratch.vectors(stride);
       step_part(op, head, first, end, states);
       finish(head, states, 1);
     });
