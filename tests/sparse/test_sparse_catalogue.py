@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from steadybench.errors import WrongOutput
+from steadybench.errors import SkipCase, WrongOutput
 from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.harness import run_case
@@ -15,6 +15,7 @@ from steadybench.sparse import checks, pairs, tuned
 from steadybench.sparse.builder import build
 from steadybench.sparse.catalogue import CATALOGUE
 from steadybench.sparse.dataflows import PORTABLE_DATAFLOWS
+from steadybench.sparse.ops import rows
 from steadybench.sparse.settings import SECTION
 from steadybench.sparse.suite import section_subjects
 from steadybench.sparse.tuned.library import load
@@ -38,8 +39,6 @@ def cases(threads=1, **given):
 
 def run(tamper=None, **given):
     """Results by case and mode. A skip while setting up is given as its reason."""
-    from steadybench.errors import SkipCase
-
     results = {}
     for point, make_case in cases(**given):
         try:
@@ -146,8 +145,6 @@ def test_a_repeated_or_misplaced_voxel_never_passes():
 
 
 def test_hot_reuses_every_map_and_cold_builds_it(monkeypatch):
-    from steadybench.sparse.ops import rows
-
     searches = []
     for module, names in ((pairs, "match generate"), (tuned, "match generate"), (rows, "distinct find_rows")):
         for name in names.split():

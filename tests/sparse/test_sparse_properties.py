@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from steadybench.sparse.dataflows import PORTABLE_DATAFLOWS
 from steadybench.sparse.geometry import INT32_MAX, INT32_MIN, Geometry
 from steadybench.sparse.kernel_map import build_kernel_map, default_dataflow
 from steadybench.sparse.layouts import layout_coords
+from steadybench.sparse.tuned.library import load
 
 DATAFLOWS = ["tuned", *PORTABLE_DATAFLOWS]
 EXTENT = (2, 7, 6, 8)
@@ -296,8 +299,6 @@ def test_a_map_built_for_inference_serves_training():
 
 
 def test_the_default_is_tuned_and_falls_back_without_a_compiler(monkeypatch):
-    from steadybench.sparse.tuned.library import load
-
     x, weight = random_tensor(0, 0.3, 2), torch.ones(27, 2, 1)
     assert default_dataflow(x.feats) == "tuned"
     expected = ops.subm_conv(x, weight).feats
@@ -309,3 +310,10 @@ def test_the_default_is_tuned_and_falls_back_without_a_compiler(monkeypatch):
         assert_close(ops.subm_conv(x, weight).feats, expected)
     finally:
         load.cache_clear()
+
+
+def test_the_example_in_the_docs_runs():
+    page = (Path(__file__).parents[2] / "docs" / "sparse-ops.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["weight"].grad.shape == (27, 8, 16)

@@ -132,7 +132,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _section(args: argparse.Namespace) -> Json:
-    given = {key: getattr(args, key, None) for key in SECTION}
+    given: dict[str, Any] = {key: getattr(args, key, None) for key in SECTION}
     for key in ("groups", "modes", "case_filter", "backends", "sizes", "channels", "layouts"):
         if given[key] is not None:  # `a,b` is two values, but an interpreter's path may hold a comma
             given[key] = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from torch import Tensor
 
@@ -14,7 +15,7 @@ from steadybench.sparse.tensor import MapCache, SparseTensor, as_coords
 TUNED = "tuned"
 FALLBACK = "gather_scatter"
 
-Target = Tensor | SparseTensor | None
+Target: TypeAlias = Tensor | SparseTensor | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from steadybench.report import style
 from steadybench.sparse.catalogue import CATALOGUE
 
 UNIT_LABELS = {"elements": "output values", "n_in": "input voxels", "points": "points", "edges": "map pairs"}
-SMALL_PANEL_INCHES = (3.3, 2.1)
-PANELS_ACROSS = 6
+SMALL_PANEL_INCHES = (3.5, 2.3)
+MAX_SIZE_LABELS = 4
 ROW_INCHES = 0.24
 MARGIN_INCHES = 1.3
 DOT_PANEL_INCHES = 8.0
@@ -77,9 +77,8 @@ def throughput(table: pd.DataFrame) -> Figure:
         style.caption(figure, table, remark, "Set several `sparse.sizes` to get curves.")
         return _finish(figure, "Sparse ops: throughput at one size", rows, _unjoined(looks))
     cases = _cases(rows)
-    figure, panels = style.panels(
-        len(cases), PANELS_ACROSS, SMALL_PANEL_INCHES if cases[3:] else style.PANEL_INCHES
-    )
+    inches = SMALL_PANEL_INCHES if len(cases) > 2 else style.PANEL_INCHES
+    figure, panels = style.panels(len(cases), max(2, round((0.8 * len(cases)) ** 0.5)), inches)
     for axes, name in zip(panels, cases, strict=True):
         own = rows[rows["case"] == name]
         for series, line in own.sort_values("n").groupby("series", sort=False):
@@ -87,10 +86,20 @@ def throughput(table: pd.DataFrame) -> Figure:
             axes.errorbar(line["n"], line["rate"], bars, markersize=4, **looks[series])
         axes.set_title(name, fontsize="medium")
         axes.set(xlabel="voxels", ylabel=f"{UNIT_LABELS[own['unit'].iloc[0]]} / s")
-        style.log_axis(axes, "x", own["n"] if own["n"].nunique() <= 3 else None)
+        style.log_axis(axes, "x", _spaced(own["n"]))
         style.log_axis(axes, "y")
     style.caption(figure, table, remark)
     return _finish(figure, title, rows, looks)
+
+
+def _spaced(sizes: pd.Series) -> list[int]:
+    """The sizes that can be labelled side by side, the largest first."""
+    least_step = (sizes.max() / sizes.min()) ** (1 / MAX_SIZE_LABELS)
+    kept = [int(sizes.max())]
+    for size in sorted(set(sizes), reverse=True):
+        if size * least_step < kept[-1]:
+            kept.append(int(size))
+    return kept
 
 
 def cold_hot(table: pd.DataFrame) -> Figure:

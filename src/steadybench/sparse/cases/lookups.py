@@ -43,7 +43,11 @@ def kernel_sphash_k27(scene: Scene) -> Work:
         lambda: arguments,
         scene.backend.op("sphash"),
         lambda: scene.is_array(np.stack([reference.voxel_hash(scene.cells + move) for move in moves])),
-        lambda: {"kernel_volume": len(offsets), "channels_out": None, "bytes": scene.n * (16 + 8 * len(offsets))},
+        lambda: {
+            "kernel_volume": len(offsets),
+            "channels_out": None,
+            "bytes": scene.n * (16 + 8 * len(offsets)),
+        },
         result=lambda hashes: hashes.t(),
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from steadybench.sparse.geometry import INT32_MAX, INT32_MIN
 from steadybench.sparse.keys import distinct, find_rows
 from steadybench.sparse.tensor import SparseTensor
 
-Lengths = float | Sequence[float] | Tensor
+Lengths: TypeAlias = float | Sequence[float] | Tensor
 
 WEIGHT_EPSILON = 1e-8
 # Corner 4a + 2b + c of a cell is the cell moved by (a, b, c).
