@@ -1,6 +1,7 @@
 """CUDA kernels without a GPU: the real compiler where it is installed, and a stand-in for the driver."""
 
 import ctypes
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,6 +69,13 @@ def test_a_kernel_is_launched_as_described_checked_and_timed_by_events(tmp_path,
 def test_a_refused_launch_is_an_error(tmp_path, fake):
     with pytest.raises(BenchmarkError, match="cuLaunchKernel failed: invalid argument"):
         case_of(kernel_package(tmp_path, launch=(1, 1, 1, 2048, 1, 1)), device="cuda")
+
+
+def test_a_faulting_kernel_ends_its_worker(fake, monkeypatch, capsys):
+    monkeypatch.setattr(driver.os, "_exit", sys.exit)
+    with pytest.raises(SystemExit):
+        driver.Driver().check("cuEventSynchronize", 700)
+    assert "CUDA error 700" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("required", ['instruction_set_version = "sm_90"', "min_shared_memory_KB = 200"])

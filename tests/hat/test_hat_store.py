@@ -43,7 +43,8 @@ def test_every_fixture_only_gains_lines(fixtures, start, newline):
         "[functions.f]\ndescription = '''\n[not a header]\nmean_duration_in_sec = 1'''\n[functions.f.auxiliary]",
         "[functions]\nf = { name = 'f' }",
         '[ functions . "f" ] # a comment\n[functions.f_slow.auxiliary]\nmean_duration_in_sec = 9 # old',
-        "[functions.f]\n[functions.g.auxiliary]\nmean_duration_in_sec = 9\n[functions.f.auxiliary]\nmean_duration_in_sec = 0",
+        "[functions.f]\n[functions.g.auxiliary]\nmean_duration_in_sec = 9\n"
+        "[functions.f.auxiliary]\nmean_duration_in_sec = 0",
     ],
 )
 def test_any_layout_stays_toml_and_c(tmp_path, tables):

@@ -163,6 +163,8 @@ def test_a_real_trace_is_kept_and_its_kernels_fit_inside_it(tmp_path, framework,
     seconds = kernel_seconds(call, 3, framework, Device(), trace)
     work = [event for event in read_events(trace) if "hlo_op" in event.stats or event.category == "cpu_op"]
     assert 0 < trace_kernel_seconds(trace) < sum(event.end_ns - event.start_ns for event in work) / 1e9
+    runs = {event.stats["run_id"] for event in work if "run_id" in event.stats}
+    assert len(runs) + sum(event.name == "aten::mm" for event in work) == 3  # none of the warm-up
     assert seconds == pytest.approx(trace_kernel_seconds(trace), rel=0.01)
 
 

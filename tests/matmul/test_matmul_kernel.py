@@ -1,5 +1,6 @@
 """The Pallas kernel: right in the interpreter, and lowered for both accelerators without one."""
 
+import contextlib
 import functools
 import re
 
@@ -13,6 +14,13 @@ from steadybench.matmul.problem import check_product, make_inputs
 from steadybench.matmul.tiles import DEFAULT_TILES, fitted, why_unfit
 
 DTYPES = ["float32", "bfloat16", "float16"]
+
+
+def described_gpu():
+    """Newer versions of JAX must be told which GPU to lower for."""
+    platform = ["cuda"] * (jax.__version_info__ >= (0, 10))
+    gpu = jax.sharding.AbstractDevice("NVIDIA H100", None, *platform)
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=gpu))
 
 
 @pytest.mark.parametrize("target", ["tpu", "cuda"])
@@ -39,8 +47,9 @@ def test_it_lowers_for_a_device_with_tiles_that_fit(shape, target, dtype, call):
     tiles, (n, k, m) = fitted(DEFAULT_TILES[target], shape, target), shape
     assert why_unfit(tiles, shape, dtype, target) is None
     operands = [jax.ShapeDtypeStruct(size, dtype) for size in ((n, k), (k, m))]
-    traced = jax.jit(functools.partial(pallas_matmul, tiles=tiles, target=target)).trace(*operands)
-    assert re.search(f"custom_call @\\S*{call}", traced.lower(lowering_platforms=(target,)).as_text())
+    with described_gpu() if target == "cuda" else contextlib.nullcontext():
+        traced = jax.jit(functools.partial(pallas_matmul, tiles=tiles, target=target)).trace(*operands)
+        assert re.search(f"custom_call @\\S*{call}", traced.lower(lowering_platforms=(target,)).as_text())
     assert ("HIGHEST" in str(traced.jaxpr)) == (dtype == "float32")
 
 

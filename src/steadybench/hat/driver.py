@@ -1,6 +1,8 @@
 """The few calls of NVIDIA's driver API that launching and timing a kernel takes."""
 
 import ctypes
+import os
+import sys
 from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase
@@ -10,6 +12,8 @@ LIBRARY = "libcuda.so.1"
 SHARED_BYTES_PER_BLOCK, L2_BYTES, CAPABILITY_MAJOR, CAPABILITY_MINOR = 97, 38, 75, 76
 MAX_DYNAMIC_SHARED_BYTES = 8
 OUT_OF_MEMORY = 2
+# A kernel's own faults, such as an illegal address. After one, CUDA fails every call until the process ends.
+KERNEL_FAULTS = (700, 702, 710, 714, 715, 716, 717, 718, 719)
 
 
 class Driver:
@@ -37,6 +41,9 @@ class Driver:
             text = ctypes.c_char_p()
             self.library.cuGetErrorString(status, ctypes.byref(text))
             message = f"{name} failed: {(text.value or b'unknown error').decode()} (CUDA error {status})"
+            if status in KERNEL_FAULTS:  # so the row is `crashed`, and the next function gets a fresh worker
+                print(message, file=sys.stderr, flush=True)
+                os._exit(1)
             raise MemoryError(message) if status == OUT_OF_MEMORY else BenchmarkError(message)
 
 

@@ -21,6 +21,10 @@ class ResultsFile:
 
     def __init__(self, path: Path, package: Path) -> None:
         """Fails now, not after the timing, if the rows could not be added."""
+        if path.exists() and not path.is_file():
+            raise BenchmarkError(
+                f"{path}: is not a regular file. Give --results_file a .csv file to append to."
+            )
         self.path, self._package = path, package
         self.details = path.with_name(f"{path.stem}.details.csv")
         self._append(self.path, HATLIB_COLUMNS, [])

@@ -4,11 +4,15 @@ import gzip
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.measure.devices import Device
 from steadybench.traces.kernels import trace_kernel_seconds
+
+# Threads go to sleep while a profiler starts. Woken, they can share one core for about 0.2 s, at half speed.
+REWARM_S = 0.4
 
 
 def kernel_seconds(
@@ -21,33 +25,42 @@ def kernel_seconds(
     if framework not in _TRACERS:
         raise BenchmarkError(f"Kernel time needs a JAX or torch case, and this one is {framework!r}.")
 
-    def run_calls() -> None:
-        for _ in range(calls):
-            call()
-
     with tempfile.TemporaryDirectory(prefix="steadybench-trace-") as name:
         folder = Path(name)
-        _TRACERS[framework](run_calls, device, folder)
+        _TRACERS[framework](call, calls, device, folder)
         if trace_path is not None:  # first, because a trace without kernels is worth looking at
             _keep(folder, trace_path)
         return trace_kernel_seconds(folder, device.kind)
 
 
-def _trace_jax(run_calls: Callable[[], None], device: Device, folder: Path) -> None:
+def _rewarm(call: Callable[[], object]) -> None:
+    start = perf_counter()
+    while perf_counter() - start < REWARM_S:
+        call()
+
+
+def _trace_jax(call: Callable[[], object], calls: int, device: Device, folder: Path) -> None:
     import jax
 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Python frames are not kernels, and tracing them slows dispatch
+    with tempfile.TemporaryDirectory() as unused, jax.profiler.trace(unused, profiler_options=options):
+        pass  # only the first start is slow
+    _rewarm(call)
     with jax.profiler.trace(str(folder), profiler_options=options):
-        run_calls()
+        for _ in range(calls):
+            call()
 
 
-def _trace_torch(run_calls: Callable[[], None], device: Device, folder: Path) -> None:
-    from torch.profiler import ProfilerActivity, profile
+def _trace_torch(call: Callable[[], object], calls: int, device: Device, folder: Path) -> None:
+    from torch.profiler import ProfilerActivity, profile, schedule
 
     activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * (device.kind == "cuda")
-    with profile(activities=activities) as profiler:
-        run_calls()
+    with profile(activities=activities, schedule=schedule(wait=0, warmup=1, active=1, repeat=1)) as profiler:
+        _rewarm(call)
+        profiler.step()  # recording starts here
+        for _ in range(calls):
+            call()
     profiler.export_chrome_trace(str(folder / "torch.trace.json"))
 
 
