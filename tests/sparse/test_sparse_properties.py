@@ -220,7 +220,8 @@ def threads():
     ],
 )
 @pytest.mark.parametrize("op", [ops.subm_conv, ops.conv])
-def test_many_tiles_on_any_thread_count(threads, dataflow, count, c_in, c_out, op):
+def test_many_tiles_on_any_thread_count(threads, monkeypatch, dataflow, count, c_in, c_out, op):
+    monkeypatch.setattr("steadybench.sparse.pairs.CPU_PIECE_ROWS", 500)
     threads(count)
     torch.manual_seed(0)
     coords = layout_coords("block3", 1300)[np.random.default_rng(0).random(1300) < 0.9]

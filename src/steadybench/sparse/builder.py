@@ -5,7 +5,6 @@ torch is imported late, because an interpreter that lacks the back end may lack 
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -24,6 +23,4 @@ def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
     from steadybench.sparse.cases.assemble import make_case
 
     backend = load_backend(subject.identity["backend"], device, subject.identity)
-    # The worker collects garbage around each point, and a walk over torch's objects outlasts most points.
-    gc.freeze()
     return partial(make_case, backend, subject.identity, subject.source["clouds"])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from steadybench.sparse.pairs import Pairs
+from steadybench.sparse.pairs import Pairs, piece_rows
 
 # Rows in one implicit-GEMM product: a CPU wants them in cache, an accelerator wants few launches.
 CPU_TILE_ROWS = 1024
@@ -72,7 +72,13 @@ class GatherScatter(PortablePlan):
 
     def __init__(self, pairs: Pairs) -> None:
         super().__init__(pairs)
-        self.lists = [entry for entry in pairs.by_tap() if entry[0] != pairs.identity_tap]
+        step = piece_rows(pairs.in_rows)
+        self.lists = [
+            (tap, *piece)
+            for tap, in_rows, out_rows in pairs.by_tap()
+            if tap != pairs.identity_tap
+            for piece in zip(in_rows.split(step), out_rows.split(step), strict=True)
+        ]
 
     def convolve(self, feats: Tensor, weight: Tensor) -> Tensor:
         if self.pairs.identity_tap is None:
@@ -88,7 +94,7 @@ class GatherScatter(PortablePlan):
         if self.pairs.identity_tap is not None:
             result[self.pairs.identity_tap] = feats.t() @ grad
         for tap, in_rows, out_rows in self.lists:
-            result[tap] = feats.index_select(0, in_rows).t() @ grad.index_select(0, out_rows)
+            result[tap] += feats.index_select(0, in_rows).t() @ grad.index_select(0, out_rows)
         return result
 
     def read_back(self) -> Pairs:

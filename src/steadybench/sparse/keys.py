@@ -88,18 +88,29 @@ def find_sorted(ascending: Tensor, queries: Tensor) -> Tensor:
     return at.masked_fill_(ascending[at] != queries, ABSENT)
 
 
+class RowFinder:
+    """A list of distinct voxels, sorted once for any number of searches."""
+
+    def __init__(self, coords: Tensor) -> None:
+        self._space: KeySpace | None = None
+        if len(coords):
+            columns = columns_of(coords)
+            self._space = KeySpace(columns)
+            self._keys, self._order = self._space.encode(columns).sort()
+            if bool((self._keys[1:] == self._keys[:-1]).any()):
+                raise ValueError(REPEATED_VOXEL)
+
+    def find(self, queries: Sequence[Tensor]) -> Tensor:
+        """The row that holds each queried voxel, or ABSENT."""
+        if self._space is None:
+            shape = torch.broadcast_shapes(*(column.shape for column in queries))
+            return torch.full(shape, ABSENT, device=queries[0].device)
+        at = find_sorted(self._keys, self._space.encode(queries))
+        return self._order[at].masked_fill_(at < 0, ABSENT)
+
+
 def find_rows(coords: Tensor, queries: Sequence[Tensor]) -> Tensor:
-    """The row of `coords` that holds each queried voxel, or ABSENT."""
-    if len(coords) == 0:
-        shape = torch.broadcast_shapes(*(column.shape for column in queries))
-        return torch.full(shape, ABSENT, device=coords.device)
-    columns = columns_of(coords)
-    space = KeySpace(columns)
-    keys, order = space.encode(columns).sort()
-    if bool((keys[1:] == keys[:-1]).any()):
-        raise ValueError(REPEATED_VOXEL)
-    at = find_sorted(keys, space.encode(queries))
-    return order[at].masked_fill_(at < 0, ABSENT)
+    return RowFinder(coords).find(queries)
 
 
 def distinct(coords: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,16 @@ import torch
 from torch import Tensor
 
 from steadybench.sparse.geometry import Geometry, Range
-from steadybench.sparse.keys import KeySpace, columns_of, find_rows, require_distinct
+from steadybench.sparse.keys import KeySpace, RowFinder, columns_of, require_distinct
+
+# On a CPU, temporaries of this many rows stay in cache and in memory that is already mapped.
+# Without that, ten times the voxels took over twenty times as long.
+CPU_PIECE_ROWS = 16384
+
+
+def piece_rows(rows: Tensor) -> int:
+    """How many rows to work on at a time. An accelerator takes them all in one launch."""
+    return CPU_PIECE_ROWS if rows.device.type == "cpu" else max(1, len(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +62,16 @@ def match(coarse: Tensor, fine: Tensor, geometry: Geometry) -> Pairs:
     """The forward map from the voxels `fine` onto the voxels `coarse`."""
     if coarse is not fine:
         require_distinct(coarse)
-    found = find_rows(fine, _fine_cells(coarse, geometry)).reshape(geometry.taps, len(coarse))
+    finder, found = RowFinder(fine), coarse.new_empty((geometry.taps, len(coarse)))
+    step = piece_rows(coarse)
+    for voxels, table in zip(coarse.split(step), found.split(step, dim=1), strict=True):
+        table.copy_(finder.find(_fine_cells(voxels, geometry)).view(table.shape))
     hit = found >= 0
     taps, out_rows = hit.nonzero(as_tuple=True)
     centred = all(s == 1 and 2 * p == d * (k - 1) and k % 2 for k, s, p, d in geometry.axes())
     identity_tap = geometry.taps // 2 if centred and coarse is fine else None
     counts = hit.sum(1).tolist()
-    return Pairs(found[taps, out_rows], out_rows, counts, len(fine), len(coarse), identity_tap)
+    return Pairs(found[taps, out_rows].long(), out_rows, counts, len(fine), len(coarse), identity_tap)
 
 
 def generate(

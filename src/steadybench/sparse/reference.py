@@ -20,6 +20,21 @@ Array = np.ndarray
 # Sums are float64 within a block of output rows and are then stored as float32, which rounds far
 # below any tolerance and halves the memory of an output with millions of rows.
 BLOCK_ROWS = 1 << 18
+# OpenBLAS wakes its threads for a product of more multiplications than this. They would then spin
+# beside torch's for a tenth of a second, which is just when the checked point is timed.
+ONE_THREAD_PRODUCT = 1 << 18
+
+
+def _pieces(rows: int, multiplications_per_row: int) -> Iterator[slice]:
+    step = max(1, ONE_THREAD_PRODUCT // multiplications_per_row)
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def product(rows: Array, matrix: Array) -> Array:
+    out = np.empty((len(rows), matrix.shape[1]))
+    for piece in _pieces(len(rows), matrix.size):
+        out[piece] = rows[piece] @ matrix
+    return out
 
 
 def voxel_names(coords: Array) -> Array:
@@ -111,7 +126,7 @@ def convolve(found: Map, feats: Array, weight: Array) -> Array:
         block = np.zeros(out[start : start + BLOCK_ROWS].shape)
         for (ins, outs), matrix in zip(found.by_tap, weight.astype(np.float64), strict=True):
             span = slice(*np.searchsorted(outs, [start, start + BLOCK_ROWS]))
-            block[outs[span] - start] += feats[ins[span]] @ matrix
+            block[outs[span] - start] += product(feats[ins[span]], matrix)
         out[start : start + BLOCK_ROWS] = block
     return out
 
@@ -126,8 +141,9 @@ def gradients(found: Map, feats: Array, weight: Array, grad: Array) -> tuple[Arr
     for_feats, for_weight = np.zeros(feats.shape), np.zeros(weight.shape)
     for tap, (ins, outs) in enumerate(found.by_tap):
         rows = grad[outs].astype(np.float64)
-        for_feats[ins] += rows @ weight[tap].T
-        for_weight[tap] = feats[ins].T @ rows
+        for_feats[ins] += product(rows, weight[tap].T)
+        for piece in _pieces(len(rows), weight[tap].size):
+            for_weight[tap] += feats[ins[piece]].T @ rows[piece]
     return for_feats, for_weight
 
 

@@ -27,7 +27,7 @@ def _pointwise(
     weight = scene.weight(1, c_in)
     bias = scene.uniform(scene.channels, bound=c_in**-0.5) if with_bias else None
     matrix, shift = exact(weight)[0], 0 if bias is None else exact(bias)
-    return scene.backend.pointwise(weight, bias), lambda values: values @ matrix + shift
+    return scene.backend.pointwise(weight, bias), lambda values: reference.product(values, matrix) + shift
 
 
 def _products(scene: Scene, square_layers: int, rows_out: int) -> Callable[[], Counts]:
