@@ -11,7 +11,7 @@ from steadybench.files.atomic import write_atomically
 from steadybench.measure.devices import Device
 from steadybench.traces.kernels import trace_kernel_seconds
 
-# Threads go to sleep while a profiler starts. Woken, they can share one core for about 0.2 s, at half speed.
+# After the pause in which a profiler starts, threaded calls can run at half speed for about 0.2 s.
 REWARM_S = 0.4
 
 
