@@ -56,15 +56,18 @@ class Process:
             raise BenchmarkError(f"{self.tool} failed; its error is above.") from None
 
 
-def measure(case: Case, folder: Path, processes: list[Process], turns: int) -> dict[str, list[float]]:
+def measure(
+    case: Case, folder: Path, processes: list[Process], args: argparse.Namespace
+) -> dict[str, list[float]]:
     """Each tool's reading in each turn: seconds a call, or for `limits`, see `peer_tools`."""
+    contexts = sorted({CASES[name].context for name in args.cases if CASES[name].tiny == case.tiny})
     for process in processes:
-        process.pipe.send(("prepare", case, folder))
+        process.pipe.send(("prepare", case, folder, contexts))
     logits = {process.tool: process.reply() for process in processes}
     for tool in logits.keys() & TOLERANCES.keys():
         require_agreement(logits[tool], logits["transformers"], TOLERANCES[tool], f"{tool} and transformers")
     readings: dict[str, list[float]] = {process.tool: [] for process in processes}
-    for _ in range(turns):
+    for _ in range(args.turns):
         for process in random.sample(processes, len(processes)):
             time.sleep(PAUSE_S)
             process.pipe.send(("turn",))
@@ -83,7 +86,7 @@ def run_round(args: argparse.Namespace, folders: dict[bool, Path], scratch: Path
         work = costs.decode_work(model, "float32", case.batch_size, case.context)
         if case.prefill:
             work = costs.prefill_work(model, "float32", case.context)
-        results.append({"case": name, "work": work, "readings": measure(case, folder, processes, args.turns)})
+        results.append({"case": name, "work": work, "readings": measure(case, folder, processes, args)})
         if args.results:
             with args.results.open("a") as file:
                 print(json.dumps(results[-1]), file=file)

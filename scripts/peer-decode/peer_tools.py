@@ -77,12 +77,12 @@ def save_random_llama(config: dict[str, Any], folder: Path) -> None:
 class Engine:
     """One of our engines, through the calls that the suites time."""
 
-    def __init__(self, tool: str, folder: Path) -> None:
+    def __init__(self, tool: str, folder: Path, contexts: list[int]) -> None:
         from steadybench.models.source import inspect_folder
 
         module = import_module(ENGINES[tool.removesuffix("-bf16")][0])
         dtype = "bfloat16" if tool.endswith("-bf16") else "float32"
-        self.engine = module.open_engine(inspect_folder(folder), dtype, [], Device())
+        self.engine = module.open_engine(inspect_folder(folder), dtype, contexts, Device())
 
     def prepare(self, case: Case) -> Run:
         call = (
@@ -139,13 +139,13 @@ def serve(tool: str, scratch: Path, pipe: Connection) -> None:
             if read_limits:
                 pipe.send(read_limits())
             elif request == "prepare":
-                case, folder = arguments
+                case, folder, contexts = arguments
                 if folder not in loaded and tool.startswith("llama.cpp"):
                     from peer_llama import Llama
 
                     loaded[folder] = Llama(folder, scratch, threads, flash=tool.endswith("-fa"))
                 elif folder not in loaded:
-                    loaded[folder] = Engine(tool, folder)
+                    loaded[folder] = Engine(tool, folder, contexts)
                 run = loaded[folder].prepare(case)
                 logits = np.asarray(run())
                 pipe.send(logits.reshape(-1, logits.shape[-1])[0].copy())

@@ -12,6 +12,7 @@ from steadybench.measure.ready import ReadyPoint
 from steadybench.measure.suite import resolve
 from steadybench.models import costs
 from steadybench.models.decoder import mixture
+from steadybench.models.decoder.cache import Slot
 from steadybench.models.decoder.ops import Ops, fused_attention
 
 
@@ -40,8 +41,14 @@ def test_a_step_copies_no_cache(options, batch_size, engine, tmp_path):
     capacity, sizes = 4099, {"dim": 256, "head_size": 64, "down_dim_kv": 96, "expansion": 1}
     checkpoint = load_checkpoint(MadeRun(**sizes, **options).save(tmp_path), engine=engine)
     step = checkpoint.compile_step(batch_size, capacity).compiled
+    cache = checkpoint.new_cache(batch_size, capacity)
+    addresses = [array.unsafe_buffer_pointer() for array in cache]
+    inputs = np.zeros(batch_size, np.int32), np.int32(9), checkpoint.tables(capacity)
+    assert [
+        array.unsafe_buffer_pointer() for array in step(checkpoint.weights, *inputs, cache)[1]
+    ] == addresses
     cache_bytes = costs.cache_bytes(checkpoint.architecture, "float32", batch_size, capacity)
-    one_array_bytes = cache_bytes / 2 / len(checkpoint.architecture.cache_arrays)
+    one_array_bytes = cache_bytes / 2 / checkpoint.architecture.cache_slots_per_block
     assert step.memory_analysis().alias_size_in_bytes == cache_bytes
     assert step.memory_analysis().temp_size_in_bytes < one_array_bytes / 2
     assert not re.search(rf"\[[\d,]*{capacity},(64|100)\]\S* copy\(", step.as_text())
@@ -92,7 +99,7 @@ def test_points_that_do_not_apply_or_fit_are_skipped(run, monkeypatch):
 
 @pytest.mark.parametrize(("suite", "section"), [("decode", {"contexts": [9]}), ("prefill", {"lengths": [9]})])
 def test_a_step_that_does_not_write_its_cache_is_wrong(suite, section, run, monkeypatch):
-    monkeypatch.setattr("jax.lax.dynamic_update_slice_in_dim", lambda old, *_, **__: old)
+    monkeypatch.setattr("jax.lax.dynamic_update_slice", lambda old, *_, **__: old)
     with pytest.raises(WrongOutput, match="disagrees"):
         ready_points(subject_of(run, suite, **section))
 
@@ -115,7 +122,9 @@ def test_the_call_of_fused_attention_matches_ours_and_lowers_for_cuda(position):
     generator, length = np.random.default_rng(0), 1 if position else 8
     queries = generator.standard_normal((2, length, 3, 16), np.float32)
     keys, values = generator.standard_normal((2, 2, 8, 16), np.float32)
-    ours = jax.jit(lambda: Ops("float32").attend(queries, keys, values, position, None, 0.3))
+    ours = jax.jit(
+        lambda: Ops("float32").attend(queries, Slot(keys, 0, 2), Slot(values, 0, 2), position, None, 0.3)
+    )
     fused = jax.jit(lambda: fused_attention(queries, keys, values, position, 0.3, "xla"))
     np.testing.assert_allclose(fused(), ours(), atol=1e-5)
     assert "HIGHEST" in ours.trace().lower(lowering_platforms=("cuda",)).as_text()

@@ -75,16 +75,20 @@ class Architecture:
         return "GQA" if self.kv_heads < self.n_heads else "MHA"
 
     @property
-    def cache_arrays(self) -> tuple[tuple[int, int], ...]:
-        """(heads, width) of each array in one block's cache."""
+    def cache_slots_per_block(self) -> int:
+        """A latent; or keys and values, and differential attention's second keys."""
+        return 1 if self.latent else 2 if self.differential_lambda is None else 3
+
+    @property
+    def cache_slot_shape(self) -> tuple[int, int]:
+        """(heads, width) of what one token puts in each slot."""
         if self.latent:
-            return ((1, self.latent.kv_dim + self.latent.rope_dim),)
-        count = 2 if self.differential_lambda is None else 3
-        return ((self.kv_heads, self.head_size),) * count
+            return 1, self.latent.kv_dim + self.latent.rope_dim
+        return self.kv_heads, self.head_size
 
     @property
     def cache_values_per_token(self) -> int:
-        return self.num_blocks * sum(heads * width for heads, width in self.cache_arrays)
+        return self.num_blocks * self.cache_slots_per_block * math.prod(self.cache_slot_shape)
 
 
 def is_matrix(name: str) -> bool:

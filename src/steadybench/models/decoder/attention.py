@@ -1,20 +1,19 @@
 """One block's attention: heads with their own keys (MHA, GQA, differential), or a latent (MLA).
 
-Both return the heads' outputs, [batch, T, heads, head size], and the block's new cache.
+Both return the heads' outputs, [batch, T, heads, head size], and write to the cache.
 """
 
 from __future__ import annotations
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from steadybench.models.decoder.layer import BlockCache, Layer, Pass, cache_shape
+from steadybench.models.decoder.cache import Slot, own_slot
+from steadybench.models.decoder.layer import Layer, Pass
 from steadybench.models.decoder.positions import rotate
 
 
-def head_attention(
-    layer: Layer, index: int, hidden: Array, now: Pass, cache: BlockCache | None
-) -> tuple[Array, BlockCache]:
+def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     model, ops = layer.model, layer.ops
     heads, kv_heads = model.n_heads, model.kv_heads
 
@@ -22,7 +21,7 @@ def head_attention(
         flat = ops.linear(hidden, layer.dense(name), norm=layer.norm("attention_norm"))
         return flat.reshape(now.batch, now.length, -1, model.head_size)
 
-    def attend(queries: Array, keys: Array, values: Array) -> Array:
+    def attend(queries: Array, keys: Slot, values: Slot) -> Array:
         queries = rotate(model, queries, now.tables)
         return ops.attend(
             queries, keys, values, now.position, model.windows[index], model.score_scales[index]
@@ -31,22 +30,19 @@ def head_attention(
     queries, keys, values = jnp.split(project("qkv"), [heads, heads + kv_heads], axis=2)
     if model.qk_norm:
         queries, keys = layer.norm("q_norm")(queries), layer.norm("k_norm")(keys)
-    entries = [rotate(model, keys, now.tables), values]
+    entries = [ops.to_cache(rotate(model, keys, now.tables)), ops.to_cache(values)]
     if model.differential_lambda is None:
-        cache = _write(layer, cache, entries, now)
-        return attend(queries, *cache), cache
+        return attend(queries, *now.cache.write(entries))
 
     second_queries, second_keys = jnp.split(project("q2k2"), [heads], axis=2)
-    cache = _write(layer, cache, [*entries, rotate(model, second_keys, now.tables)], now)
+    slots = now.cache.write([*entries, ops.to_cache(rotate(model, second_keys, now.tables))])
     q1, k1, q2, k2 = layer.get_variable("params", "lambdas").array
     share = jnp.exp((q1 * k1).sum(-1)) - jnp.exp((q2 * k2).sum(-1)) + model.differential_lambda
-    first, second = attend(queries, cache[0], cache[1]), attend(second_queries, cache[2], cache[1])
-    return (1 - model.differential_lambda) * layer.norm("diff_norm")(first - share[:, None] * second), cache
+    first, second = attend(queries, slots[0], slots[1]), attend(second_queries, slots[2], slots[1])
+    return (1 - model.differential_lambda) * layer.norm("diff_norm")(first - share[:, None] * second)
 
 
-def latent_attention(
-    layer: Layer, index: int, hidden: Array, now: Pass, cache: BlockCache | None
-) -> tuple[Array, BlockCache]:
+def latent_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     model, ops, sizes = layer.model, layer.ops, layer.model.latent
     assert sizes is not None
     settings = now.position, model.windows[index], model.score_scales[index]
@@ -56,36 +52,24 @@ def latent_attention(
     latent = layer.norm("kv_norm")(down[..., : sizes.kv_dim])
     turned = rotate(model, down[..., sizes.kv_dim :].reshape(now.batch, now.length, 2, -1), now.tables)
     query_position, key_position = turned[:, :, :1], turned[:, :, 1:]
-    cache = _write(layer, cache, [_with_position(latent, key_position)], now)
+    (cached,) = now.cache.write([ops.to_cache(_with_position(latent, key_position))])
     up_k, up_v = layer.dense("up_k"), layer.dense("up_v")
 
     if now.position is None:
         # A prompt expands its keys and values once, which costs less than absorbing for every query.
         keys = ops.product("btc,kcd->btkd", latent[:, :, 0], ops.matrix(up_k)) + layer.vector("up_k.offset")
         values = ops.product("btc,kdc->btkd", latent[:, :, 0], ops.matrix(up_v)) + up_v.bias
-        expanded = _write(layer, None, [_with_position(keys, key_position), values], now)
+        keys, values = (own_slot(ops.to_cache(x)) for x in (_with_position(keys, key_position), values))
         queries = queries.reshape(now.batch, now.length, model.n_heads, -1)
-        return ops.attend(_with_position(queries, query_position), expanded[0], expanded[1], *settings), cache
+        return ops.attend(_with_position(queries, query_position), keys, values, *settings)
 
     # The keys' offset shifts all scores of a query alike, so the softmax drops it.
     by_kv_head = (now.batch, model.kv_heads, model.n_heads // model.kv_heads, -1)
     absorbed = ops.per_head(queries.reshape(by_kv_head), up_k).reshape(now.batch, 1, model.n_heads, -1)
-    mixed = ops.attend(_with_position(absorbed, query_position), cache[0], sizes.kv_dim, *settings)
-    return ops.per_head(mixed.reshape(by_kv_head), up_v).reshape(now.batch, 1, model.n_heads, -1), cache
+    mixed = ops.attend(_with_position(absorbed, query_position), cached, sizes.kv_dim, *settings)
+    return ops.per_head(mixed.reshape(by_kv_head), up_v).reshape(now.batch, 1, model.n_heads, -1)
 
 
 def _with_position(heads: Array, position: Array) -> Array:
     """Append MLA's one positional vector to every head."""
     return jnp.concatenate([heads, jnp.broadcast_to(position, (*heads.shape[:3], position.shape[3]))], -1)
-
-
-def _write(layer: Layer, cache: BlockCache | None, entries: list[Array], now: Pass) -> BlockCache:
-    """Store entries [batch, T, heads, width]: as a new cache, or at the step's position."""
-    rows = [layer.ops.to_cache(entry.swapaxes(1, 2)) for entry in entries]
-    rows = [new.reshape(cache_shape(*new.shape)) for new in rows]
-    if cache is None:
-        return tuple(rows)
-    return tuple(
-        lax.dynamic_update_slice_in_dim(old, new, now.position, old.ndim - 2, allow_negative_indices=False)
-        for old, new in zip(cache, rows, strict=True)
-    )

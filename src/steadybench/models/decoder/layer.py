@@ -9,14 +9,8 @@ from flax import linen as nn
 from jax import Array
 
 from steadybench.models.architecture import Architecture, Shape
+from steadybench.models.decoder.cache import PromptCache, StepCache
 from steadybench.models.decoder.ops import Dense, Norm, Ops
-
-BlockCache = tuple[Array, ...]  # one for each of `Architecture.cache_arrays`
-
-
-def cache_shape(batch: int, heads: int, capacity: int, width: int) -> Shape:
-    """With no leading axis of size 1: XLA would drop that, and copy the array on every update."""
-    return (capacity, width) if batch * heads == 1 else (batch * heads, capacity, width)
 
 
 class Pass(NamedTuple):
@@ -26,6 +20,7 @@ class Pass(NamedTuple):
     length: int
     position: Array | None
     tables: dict[str, Array]  # the rows of the position tables for these tokens
+    cache: PromptCache | StepCache
 
 
 class Weight(NamedTuple):

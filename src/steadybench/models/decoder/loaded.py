@@ -12,13 +12,14 @@ from jax import Array
 
 from steadybench.errors import BenchmarkError
 from steadybench.models.architecture import is_matrix, weight_shapes
-from steadybench.models.decoder.layer import Weight, as_params, cache_shape
+from steadybench.models.decoder.cache import array_shape, slot_groups
+from steadybench.models.decoder.layer import Weight, as_params
 from steadybench.models.decoder.model import Cache, Decoder
 from steadybench.models.decoder.ops import Ops, aligned_zeros
 from steadybench.models.decoder.positions import position_tables
 from steadybench.models.readers.stored import FLOAT_TYPES, StoredModel
 
-HostCache = Sequence[Sequence[np.ndarray]]
+HostCache = Sequence[np.ndarray]  # of one sequence, by slot
 
 
 class Program:
@@ -49,6 +50,7 @@ class LoadedModel:
         self._device = device
         self._decoder = Decoder(self.architecture, ops)
         self._shapes = weight_shapes(self.architecture)
+        self.cache_groups = slot_groups(self.architecture, ops.most_cache_arrays)
         # Programs take the weights as a flat list, which is the cheapest to dispatch.
         self.weights = [self._load(name, stored) for name in self._shapes]
 
@@ -70,12 +72,11 @@ class LoadedModel:
         def step(weights: list[Array], *arguments: Any) -> tuple[Array, Cache]:
             return self._decoder.apply(self._variables(weights), *arguments, method="step")
 
-        block = tuple(
-            self._abstract(cache_shape(batch, heads, capacity, width), self.ops.cache_dtype)
-            for heads, width in self.architecture.cache_arrays
-        )
+        heads, width = self.architecture.cache_slot_shape
+        shapes = [array_shape(len(group) * batch * heads, capacity, width) for group in self.cache_groups]
+        cache = [self._abstract(shape, self.ops.cache_dtype) for shape in shapes]
         inputs = self._abstract((batch,)), self._abstract(()), self._abstract_tables(capacity)
-        return Program(step, (self.weights, *inputs, (block,) * self.architecture.num_blocks), donated=4)
+        return Program(step, (self.weights, *inputs, cache), donated=4)
 
     def tables(self, length: int) -> dict[str, Array]:
         return self.put(position_tables(self.architecture, length))
@@ -85,19 +86,18 @@ class LoadedModel:
     ) -> Cache:
         """Zeros, but for the first `filled` positions of one sequence's cache, repeated over the batch."""
 
-        def array(block: int, index: int, heads: int, width: int) -> Array:
-            host = np.zeros((batch, heads, capacity, width), self.ops.cache_dtype)
-            if sequence is not None:
-                host[:, :, :filled] = sequence[block][index][..., :filled, :]
-            # A buffer that JAX shares with NumPy cannot be donated.
-            flat = host.reshape(cache_shape(*host.shape))
-            return jax.device_put(flat, self._device, may_alias=False).block_until_ready()
+        heads, width = self.architecture.cache_slot_shape
 
-        arrays = self.architecture.cache_arrays
-        return tuple(
-            tuple(array(block, index, *sizes) for index, sizes in enumerate(arrays))
-            for block in range(self.architecture.num_blocks)
-        )
+        def array(group: range) -> Array:
+            host = aligned_zeros((len(group), batch, heads, capacity, width), self.ops.cache_dtype)
+            if sequence is not None:
+                for place, slot in enumerate(group):
+                    host[place, :, :, :filled] = sequence[slot][..., :filled, :]
+            flat = host.reshape(array_shape(len(group) * batch * heads, capacity, width))
+            # A buffer that JAX shares with NumPy cannot be donated, and only a copy of a JAX array is its own.
+            return jax.device_put(self.put(flat), self._device, may_alias=False).block_until_ready()
+
+        return [array(group) for group in self.cache_groups]
 
     def logits(self, tokens: Any, cached: bool = False) -> np.ndarray:
         """Float32 logits [batch, T, vocabulary] for token ids [batch, T].

@@ -8,31 +8,29 @@ from flax import linen as nn
 from jax import Array, lax
 
 from steadybench.models.decoder.attention import head_attention, latent_attention
-from steadybench.models.decoder.layer import BlockCache, Layer, Pass
+from steadybench.models.decoder.cache import PromptCache, StepCache, slot_groups
+from steadybench.models.decoder.layer import Layer, Pass
 
-Cache = tuple[BlockCache, ...]
+Cache = list[Array]
 
 
 class Block(Layer):
-    def __call__(
-        self, index: int, hidden: Array, now: Pass, cache: BlockCache | None
-    ) -> tuple[Array, BlockCache]:
+    def __call__(self, index: int, hidden: Array, now: Pass) -> Array:
         """`hidden` is [batch * T, dim]."""
         model, ops = self.model, self.ops
         attention = latent_attention if model.latent else head_attention
-        heads, cache = attention(self, index, hidden, now, cache)
-        heads = heads.reshape(len(hidden), -1)
+        heads = attention(self, index, hidden, now).reshape(len(hidden), -1)
         if model.output_gate:
             heads *= ops.linear(
                 hidden, self.dense("gate"), norm=self.norm("attention_norm"), activation="sigmoid"
             )
         hidden = ops.linear(heads, self.dense("out"), residual=hidden)
         if model.experts:
-            return hidden + self._mixture(self.norm("mlp_norm")(hidden)), cache
+            return hidden + self._mixture(self.norm("mlp_norm")(hidden))
         wide = ops.linear(
             hidden, self.dense("mlp.up"), norm=self.norm("mlp_norm"), activation=model.activation
         )
-        return ops.linear(wide, self.dense("mlp.down"), residual=hidden), cache
+        return ops.linear(wide, self.dense("mlp.down"), residual=hidden)
 
     @nn.nowrap
     def _mixture(self, x: Array) -> Array:
@@ -53,20 +51,22 @@ class Decoder(Layer):
     def prefill(self, tokens: Array, wanted: Array, tables: dict[str, Array]) -> tuple[Array, Cache]:
         """Logits [batch, len(wanted), vocabulary] at the wanted positions of tokens [batch, T], and the cache."""
         batch, length = tokens.shape
-        hidden, cache = self._blocks(tokens, Pass(batch, length, None, tables), None)
+        cache = PromptCache()
+        hidden = self._blocks(tokens, Pass(batch, length, None, tables, cache))
         hidden = hidden.reshape(batch, length, -1)[:, wanted].reshape(-1, self.model.dim)
-        return self._logits(hidden).reshape(batch, len(wanted), -1), cache
+        return self._logits(hidden).reshape(batch, len(wanted), -1), cache.arrays
 
     def step(
-        self, tokens: Array, position: Array, tables: dict[str, Array], cache: Cache
+        self, tokens: Array, position: Array, tables: dict[str, Array], arrays: Cache
     ) -> tuple[Array, Cache]:
         """Logits [batch, vocabulary] for tokens [batch] at `position`, which is written to the cache."""
         rows = {name: lax.dynamic_slice_in_dim(table, position, 1) for name, table in tables.items()}
-        hidden, cache = self._blocks(tokens[:, None], Pass(len(tokens), 1, position, rows), cache)
-        return self._logits(hidden), cache
+        cache = StepCache(arrays, slot_groups(self.model, self.ops.most_cache_arrays), position)
+        hidden = self._blocks(tokens[:, None], Pass(len(tokens), 1, position, rows, cache))
+        return self._logits(hidden), cache.arrays
 
     @nn.compact
-    def _blocks(self, tokens: Array, now: Pass, cache: Cache | None) -> tuple[Array, Cache]:
+    def _blocks(self, tokens: Array, now: Pass) -> Array:
         model, ops = self.model, self.ops
         hidden = ops.lookup(self.dense("embed"), tokens.reshape(-1)).reshape(*tokens.shape, -1)
         if model.added_positions == "learned":
@@ -75,13 +75,10 @@ class Decoder(Layer):
         elif model.added_positions == "sinusoid":
             hidden += now.tables["sinusoid"]
         hidden = hidden.reshape(-1, model.dim)
-        written = []
         # Unrolled: under `lax.scan`, XLA copies the cache.
         for index in range(model.num_blocks):
-            block = Block(model, ops, name=f"blocks.{index}")
-            hidden, entries = block(index, hidden, now, None if cache is None else cache[index])
-            written.append(entries)
-        return hidden, tuple(written)
+            hidden = Block(model, ops, name=f"blocks.{index}")(index, hidden, now)
+        return hidden
 
     @nn.nowrap
     def _logits(self, hidden: Array) -> Array:

@@ -17,6 +17,7 @@ from jax import Array, lax
 
 from steadybench.models.architecture import Shape
 from steadybench.models.decoder import mixture
+from steadybench.models.decoder.cache import Slot
 from steadybench.models.readers.stored import FLOAT_TYPES, Fill
 
 ALIGNMENT_BYTES = 64  # JAX's CPU client adopts a NumPy array so aligned, and copies any other
@@ -65,6 +66,8 @@ def aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 
 class Ops:
+    most_cache_arrays: int | None = None  # one for each slot: XLA would copy a slot out of a larger array
+
     def __init__(self, dtype: str, has_cudnn: bool = False) -> None:
         self.dtype = FLOAT_TYPES[dtype]
         self.cache_dtype = self.dtype
@@ -134,25 +137,27 @@ class Ops:
     def attend(
         self,
         queries: Array,  # [batch, T, heads, width]
-        keys: Array,  # as cached
-        values: Array | int,  # the same, or how many leading columns of the keys are the values
+        keys: Slot,
+        values: Slot | int,  # or how many leading columns of the keys are the values
         position: Array | None,  # of a step's one query; None for a prompt, which starts at 0
         window: int | None,
         scale: float,
     ) -> Array:
         """[batch, T, heads, value width]."""
         batch, length, heads, width = queries.shape
-        keys = keys.reshape(-1, *keys.shape[-2:])  # [batch * kv_heads, capacity, width]
+        key_rows = keys.array.reshape(keys.rows, -1, width)  # [batch * kv_heads, capacity, width]
+        value_rows = key_rows if isinstance(values, int) else values.array.reshape(*key_rows.shape[:2], -1)
         # A group of query heads becomes rows of one product; repeating the keys would copy them.
-        grouped = queries.reshape(batch, length, len(keys) // batch, -1, width).swapaxes(1, 2)
-        grouped = grouped.reshape(len(keys), length, -1, width)
-        source = keys if isinstance(values, int) else values.reshape(*keys.shape[:2], -1)
-        if self._use_cudnn and not isinstance(values, int) and _suits_cudnn(keys, source, window):
-            mixed = fused_attention(grouped.astype(self.dtype), keys, source, position, scale, "cudnn")
+        grouped = queries.reshape(batch, length, keys.rows // batch, -1, width).swapaxes(1, 2)
+        grouped = grouped.reshape(keys.rows, length, -1, width)
+        if self._use_cudnn and not isinstance(values, int) and _suits_cudnn(key_rows, value_rows, window):
+            mixed = fused_attention(
+                grouped.astype(self.dtype), key_rows, value_rows, position, scale, "cudnn"
+            )
         elif position is not None:
-            mixed = self._attend_block(grouped, keys, source, position, window, scale)
+            mixed = self._attend_block(grouped, key_rows, value_rows, position, window, scale)
         else:
-            mixed = self._attend_prompt(grouped, keys, source, window, scale)
+            mixed = self._attend_prompt(grouped, key_rows, value_rows, window, scale)
         if isinstance(values, int):
             mixed = mixed[..., :values]  # slicing the cache instead would copy it
         mixed = mixed.reshape(batch, -1, *mixed.shape[1:]).swapaxes(1, 2)

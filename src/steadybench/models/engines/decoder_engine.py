@@ -27,6 +27,9 @@ class DecoderEngine:
     def __init__(
         self, source: Source, ops: Ops, device: Device, contexts: Sequence[int], note: str | None = None
     ) -> None:
+        # Handing each call to another thread and back adds a cost that has nothing to do with the model.
+        # This takes effect only before JAX first uses the CPU, as in a worker.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
         self.stored = read_model(source)
         self.architecture = self.stored.architecture
         self.max_context = self.architecture.max_context
@@ -91,7 +94,7 @@ class DecoderEngine:
         require_memory(cache_bytes, self.device, "the cache")
         sequence = self._filled_sequence(context)
         program = model.compile_step(batch_size, context)
-        staging_bytes = cache_bytes // self.architecture.num_blocks
+        staging_bytes = cache_bytes * len(model.cache_groups[0]) // model.cache_groups[-1].stop
         require_memory(cache_bytes + max(program.working_bytes, staging_bytes), self.device)
         # The last position is left empty, so a step that failed to write it would fail its check.
         cache = model.new_cache(batch_size, context, sequence.cache(), filled=context - 1)
@@ -107,7 +110,7 @@ class DecoderEngine:
         def check(logits: Any) -> None:
             cases.require_step_agreement(np.asarray(logits), expected, self._tolerance)
 
-        allocated = sum(array.nbytes for array in jax.tree.leaves(cache))
+        allocated = sum(array.nbytes for array in cache)
         work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
         return cases.Call(run, check, work, self._details(program, batch_size, context, allocated))
 
@@ -176,15 +179,14 @@ class _FilledSequence:
 
     def __init__(self, logits: dict[int, np.ndarray], cache: HostCache) -> None:
         self.logits = logits
-        self._layout = [[(array.shape, array.dtype) for array in block] for block in cache]
+        self._layout = [(array.shape, array.dtype) for array in cache]
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
-        for block in cache:
-            for array in block:
-                self._file.write(array.tobytes())
+        for array in cache:
+            self._file.write(array.tobytes())
 
     def cache(self) -> HostCache:
         def read(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
             return np.frombuffer(self._file.read(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
 
         self._file.seek(0)
-        return [[read(*array) for array in block] for block in self._layout]
+        return [read(*array) for array in self._layout]

@@ -198,8 +198,8 @@ inline void multiply_all(const float* rows, int64_t count, int64_t spacing, int6
     const int tile = std::min<int64_t>(kTileRows, count - done);
     const float* inputs[kTileRows];
     for (int i = 0; i < tile; ++i) inputs[i] = rows + (done + i) * spacing;
-    multiply_tile(tile, inputs, row_step, reinterpret_cast<const float*>(panel), depth, {address(panel), 0},
-                  out + done);
+    multiply_tile(tile, inputs, row_step, reinterpret_cast<const float*>(panel), depth,
+                  Lookahead{address(panel), 0}, out + done);
   }
 }
 

@@ -45,19 +45,21 @@ ffi::Error Linear(ffi::ThreadPool pool, Floats x, ffi::AnyBuffer weight, Floats 
   return ffi::Error::Success();
 }
 
-// queries: [batch, length, heads, width]; keys and values: [..., capacity, width]
+// queries: [batch, length, heads, width]; keys and values: [..., capacity, width], of which `rows` rows are read
 ffi::Error Attend(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
-                  Integers position, Output out, int64_t window, float scale) {
+                  Integers position, Output out, int64_t key_row, int64_t value_row, int64_t rows, int64_t window,
+                  float scale) {
   const auto shape = queries.dimensions();
   const int64_t capacity = keys.dimensions()[keys.dimensions().size() - 2], first = *position.typed_data();
-  const int64_t kv_heads = keys.element_count() / (shape[0] * capacity * shape[3]);
+  const int64_t kv_heads = rows / shape[0], value_stride = values.dimensions().back();
   if (first < 0 || first + shape[1] > capacity) return ffi::Error::InvalidArgument("the position is outside the cache");
   with_elements(keys, [&](auto* cached) {
     using Cached = std::decay_t<decltype(*cached)>;
+    const Cached* value_rows = static_cast<const Cached*>(values.untyped_data()) + value_row * capacity * value_stride;
     steady::run_attention<Cached>(pool_of(pool),
-                                  {queries.typed_data(), cached, static_cast<const Cached*>(values.untyped_data()),
+                                  {queries.typed_data(), cached + key_row * capacity * shape[3], value_rows,
                                    out->typed_data(), shape[0], shape[1], kv_heads, shape[2] / kv_heads, capacity,
-                                   shape[3], out->dimensions()[3], values.dimensions().back(), first, window, scale});
+                                   shape[3], out->dimensions()[3], value_stride, first, window, scale});
   });
   return ffi::Error::Success();
 }
@@ -90,6 +92,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_attend, Attend,
                                   .Arg<ffi::AnyBuffer>()
                                   .Arg<Integers>()
                                   .Ret<Floats>()
+                                  .Attr<int64_t>("key_row")
+                                  .Attr<int64_t>("value_row")
+                                  .Attr<int64_t>("rows")
                                   .Attr<int64_t>("window")
                                   .Attr<float>("scale"));
 

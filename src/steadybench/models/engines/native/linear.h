@@ -30,8 +30,7 @@ struct Linear {
 
 namespace linear {
 
-constexpr int64_t kRowBlockBytes = 192 << 10;  // of x, which stays in L2 while the weights stream past
-constexpr int64_t kLookaheadBytes = 2048;      // about a memory latency's worth of reading
+constexpr int64_t kRowBlockBytes = 128 << 10;   // of x, which stays in L2 while the weights stream past
 constexpr int64_t kParallelProducts = 1 << 15;  // fewer take less time than handing them over
 constexpr int64_t kNormRowsPerTask = 8;
 
@@ -96,13 +95,13 @@ void run_panel(const Linear<Weight>& op, const int32_t* order, const RowBlock& b
     PanelRow sums[2][kTileRows];
     for (int part = 0; part <= op.gated; ++part) {
       const Weight* weights = op.weight + ((block.matrix * (1 + op.gated) + part) * panels + panel) * panel_size;
-      // One tile fetches just ahead of itself. Several each fetch their share of the next panel.
-      Lookahead ahead{address(weights) + kLookaheadBytes, kRowBytes};
-      if (tiles > 1) {
+      if (tiles == 1) {
+        multiply_tile(count, inputs, 1, weights, op.depth, Streaming{}, sums[part]);
+      } else {  // each tile fetches its share of the next panel
         const int64_t step = ceil_div(kRowBytes, tiles);
-        ahead = {address(weights + panel_size) + tile * op.depth * step, step};
+        const Lookahead ahead{address(weights + panel_size) + tile * op.depth * step, step};
+        multiply_tile(count, inputs, 1, weights, op.depth, ahead, sums[part]);
       }
-      multiply_tile(count, inputs, 1, weights, op.depth, ahead, sums[part]);
     }
     for (int i = 0; i < count; ++i) finish_row(op, block.matrix, rows[i], panel * kPanel, sums[0][i], sums[1][i]);
     done += count;

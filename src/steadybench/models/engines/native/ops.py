@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from steadybench.models.architecture import Shape
+from steadybench.models.decoder.cache import Slot
 from steadybench.models.decoder.ops import Dense, Norm, Ops, activate, aligned_zeros
 from steadybench.models.engines.native.library import load_kernels
 from steadybench.models.readers.stored import CHUNK_BYTES, Fill
@@ -22,6 +23,9 @@ _FUSED_ACTIVATIONS = (None, "silu", "gelu", "relu", "sigmoid")  # in the order o
 
 
 class NativeOps(Ops):
+    # JAX spends about 10 us on each donated array of a call. With just one, filling it would take twice the memory.
+    most_cache_arrays = 4
+
     def __init__(self, dtype: str) -> None:
         super().__init__(dtype)
         self._width = load_kernels()
@@ -30,7 +34,7 @@ class NativeOps(Ops):
         columns = np.arange(self._width, dtype=np.int32)
         half = self._width // 2
         # Where each column lies in a row of its panel.
-        self._slots = columns % half * 2 + columns // half if self._is_bfloat16 else columns
+        self._places = columns % half * 2 + columns // half if self._is_bfloat16 else columns
 
     def store(self, shape: Shape, fill: Fill) -> np.ndarray:
         *stack, rows, depth = shape
@@ -47,17 +51,17 @@ class NativeOps(Ops):
         step = max(1, CHUNK_BYTES // plain[0].nbytes)
         for first in range(0, len(plain), step):
             span = slice(first, first + step)
-            packed[span] = plain[span, np.argsort(self._slots)].swapaxes(1, 2)
+            packed[span] = plain[span, np.argsort(self._places)].swapaxes(1, 2)
         return packed.reshape(*stack, panels, depth, self._width)
 
     def matrix(self, dense: Dense) -> Array:
         *stack, rows, depth = dense.shape
-        unpacked = dense.weight[..., self._slots].swapaxes(-1, -2).reshape(*stack, -1, depth)
+        unpacked = dense.weight[..., self._places].swapaxes(-1, -2).reshape(*stack, -1, depth)
         return self._widened(unpacked[..., :rows, :])
 
     def lookup(self, table: Dense, rows: Array) -> Array:
-        slots = jnp.asarray(self._slots)[rows % self._width]
-        return self._widened(table.weight.at[rows // self._width, :, slots].get(mode="promise_in_bounds"))
+        places = jnp.asarray(self._places)[rows % self._width]
+        return self._widened(table.weight.at[rows // self._width, :, places].get(mode="promise_in_bounds"))
 
     def to_cache(self, x: Array) -> Array:
         return lax.bitcast_convert_type(x.astype(self.dtype), self.cache_dtype)
@@ -87,19 +91,26 @@ class NativeOps(Ops):
     def attend(
         self,
         queries: Array,
-        keys: Array,
-        values: Array | int,
+        keys: Slot,
+        values: Slot | int,
         position: Array | None,
         window: int | None,
         scale: float,
     ) -> Array:
-        source, width = (keys, values) if isinstance(values, int) else (values, values.shape[-1])
+        source, width = (keys, values) if isinstance(values, int) else (values, values.array.shape[-1])
         call = jax.ffi.ffi_call(
             "steady_attend", jax.ShapeDtypeStruct((*queries.shape[:3], width), np.float32)
         )
-        first = np.int32(0) if position is None else position
         return call(
-            queries, keys, source, first, window=np.int64(window or keys.shape[-2]), scale=np.float32(scale)
+            queries,
+            keys.array,
+            source.array,
+            np.int32(0) if position is None else position,
+            key_row=np.int64(keys.first),
+            value_row=np.int64(source.first),
+            rows=np.int64(keys.rows),
+            window=np.int64(window or keys.array.shape[-2]),
+            scale=np.float32(scale),
         )
 
     def _widened(self, stored: Array) -> Array:

@@ -1,8 +1,10 @@
 // The inner product of every kernel: a few rows times one panel, held in registers.
 //
-// A panel is kPanel columns of a matrix, stored [depth][kPanel], so that it is read in one sequential pass.
+// A panel is kPanel columns of a matrix, stored [depth][kPanel], so that it is read in order.
 // In bfloat16, column c shares a 32-bit word with column c + kLanes: a shift gives one vector, a mask the other.
 #pragma once
+
+#include <type_traits>
 
 #include "vectors.h"
 
@@ -20,11 +22,15 @@ struct PanelRow {
   Vec half[2];
 };
 
-// Memory to fetch meanwhile: `step` bytes further for each row of the panel.
+// For a panel that is in cache: other memory to fetch meanwhile, `step` bytes for each row of the panel.
 struct Lookahead {
   uintptr_t at;
   int64_t step;
 };
+
+// For a panel that is read once, from memory. One sequential stream gets about 70% of a core's bandwidth, so
+// several parts of the panel are read side by side.
+struct Streaming {};
 
 STEADY_INLINE PanelRow load_panel_row(const float* from) { return {load(from), load(from + kLanes)}; }
 
@@ -34,13 +40,12 @@ STEADY_INLINE PanelRow load_panel_row(const BFloat16* from) {
   return {(Vec)(pairs << 16), (Vec)(pairs & 0xFFFF0000)};
 }
 
-template <int Rows, typename Weight>
+template <int Rows, typename Weight, typename Reading>
 __attribute__((noinline)) void multiply_rows(const float* const* rows, int64_t row_step, const Weight* panel,
-                                             int64_t depth, Lookahead ahead, PanelRow* out) {
+                                             int64_t depth, Reading reading, PanelRow* out) {
   // With few rows, separate sums keep a multiply-add from waiting for the one before.
   constexpr int kChains = Rows == 1 ? 4 : Rows == 2 ? 2 : 1;
-  constexpr int kStride = 4;
-  constexpr int kLines = ceil_div(kStride * kPanel * sizeof(Weight), kCacheLineBytes);
+  constexpr int kRowBytes = kPanel * sizeof(Weight);
   Vec low[kChains][Rows] = {}, high[kChains][Rows] = {};
   const float* x[Rows];
   STEADY_UNROLL
@@ -49,18 +54,41 @@ __attribute__((noinline)) void multiply_rows(const float* const* rows, int64_t r
     const PanelRow weights = load_panel_row(panel + k * kPanel);
     STEADY_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vec input = splat(x[row][k * row_step]);
+      const Vec input = splat(x[row][std::is_same_v<Reading, Streaming> ? k : k * row_step]);
       low[chain][row] += input * weights.half[0];
       high[chain][row] += input * weights.half[1];
     }
   };
-  const int64_t line_step = ahead.step * kStride / kLines;
   int64_t k = 0;
-  for (; k + kStride <= depth; k += kStride) {
-    STEADY_UNROLL
-    for (int line = 0; line < kLines; ++line) prefetch(ahead.at += line_step);
-    STEADY_UNROLL
-    for (int i = 0; i < kStride; ++i) add(k + i, i % kChains);
+  if constexpr (std::is_same_v<Reading, Streaming>) {
+    constexpr int kStreams = Rows == 1 ? 4 : 2;
+    constexpr int kRowsAhead = 16;
+    // With the least arithmetic the loads run far enough ahead by themselves, and a prefetch only slows them.
+    constexpr bool kPrefetches = Rows > 1 || sizeof(Weight) < sizeof(float);
+    const int64_t length = depth / kStreams;
+    for (; k < length; ++k) {
+      // At its end, a stream goes on to the same part of the next panel.
+      const int64_t ahead = k + kRowsAhead + (k + kRowsAhead < length ? 0 : depth - length);
+      STEADY_UNROLL
+      for (int stream = 0; stream < kStreams; ++stream) {
+        STEADY_UNROLL
+        for (int byte = 0; kPrefetches && byte < kRowBytes; byte += kCacheLineBytes) {
+          prefetch(address(panel) + (stream * length + ahead) * kRowBytes + byte);
+        }
+        add(stream * length + k, stream % kChains);
+      }
+    }
+    k *= kStreams;
+  } else {
+    constexpr int kStride = 4;
+    constexpr int kLines = ceil_div(kStride * kRowBytes / 2, kCacheLineBytes);  // `step` is at most half a row
+    const int64_t line_step = reading.step * kStride / kLines;
+    for (; k + kStride <= depth; k += kStride) {
+      STEADY_UNROLL
+      for (int line = 0; line < kLines; ++line) prefetch(reading.at += line_step);
+      STEADY_UNROLL
+      for (int i = 0; i < kStride; ++i) add(k + i, i % kChains);
+    }
   }
   for (; k < depth; ++k) add(k, 0);
   STEADY_UNROLL
@@ -72,11 +100,12 @@ __attribute__((noinline)) void multiply_rows(const float* const* rows, int64_t r
 }
 
 // out[r] = sum over k of rows[r][k * row_step] * panel[k], for `count` rows, at most kTileRows.
-template <typename Weight, int Rows = kTileRows>
+// When streaming, `row_step` must be 1.
+template <int Rows = kTileRows, typename Weight, typename Reading>
 STEADY_INLINE void multiply_tile(int count, const float* const* rows, int64_t row_step, const Weight* panel,
-                                 int64_t depth, Lookahead ahead, PanelRow* out) {
-  if (count == Rows) return multiply_rows<Rows>(rows, row_step, panel, depth, ahead, out);
-  if constexpr (Rows > 1) multiply_tile<Weight, Rows - 1>(count, rows, row_step, panel, depth, ahead, out);
+                                 int64_t depth, Reading reading, PanelRow* out) {
+  if (count == Rows) return multiply_rows<Rows>(rows, row_step, panel, depth, reading, out);
+  if constexpr (Rows > 1) multiply_tile<Rows - 1>(count, rows, row_step, panel, depth, reading, out);
 }
 
 }  // namespace steady
