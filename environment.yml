@@ -17,7 +17,6 @@ dependencies:
   - safetensors
   - scipy
   - seaborn
-  - tomlkit
   - pip:
       - nvidia-ml-py
       - snakemake>=9.27,<10

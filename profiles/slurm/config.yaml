@@ -8,5 +8,5 @@ rerun-triggers: [mtime]
 scheduler: greedy
 quiet: [host, reason]
 latency-wait: 30
-slurm-no-account: true # the plugin's guess can be wrong; give a device `resources: {account: NAME}` instead
+slurm-status-command: squeue # with sacct, the plugin waits for ever on a job that was cancelled
 slurm-init-seconds-before-status-checks: 10

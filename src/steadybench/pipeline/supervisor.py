@@ -4,11 +4,11 @@ import contextlib
 import itertools
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
@@ -25,30 +25,33 @@ LOST = "the job was stopped from outside, as by a signal or a scheduler's time o
 PROGRESS_EVERY_S = 5.0
 
 
-def _statuses(results: Path, jobs: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
-    """By key, from every attempt of the given (suite, name) jobs."""
-    statuses: dict[str, set[str]] = {}
-    for (suite, name), attempt in itertools.product(jobs, range(1, ATTEMPTS + 1)):
-        for point in _stored_points(_attempt_path(results, suite, name, attempt)):
-            statuses.setdefault(point["key"], set()).add(point["result"]["status"])
-    return statuses
-
-
 def _attempt_path(results: Path, suite: str, name: str, attempt: int) -> Path:
     """Each attempt has a record of its own, as it may run on other hardware."""
     return record_path(results, suite, name if attempt == 1 else f"{name}-attempt{attempt}")
 
 
-def _stored_points(path: Path) -> list[dict[str, Any]]:
-    for candidate in (path, partial_path(path)):
-        with contextlib.suppress(BenchmarkError):
-            return read_record(candidate).points
-    return []
+def _attempts(results: Path, suite: str, name: str) -> Iterator[Path]:
+    """The records, whole or partial, of the job's attempts so far."""
+    for attempt in itertools.count(1):
+        path = _attempt_path(results, suite, name, attempt)
+        stored = next(filter(Path.exists, (path, partial_path(path))), None)
+        if stored is None:
+            return
+        yield stored
+
+
+def _statuses(records: Iterable[Path]) -> dict[str, set[str]]:
+    statuses: dict[str, set[str]] = {}
+    for path in records:
+        with contextlib.suppress(BenchmarkError):  # a damaged record holds nothing
+            for point in read_record(path).points:
+                statuses.setdefault(point["key"], set()).add(point["result"]["status"])
+    return statuses
 
 
 def _worth_trying(job: Job, results: Path) -> dict[str, Point]:
     """What just failed or was skipped in the load or an earlier round would only do so again."""
-    earlier = _statuses(results, job.after)
+    earlier = _statuses(path for suite, name in job.after for path in _attempts(results, suite, name))
     if any(earlier.get(key) != {"ok"} for key in job.needs):
         return {}
     return {
@@ -92,16 +95,16 @@ def _measure(
 
 def supervise(job: Job, results: Path, attempt: int = 1, log: IO[bytes] | None = None) -> None:
     suite = job.subject.suite
-    attempt = min(attempt, ATTEMPTS)
-    finished = _statuses(results, [(suite, job.name)])
+    # Counted on disk, as Snakemake's count starts afresh on a cluster's node and includes jobs that never began.
+    before = list(_attempts(results, suite, job.name))
+    finished = _statuses(before)
     points = {key: point for key, point in _worth_trying(job, results).items() if key not in finished}
     if not points:
         return
-    path = _attempt_path(results, suite, job.name, attempt)
+    path = _attempt_path(results, suite, job.name, len(before) + 1)
     record = Record(suite, job.subject.name, asdict(job.device), job.round)
     # The point that was under way may be what brought the last attempt down.
-    interrupted = attempt > 1 and partial_path(_attempt_path(results, suite, job.name, attempt - 1)).exists()
-    for key in list(points)[: None if attempt == ATTEMPTS else int(interrupted)]:
+    for key in list(points)[: None if attempt >= ATTEMPTS else int(bool(before))]:
         _add(record, key, unmeasured(job.subject, points.pop(key), job.device, "crashed", LOST))
     if points:
         _measure(job, points, record, results, partial_path(path), log)
