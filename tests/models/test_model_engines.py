@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -111,10 +112,20 @@ def test_weights_with_nan_are_wrong(tmp_path):
         ready_points(subject_of(run.save(tmp_path), "decode").needs)
 
 
-def test_experts_are_picked_for_one_token_and_for_many_but_not_when_all_are_needed():
-    assert mixture.tile_rows(rows=1, chosen=2, count=8) == 1
-    assert mixture.tile_rows(rows=512, chosen=2, count=8) == mixture.MAX_TILE_ROWS
-    assert mixture.tile_rows(rows=4, chosen=2, count=2) is None
+@pytest.mark.parametrize("rows", [1, 9])
+def test_only_the_chosen_experts_run(rows):
+    ran = []
+
+    def expert(x, factor):
+        jax.debug.callback(lambda factor: ran.append(int(factor)), factor)
+        return x * factor
+
+    chosen = np.tile(np.int32([5, 2]), (rows, 1))
+    mixed = jax.jit(partial(mixture.run_chosen, expert))(
+        np.ones((rows, 1), np.float32), chosen, (np.arange(8.0),)
+    )
+    np.testing.assert_array_equal(mixed[..., 0], chosen)
+    assert set(ran) == {2, 5}
 
 
 @pytest.mark.parametrize("position", [None, 4])

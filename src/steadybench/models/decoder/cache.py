@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from jax import Array, lax
 
 from steadybench.models.architecture import Architecture, Shape
@@ -67,7 +68,7 @@ class StepCache:
             index, place = next(self._places)
             old, rows = self.arrays[index], entry.shape[0] * entry.shape[2]
             new = entry.reshape((rows, 1, entry.shape[3])[-old.ndim :])
-            corner = (place * rows, self._position, 0)[-old.ndim :]
+            corner = (np.int32(place * rows), self._position, np.int32(0))[-old.ndim :]
             self.arrays[index] = lax.dynamic_update_slice(old, new, corner, allow_negative_indices=False)
             written.append((index, place * rows, rows))
         # Only now: to read an array as it was before a later write, XLA would have to copy it.

@@ -1,4 +1,7 @@
-"""A mixture of experts in plain JAX that computes only the chosen experts, where that is faster."""
+"""A mixture of experts in plain JAX that computes only the chosen experts.
+
+With 2 of 8 chosen, that beat running all of them at every batch size tried, from 1 to 256.
+"""
 
 from __future__ import annotations
 
@@ -10,46 +13,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-# Fetching an expert's weights takes about as long as multiplying this many rows by them.
-FETCH_COST_ROWS = 16
-# XLA copies an expert that is picked at run time before it multiplies, which is a second fetch.
-PICKED_FETCHES = 2
-MAX_TILE_ROWS = 128  # enough to hide the fetch; more only adds padding
+MAX_TILE_ROWS = 128  # enough to hide the fetch of an expert's weights; more only adds padding
 
 Expert = Callable[..., Array]  # (rows, *one expert's weights) -> rows
 
 
 def run_chosen(expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...]) -> Array:
     """[rows, k, out] from x [rows, in], chosen [rows, k] and weights stacked by expert."""
-    count = len(jax.tree.leaves(weights)[0])
-    tile = tile_rows(len(x), chosen.shape[1], count)
-    if tile is None:
-        everything = jax.vmap(lambda each: expert(x, *each), out_axes=1)(weights)
-        return jnp.take_along_axis(everything, chosen[:, :, None], axis=1, mode="promise_in_bounds")
     if len(x) == 1:  # nothing to sort, and a GPU need not ask the host how long the loop is
         return lax.map(lambda index: expert(x, *_pick(weights, index)), chosen[0]).swapaxes(0, 1)
-    return _run_tiles(expert, x, chosen, weights, count, tile)
-
-
-def tile_rows(rows: int, chosen: int, count: int) -> int | None:
-    """The rows that an expert takes at a time, or None if running every expert on all is cheaper."""
-    share = rows * chosen / count
-    # Room for two standard deviations above an even share, so that most experts need one tile.
-    tile = min(rows, MAX_TILE_ROWS, math.ceil(share + 2 * math.sqrt(share)))
-    used = count * (1 - (1 - chosen / count) ** rows)
-    tiles = used if tile < MAX_TILE_ROWS else used * (share / tile + 0.5)
-    sparse_cost = tiles * (tile + PICKED_FETCHES * FETCH_COST_ROWS)
-    return tile if sparse_cost <= count * (rows + FETCH_COST_ROWS) else None
+    return _run_tiles(expert, x, chosen, weights)
 
 
 def _pick(weights: tuple[Any, ...], index: Array) -> tuple[Any, ...]:
     return jax.tree.map(lambda stack: stack[index], weights)
 
 
-def _run_tiles(
-    expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...], count: int, tile: int
-) -> Array:
+def _run_tiles(expert: Expert, x: Array, chosen: Array, weights: tuple[Any, ...]) -> Array:
     """Sort the rows by expert into tiles, and loop over the tiles that hold any."""
+    count = len(jax.tree.leaves(weights)[0])
+    share = chosen.size / count
+    # Room for two standard deviations above an even share, so that most experts need one tile.
+    tile = min(len(x), MAX_TILE_ROWS, math.ceil(share + 2 * math.sqrt(share)))
     picks = chosen.reshape(-1)
     so_far = jnp.cumsum(picks[:, None] == jnp.arange(count), axis=0, dtype=jnp.int32)
     rank = jnp.take_along_axis(so_far, picks[:, None], axis=1)[:, 0] - 1

@@ -22,9 +22,12 @@ from steadybench.models.readers.stored import FLOAT_TYPES, Fill
 
 ALIGNMENT_BYTES = 64  # JAX's CPU client adopts a NumPy array so aligned, and copies any other
 # A prompt's scores are computed for blocks of queries, which skips most masked keys and bounds the
-# memory. Each block is compiled apart, hence the limit on their number.
-MIN_QUERY_BLOCK = 512
+# memory. Each block is compiled apart, which limits their number, and which a narrow model repays
+# only on a long prompt.
 MAX_QUERY_BLOCKS = 8
+MIN_QUERY_BLOCK, MIN_NARROW_QUERY_BLOCK = 64, 512
+NARROW_BELOW = 512  # heads times their size
+MANY_ROWS = 64  # from here on, XLA on a CPU multiplies about 6% faster with the weights on the left
 _CUDNN_MAX_HEAD_SIZE = 128
 
 
@@ -108,7 +111,12 @@ class Ops:
     ) -> Array:
         """residual + activation(norm(x) @ weight.T + bias). A [2, out, in] weight is gated."""
         weight = dense.weight.reshape(-1, dense.shape[-1])
-        y = self.product("ri,oi->ro", norm(x) if norm else x, weight)
+        x = norm(x) if norm else x
+        y = (
+            self.product("ri,oi->ro", x, weight)
+            if len(x) < MANY_ROWS
+            else self.product("oi,ri->or", weight, x).T
+        )
         if dense.bias is not None:
             y += dense.bias.reshape(-1)
         if activation and len(dense.shape) == 3:
@@ -157,17 +165,18 @@ class Ops:
         elif position is not None:
             mixed = self._attend_block(grouped, key_rows, value_rows, position, window, scale)
         else:
-            mixed = self._attend_prompt(grouped, key_rows, value_rows, window, scale)
+            least = MIN_NARROW_QUERY_BLOCK if heads * width < NARROW_BELOW else MIN_QUERY_BLOCK
+            block = max(least, math.ceil(length / MAX_QUERY_BLOCKS))
+            mixed = self._attend_prompt(grouped, key_rows, value_rows, block, window, scale)
         if isinstance(values, int):
             mixed = mixed[..., :values]  # slicing the cache instead would copy it
         mixed = mixed.reshape(batch, -1, *mixed.shape[1:]).swapaxes(1, 2)
         return mixed.reshape(batch, length, heads, -1)
 
     def _attend_prompt(
-        self, queries: Array, keys: Array, values: Array, window: int | None, scale: float
+        self, queries: Array, keys: Array, values: Array, block: int, window: int | None, scale: float
     ) -> Array:
         length = queries.shape[1]
-        block = max(MIN_QUERY_BLOCK, math.ceil(length / MAX_QUERY_BLOCKS))
         parts = []
         for first in range(0, length, block):
             seen = slice(max(0, first + 1 - (window or length)), first + block)
