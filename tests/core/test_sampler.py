@@ -48,7 +48,7 @@ def test_steady_readings_stop_at_the_minimum_time():
 def test_noisy_readings_go_on_until_the_budget():
     noise = random.Random(0)
     samples = take_samples(FakeTimer(noise.uniform(0.005, 0.02) for _ in itertools.count()), 1, Sampling())
-    assert sum(samples[:-1]) < 0.5 <= sum(samples)
+    assert sum(samples[:-1]) < 0.3 <= sum(samples)
 
 
 def test_fixed_counts_are_kept():

@@ -14,7 +14,7 @@ Inspector = Callable[[Params, Any, Any, Any], Any]
 class Sampling:
     """When warm-up and sampling end. Both minimums are met whatever the budget."""
 
-    budget_s: float = 0.5  # stop here even if the median is not yet stable
+    budget_s: float = 0.3  # stop here even if the median is not yet stable
     min_samples: int = 5
     min_time_s: float = 0.1  # time to sample for even if it looks stable sooner
     max_samples: int = 200
