@@ -132,7 +132,11 @@ def _fastest(races: Sequence[Race], remark: str) -> Answer | None:
         parts += ["Flagged " + ", ".join(leader["flags"].split())] if leader["flags"] else []
         parts += [f"Not measured at this length: {race.absent} more"] if race.absent else []
         lines.append(Line(race.question, leader["name"], ". ".join(parts) + "."))
-    return _capped("Fastest", lines, f"In brackets: the 95% interval over rounds. {remark}")
+    return _capped(
+        "Fastest",
+        lines,
+        f"In brackets: the 95% interval over rounds; a rerun often falls outside it. {remark}",
+    )
 
 
 def _too_close(races: Sequence[Race]) -> Answer | None:
