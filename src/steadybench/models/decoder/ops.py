@@ -27,7 +27,8 @@ ALIGNMENT_BYTES = 64  # JAX's CPU client adopts a NumPy array so aligned, and co
 MAX_QUERY_BLOCKS = 8
 MIN_QUERY_BLOCK, MIN_NARROW_QUERY_BLOCK = 64, 512
 NARROW_BELOW = 512  # heads times their size
-MANY_ROWS = 64  # from here on, XLA on a CPU multiplies about 6% faster with the weights on the left
+MANY_ROWS = 64  # a prompt, or a large batch
+LARGE_MATRIX = 1 << 18  # enough elements to be worth a second thread
 _CUDNN_MAX_HEAD_SIZE = 128
 
 
@@ -71,7 +72,8 @@ def aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
 class Ops:
     most_cache_arrays: int | None = None  # one for each slot: XLA would copy a slot out of a larger array
 
-    def __init__(self, dtype: str, has_cudnn: bool = False) -> None:
+    def __init__(self, dtype: str, on_cpu: bool = True, has_cudnn: bool = False) -> None:
+        self._on_cpu = on_cpu
         self.dtype = FLOAT_TYPES[dtype]
         self.cache_dtype = self.dtype
         # cuDNN's fused attention has no float32 form.
@@ -110,13 +112,7 @@ class Ops:
         residual: Array | None = None,
     ) -> Array:
         """residual + activation(norm(x) @ weight.T + bias). A [2, out, in] weight is gated."""
-        weight = dense.weight.reshape(-1, dense.shape[-1])
-        x = norm(x) if norm else x
-        y = (
-            self.product("ri,oi->ro", x, weight)
-            if len(x) < MANY_ROWS
-            else self.product("oi,ri->or", weight, x).T
-        )
+        y = self._times_transposed(norm(x) if norm else x, dense.weight.reshape(-1, dense.shape[-1]))
         if dense.bias is not None:
             y += dense.bias.reshape(-1)
         if activation and len(dense.shape) == 3:
@@ -125,6 +121,15 @@ class Ops:
         elif activation:
             y = activate(activation)(y)
         return y if residual is None else residual + y
+
+    def _times_transposed(self, x: Array, weight: Array) -> Array:
+        """x @ weight.T. XLA's CPU code depends on how that is written, by about 5% in each special case."""
+        if self._on_cpu and len(x) >= MANY_ROWS:
+            return self.product("oi,ri->or", weight, x).T
+        if self._on_cpu and len(x) == 1 and weight.size >= LARGE_MATRIX and len(weight) % 2 == 0:
+            halves = weight.reshape(2, -1, weight.shape[1])
+            return self.product("hri,hoi->hro", jnp.broadcast_to(x, (2, *x.shape)), halves).reshape(1, -1)
+        return self.product("ri,oi->ro", x, weight)
 
     def per_head(self, x: Array, dense: Dense) -> Array:
         """[batch, kv_heads, group, in] by one [out, in] matrix for each key/value head."""

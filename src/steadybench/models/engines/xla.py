@@ -18,7 +18,7 @@ _CUDNN_ATTENTION_CAPABILITY = 8.0  # Ampere
 
 def make_ops(dtype: str, device: Device) -> Ops:
     capability = float(device.jax().compute_capability) if device.kind == "cuda" else 0.0
-    return Ops(dtype, has_cudnn=capability >= _CUDNN_ATTENTION_CAPABILITY)
+    return Ops(dtype, on_cpu=device.kind == "cpu", has_cudnn=capability >= _CUDNN_ATTENTION_CAPABILITY)
 
 
 def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> DecoderEngine:
