@@ -98,6 +98,8 @@ def run_round(args: argparse.Namespace, folders: dict[bool, Path], scratch: Path
 
 def seconds(result: dict[str, Any], tool: str) -> list[float] | None:
     readings, work = result["readings"], result["work"]
+    if tool == "limits" and CASES[result["case"]].tiny:  # it fits in a cache, so memory is not its limit
+        return None
     if tool == "limits" and tool in readings:  # the roofline: whichever of memory and arithmetic is slower
         return [max(work["bytes"] / bandwidth, work["flops"] / flops) for bandwidth, flops in readings[tool]]
     if tool == "llama.cpp":  # with or without its flash attention, whichever is faster
