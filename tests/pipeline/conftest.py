@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -69,7 +70,12 @@ class Project:
         (self.folder / "settings.json").write_text(json.dumps(self.config))
         command = [sys.executable, "-m", "steadybench", "run", "--configfile", "settings.json", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes | options)
+        # A shell's background job ignores SIGINT, and would hand that down to a run that must hear Ctrl-C.
+        inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes | options)
+        finally:
+            signal.signal(signal.SIGINT, inherited)
 
     def run(self, *arguments, code=0):
         process = self.start(*arguments)
