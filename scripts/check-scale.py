@@ -1,4 +1,4 @@
-"""Measures how planning and merging grow with the number of records: the figures in docs/workflow.md.
+"""Measures how planning and merging grow with the number of records.
 
 Usage: .venv/bin/python scripts/check-scale.py EMPTY_FOLDER [CHECKPOINTS...]
 
