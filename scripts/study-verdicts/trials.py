@@ -16,7 +16,8 @@ from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import match_points
 from steadybench.measure.devices import Device
 from steadybench.measure.process import Round
-from steadybench.measure.suite import PlanContext, Subject
+from steadybench.measure.suite import Subject
+from steadybench.plugin import PlanContext
 
 HERE = Path(__file__).resolve().parent
 IDENTICAL_BUDGET_S, SLOWDOWN_BUDGET_S = 10, 60

@@ -1,32 +1,60 @@
 """Checked, cached benchmarks. Names load on first use, so that importing the package costs nothing."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
+__version__ = "0.2.0"
+__all__ = [
+    "BenchmarkCase",
+    "BenchmarkError",
+    "BenchmarkResult",
+    "BenchmarkRunner",
+    "Sampling",
+    "SkipCase",
+    "WrongOutput",
+    "benchmark_run",
+    "function_case",
+    "load_checkpoint",
+    "read_table",
+    "report_benchmark",
+    "run_case",
+    "run_cases",
+]
 _HOMES = {
-    "BenchmarkCase": "measure.case",
-    "BenchmarkError": "errors",
-    "BenchmarkResult": "measure.result",
-    "BenchmarkRunner": "pipeline.runner",
-    "SkipCase": "errors",
-    "WrongOutput": "errors",
-    "benchmark_run": "pipeline.runner",
-    "function_case": "cases.function",
-    "load_checkpoint": "models.checkpoint",
-    "report_benchmark": "report.mlcompass",
-    "run_case": "measure.harness",
-    "run_cases": "measure.harness",
+    "cases.function": ("function_case",),
+    "errors": ("BenchmarkError", "SkipCase", "WrongOutput"),
+    "measure.case": ("BenchmarkCase", "Sampling"),
+    "measure.harness": ("run_case", "run_cases"),
+    "measure.result": ("BenchmarkResult",),
+    "models.checkpoint": ("load_checkpoint",),
+    "pipeline.runner": ("BenchmarkRunner", "benchmark_run"),
+    "report.mlcompass": ("report_benchmark",),
+    "report.tables": ("read_table",),
 }
-__all__ = list(_HOMES)
 
+if TYPE_CHECKING:
+    from steadybench import hat as hat
+    from steadybench import plugin as plugin
+    from steadybench import sparse as sparse
+    from steadybench.cases.function import function_case
+    from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
+    from steadybench.measure.case import BenchmarkCase, Sampling
+    from steadybench.measure.harness import run_case, run_cases
+    from steadybench.measure.result import BenchmarkResult
+    from steadybench.models.checkpoint import load_checkpoint
+    from steadybench.pipeline.runner import BenchmarkRunner, benchmark_run
+    from steadybench.report.mlcompass import report_benchmark
+    from steadybench.report.tables import read_table
+else:
 
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in ("hat", "sparse"):
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        if name in ("hat", "plugin", "sparse"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

@@ -15,3 +15,7 @@ class SkipCase(Exception):
 
 class WrongOutput(Exception):
     """The output failed its check, so the point gets no time."""
+
+
+class Unsupported(BenchmarkError):
+    """A sound checkpoint that cannot be run as asked. Its rows are skipped, not failed."""

@@ -15,7 +15,7 @@ from steadybench.cases.suite import file_subject
 from steadybench.files.patterns import distinct_names, find_files
 from steadybench.measure.devices import Device
 from steadybench.measure.process import Round
-from steadybench.measure.suite import PlanContext
+from steadybench.plugin import PlanContext
 from steadybench.report.tables import read_table
 
 HEAD = "from steadybench import BenchmarkCase, SkipCase, function_case\n"

@@ -13,8 +13,8 @@ from steadybench.compare.plots import forest_plot
 from steadybench.compare.suite import subjects
 from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import PlanContext
 from steadybench.pipeline.config import parse_config
+from steadybench.plugin import PlanContext
 from steadybench.report.tables import read_table
 
 MODEL = "{dim: 16, n_heads: 2, head_size: 8, kv_heads: 2, num_blocks: %d, vocab_size: 32, max_context: %d}"

@@ -11,7 +11,7 @@ from steadybench.pipeline.keys import python_outline
 FLOORS = [
     ["errors"],
     ["files"],
-    ["records", "stats", "native", "traces"],
+    ["records", "stats", "toolchain", "traces"],
     ["measure", "report"],
     ["models", "sparse", "matmul", "hat", "cases", "calibration"],
     ["pipeline", "compare"],

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from steadybench.native.cpu import cpu_flags
+from steadybench.toolchain.cpu import cpu_flags
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from steadybench.native.build import compiler_version
+from steadybench.toolchain.build import compiler_version
 
 
 @pytest.fixture(params=["xla", "native"])

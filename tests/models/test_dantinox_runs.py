@@ -8,11 +8,11 @@ import yaml
 from made_runs import FIXTURES, RUNNABLE, MadeRun, copy_run, pack
 
 from steadybench import BenchmarkError, load_checkpoint
+from steadybench.errors import Unsupported
 from steadybench.models import costs
 from steadybench.models.architecture import parameter_count, weight_shapes
 from steadybench.models.checkpoint import open_source
 from steadybench.models.readers.formats import read_model
-from steadybench.models.readers.options import Unsupported
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TOKENS = np.random.default_rng(0).integers(37, size=(3, 11))

@@ -8,9 +8,9 @@ from made_runs import copy_run
 from steadybench import BenchmarkError
 from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import PlanContext
 from steadybench.models.discovery import discover
-from steadybench.models.suite import SETTINGS, SUITES
+from steadybench.models.suite import BATCH, DECODE, PREFILL, SETTINGS
+from steadybench.plugin import PlanContext
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +19,11 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def plan(suite="decode", device="cpu", **config):
-    schema = {**SETTINGS, **{each.name: each.section for each in SUITES}}
+    schema = {**SETTINGS, **{each.name: each.section for each in (PREFILL, DECODE, BATCH)}}
     context = PlanContext(parse_section(config, schema), scratch=None)
-    return next(each for each in SUITES if each.name == suite).subjects(context, Device.named(device))
+    return next(each for each in (PREFILL, DECODE, BATCH) if each.name == suite).subjects(
+        context, Device.named(device)
+    )
 
 
 def names(entries=None):

@@ -13,8 +13,8 @@ from steadybench import SkipCase
 from steadybench.models.decoder.ops import Dense, Ops
 from steadybench.models.engines.native import library
 from steadybench.models.engines.native.ops import NativeOps
-from steadybench.native.build import NATIVE, compiler, compiler_version
-from steadybench.native.cpu import cpu_flags
+from steadybench.toolchain.build import NATIVE, compiler, compiler_version
+from steadybench.toolchain.cpu import cpu_flags
 
 CHECK = Path(__file__).with_name("kernel_check.cc")
 needs_compiler = pytest.mark.skipif(compiler_version(cxx=True) is None, reason="needs a C++ compiler")

@@ -9,7 +9,7 @@ from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
 from steadybench.measure.harness import run_case
 from steadybench.measure.suite import Point, resolve
-from steadybench.native.build import compiler_version
+from steadybench.toolchain.build import compiler_version
 
 needs_compiler = pytest.mark.skipif(compiler_version(cxx=False) is None, reason="needs a C compiler")
 

@@ -13,10 +13,10 @@ from made_tables import (
     unmeasured,
 )
 from matplotlib.text import Text
+from steadybench.pipeline.products import PLOTS
 
 from steadybench.measure.suite import resolve
 from steadybench.models import plots
-from steadybench.pipeline.products import PLOTS
 from steadybench.report import ranking, roofline, style
 
 BY_NAME = {plot.name: plot for plot in PLOTS}

@@ -14,8 +14,8 @@ from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.suite import Point, Subject
-from steadybench.native.build import BuildError
-from steadybench.native.cpu import cpu_flags
+from steadybench.toolchain.build import BuildError
+from steadybench.toolchain.cpu import cpu_flags
 
 # CPU features with which a dtype can outrun float32.
 NARROW_FEATURES = {

@@ -11,7 +11,7 @@ from steadybench.calibration.peak import peak_case
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.closeness import require_close
-from steadybench.native.build import shared_library
+from steadybench.toolchain.build import shared_library
 
 GROW = {"float32": 0, "float64": 1}  # with the next three, `enum Task` of kernels.c
 FILL, READ, WARM_AND_READ = 2, 3, 4

@@ -1,8 +1,9 @@
 """The suite `calibration`. Its points do not depend on the planning host, which may not be the one measured."""
 
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import PlanContext, Point, Subject, Suite
-from steadybench.native.build import compiler_version
+from steadybench.measure.suite import Point, Subject
+from steadybench.plugin.kinds import EVERY_SUITE, Derived, PlanContext, Suite
+from steadybench.toolchain.build import compiler_version
 
 # Kind of device: its builder's module, the libraries that it uses, and each case's dtypes or levels.
 _PLANS = {
@@ -47,4 +48,12 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     ]
 
 
-SUITES = (Suite("calibration", subjects, columns=COLUMNS),)
+SUITE = Suite(
+    "calibration",
+    subjects,
+    columns=COLUMNS,
+    naming=("dtype", "level"),
+    plots=(Derived("roofline", "steadybench.calibration.roofline:roofline", EVERY_SUITE),),
+    answers=("steadybench.calibration.answers:answers",),
+    rank=1000,
+)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from steadybench.cases.loading import Entry, load_entries
+from steadybench.cases.loading import UserPoint, load_entries
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import digest
 from steadybench.measure.case import BenchmarkCase, Inspector
@@ -31,7 +31,7 @@ def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
     return case_for
 
 
-def _with_own_params(entry: Entry, device: Device) -> BenchmarkCase:
+def _with_own_params(entry: UserPoint, device: Device) -> BenchmarkCase:
     """The harness knows a point by its JSON label; the user's functions get the real objects."""
     case = entry.case
 

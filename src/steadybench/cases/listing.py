@@ -14,11 +14,11 @@ from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import PACKAGE, launch_command
 from steadybench.files.hashing import digest
 from steadybench.measure.environment import software
-from steadybench.measure.suite import PlanContext
+from steadybench.plugin.kinds import PlanContext
 
 DEFAULT_TIMEOUT_S = 600
 LOG_TAIL_CHARACTERS = 600
-_LISTING_CODE = ("cases/function.py", "cases/loading.py", "cases/probe.py", "measure/case.py")
+_LISTING_CODE = ("cases/function.py", "cases/loading.py", "cases/survey.py", "measure/case.py")
 
 
 def list_file(path: Path, context: PlanContext) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def _cached_listing(path: Path, context: PlanContext) -> dict[str, Any]:
         listing = json.loads(cache.read_bytes())
         if listing == listing | _state(listing, context):
             return listing
-    listing = _probe(path, context.config.get("timeout_s", DEFAULT_TIMEOUT_S))
+    listing = _survey(path, context.config.get("timeout_s", DEFAULT_TIMEOUT_S))
     # A failure is not remembered: its cure, such as installing a package, may leave every file as it was.
     if "outcome" not in listing:
         listing |= _state(listing, context)
@@ -52,10 +52,10 @@ def _state(listing: dict[str, Any], context: PlanContext) -> dict[str, Any]:
     }
 
 
-def _probe(path: Path, timeout_s: float) -> dict[str, Any]:
+def _survey(path: Path, timeout_s: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="steadybench-cases-") as folder:
         answer, log = Path(folder, "listing.json"), Path(folder, "log")
-        command = [*launch_command("steadybench.cases.probe", None), str(path), str(answer)]
+        command = [*launch_command("steadybench.cases.survey", None), str(path), str(answer)]
         try:
             with log.open("wb") as output:
                 ended = subprocess.run(

@@ -29,7 +29,7 @@ _INSTALLED = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class UserPoint:
     case: BenchmarkCase
     params: Params  # as the user wrote them
     label: dict[str, Any]  # the same as JSON, and unique among the entries of that name
@@ -59,7 +59,7 @@ def _local_finder(folder: str) -> machinery.FileFinder:
     )
 
 
-def load_entries(path: Path) -> list[Entry]:
+def load_entries(path: Path) -> list[UserPoint]:
     """Import the file, with its folder first on the path as for a script, and list its points."""
     try:
         cases = getattr(_import(path), "CASES", None)
@@ -71,13 +71,15 @@ def load_entries(path: Path) -> list[Entry]:
     cases = [cases] if isinstance(cases, BenchmarkCase) else cases
     if not cases or not isinstance(cases, list | tuple):
         raise BenchmarkError(f"{path}: defines no cases. Add `CASES = [function_case(my_function)]`.")
-    entries: list[Entry] = []
+    entries: list[UserPoint] = []
     seen: Counter[str] = Counter()
     for index, case in enumerate(cases):
         for params in _checked_params(case, f"{path}: CASES[{index}]"):
             label = {str(key): _label(value) for key, value in params.items()}
             seen[identity := repr((case.name, sorted(label.items())))] += 1
-            entries.append(Entry(case, params, label | ({"#": seen[identity]} if seen[identity] > 1 else {})))
+            entries.append(
+                UserPoint(case, params, label | ({"#": seen[identity]} if seen[identity] > 1 else {}))
+            )
             if len(entries) > MAX_POINTS:
                 raise BenchmarkError(f"{path}: has over {MAX_POINTS:,} points. Use fewer params.")
     return entries

@@ -1,17 +1,21 @@
 """The `cases` suite: one subject for each of the user's files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from steadybench.cases.listing import list_file
 from steadybench.files.patterns import distinct_names, find_files
 from steadybench.files.settings import Setting, choice, list_of, text
 from steadybench.measure.case import MODES
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite
+from steadybench.measure.remote import WorkerFailure
+from steadybench.measure.suite import Json, Point, Subject
+from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
 
 BUILDER = "steadybench.cases.builder:build"
+LISTER = "steadybench.cases.survey:list_cases"
 SECTION = {
     "files": Setting([], list_of(text, allow_empty=True), "Python files (or globs) that define CASES"),
     "modes": Setting(
@@ -30,9 +34,28 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
 
 
 def file_subject(path: Path, context: PlanContext, name: str = "", modes: Sequence[str] = MODES) -> Subject:
+    path = path.resolve()
+    return _subject(path, list_file(path, context), name or path.name, modes)
+
+
+def _only(config: Json, path: str) -> Json:
+    return {**config, "cases": {**config["cases"], "files": [path]}}
+
+
+def _listed(context: PlanContext, ask: Callable[[Subject, str], Any]) -> Subject:
+    """By a worker, since what the file imports may exist only in one side's environment."""
+    section = context.config["cases"]
+    path = Path(section["files"][0]).resolve()
+    try:
+        listing = ask(Subject("cases", path.name, BUILDER, (), source={"path": str(path)}), LISTER)
+        listing["files"] = {file: context.hashes.get(Path(file)) for file in listing.get("files", ())}
+    except WorkerFailure as failure:
+        listing = {"outcome": [failure.status, failure.notes]}
+    return _subject(path, listing, path.name, section["modes"])
+
+
+def _subject(path: Path, listing: Json, name: str, modes: Sequence[str]) -> Subject:
     """The points of one file. If it cannot be imported, that is its only row."""
-    path, name = path.resolve(), name or path.name
-    listing = list_file(path, context)
     if "outcome" in listing:
         point = Point(path.stem, outcome=tuple(listing["outcome"]))
         return Subject("cases", name, BUILDER, (point,), identity={"file": name}, columns={"file": name})
@@ -65,13 +88,20 @@ def _columns(point: Json) -> Json:
     }
 
 
-SUITES = (
-    Suite(
-        name="cases",
-        subjects=subjects,
-        section=SECTION,
-        columns=("file", "group", "mode", "params"),
-        plots=(Derived("cases", "steadybench.cases.plots:cases_plot"),),
-        joins=lambda config: bool(config["cases"]["files"]),
+SUITE = Suite(
+    name="cases",
+    subjects=subjects,
+    section=SECTION,
+    columns=("file", "group", "mode", "params"),
+    plots=(Derived("cases", "steadybench.cases.plots:cases_plot"),),
+    joins=lambda config: bool(config["cases"]["files"]),
+    naming=("file",),
+    parameters=("mode", "params"),
+    target=Target(
+        "a file of cases",
+        lambda given: given.lower().endswith(".py") and os.path.isfile(given),
+        _only,
+        _listed,
     ),
+    rank=50,
 )

@@ -9,9 +9,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from steadybench.errors import BenchmarkError
 from steadybench.measure.suite import Subject
-from steadybench.models.source import Source
+from steadybench.plugin.kinds import Source
 
 MODEL_SUITES = ("prefill", "decode", "batch")
 DEFAULT_SUITES = ("prefill", "decode")
@@ -19,13 +18,11 @@ DEFAULT_SUITES = ("prefill", "decode")
 
 def max_context(subject: Subject) -> float:
     """Infinite where the config does not tell; the worker then says what is wrong with it."""
-    from steadybench.models.readers.formats import READERS
-    from steadybench.models.readers.options import Unsupported
+    from steadybench.models.readers.formats import read_architecture
 
     if subject.source:
-        source = Source.from_json(subject.source)
-        with contextlib.suppress(BenchmarkError, Unsupported):
-            return READERS[source.format].architecture(source.config_path, source.config).max_context
+        with contextlib.suppress(Exception):
+            return read_architecture(Source.from_json(subject.source)).max_context
     return math.inf
 
 

@@ -17,9 +17,11 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.measure.process import MIN_START_TIMEOUT_S
 from steadybench.measure.remote import Worker, WorkerFailure
-from steadybench.measure.suite import Json, PlanContext, Point, Subject, resolve
+from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import hub
 from steadybench.models.discovery import discover
+from steadybench.plugin.kinds import PlanContext, Suite
+from steadybench.plugin.registry import installed
 
 # The suites that can be named as a subject, and the key of their section that lists back ends.
 BACKEND_KEYS = {"sparse": "backends", "matmul": "implementations"}
@@ -75,7 +77,7 @@ class Side:
         else:
             self._located()
         context = PlanContext(config, self.scratch, hashes)
-        listed = [suite for suite in resolve(f"steadybench.{self.kind}.suite:SUITES") if suite.name in names]
+        listed = [suite for suite in installed(Suite).working.values() if suite.name in names]
         return [
             self._placed(subject) for suite in listed for subject in suite.subjects(context, bench.device)
         ]

@@ -9,8 +9,9 @@ from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PER
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import Setting, choice, nearest, positive_number, text
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite
+from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import suite as models
+from steadybench.plugin.kinds import Derived, PlanContext, Suite
 
 NAME = "head_to_head"
 SETTINGS = {
@@ -51,7 +52,7 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     if baseline is None:
         raise BenchmarkError(f"the suite `{NAME}` needs `baseline`. Set it to the name of a checkpoint.")
     sides: dict[tuple[str, str, str], list[Subject]] = defaultdict(list)
-    for suite in models.SUITES:
+    for suite in (models.PREFILL, models.DECODE, models.BATCH):
         for subject in suite.subjects(context, device) if suite.name in _suites(context.config) else ():
             sides[subject.columns["checkpoint"], subject.columns["engine"], subject.columns["dtype"]].append(
                 subject
@@ -112,14 +113,17 @@ def _of_baseline(status: str, note: str) -> tuple[str, str]:
     return status, f"the baseline: {note}"
 
 
-SUITES = (
-    Suite(
-        name=NAME,
-        subjects=subjects,
-        section=SECTION,
-        settings=SETTINGS,
-        columns=COLUMNS,
-        plots=(Derived(NAME, "steadybench.compare.plots:forest_plot"),),
-        joins=lambda config: config["baseline"] is not None,
-    ),
+SUITE = Suite(
+    name=NAME,
+    subjects=subjects,
+    section=SECTION,
+    settings=SETTINGS,
+    columns=COLUMNS,
+    plots=(Derived(NAME, "steadybench.compare.plots:forest_plot"),),
+    joins=lambda config: config["baseline"] is not None,
+    naming=("checkpoint", "engine", "dtype"),
+    parameters=("context", "batch_size"),
+    answers=("steadybench.compare.answers:answers",),
+    paired=True,
+    rank=15,
 )

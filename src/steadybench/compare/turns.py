@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.cases.loading import is_local
-from steadybench.cases.probe import probe
+from steadybench.cases.survey import survey
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import Sampling
 from steadybench.measure.sampler import warm_up
@@ -50,7 +50,7 @@ def take_turn(session: Session, calls: int) -> float:
 
 def list_cases(session: Session) -> dict[str, Any]:
     """The points of a file of cases, as this worker's Python and search path see them."""
-    return probe(Path(session.subject.source["path"]))
+    return survey(Path(session.subject.source["path"]))
 
 
 def require_no_import_from(session: Session, folder: str) -> None:

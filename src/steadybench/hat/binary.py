@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.hat.package import Package
-from steadybench.native.build import BuildError, NoCompiler, shared_library
+from steadybench.toolchain.build import BuildError, NoCompiler, shared_library
 
 # What objects most often use without saying so: the C++ and OpenMP runtimes.
 IMPLIED_LIBRARIES = ("m", "stdc++", "gomp", "omp")

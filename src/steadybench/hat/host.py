@@ -13,7 +13,7 @@ from steadybench.hat.inputs import InputSets, aligned_bytes, numpy_type
 from steadybench.hat.loop import build_loop
 from steadybench.hat.rotation import RETURN, Rotation
 from steadybench.hat.signature import Argument, Function, Passing
-from steadybench.native.build import BuildError
+from steadybench.toolchain.build import BuildError
 
 # Prebuilt arguments are Python objects, which for more sets would outweigh the data.
 MAX_CTYPES_SETS = 65_536

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from steadybench.hat.inputs import VALUE_SLOT_BYTES
 from steadybench.hat.signature import Function, Passing
-from steadybench.native.build import shared_library
+from steadybench.toolchain.build import shared_library
 
 _SOURCE = """\
 #include <stdbool.h>

@@ -17,17 +17,9 @@ from steadybench.hat.settings import SECTION
 from steadybench.hat.signature import Function
 from steadybench.hat.values import applies, choose_values, describe, matches, value_names
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import (
-    MAX_POINTS,
-    Derived,
-    Json,
-    PlanContext,
-    Point,
-    Subject,
-    Suite,
-    require_point_count,
-)
-from steadybench.native.build import compiler_version
+from steadybench.measure.suite import MAX_POINTS, Json, Point, Subject, require_point_count
+from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
+from steadybench.toolchain.build import compiler_version
 
 BUILDER = "steadybench.hat.builder:build"
 # Batches are lengthened to keep a record near this many samples.
@@ -175,22 +167,39 @@ def missing_source(kernel: Function, package: Package) -> str:
     return "" if find_beside(package, provider) else f"; its source {provider} is missing too"
 
 
-SUITES = (
-    Suite(
-        name="hat",
-        subjects=subjects,
-        section=SECTION,
-        columns=(
-            "package",
-            "sizes",
-            "timer",
-            *statistics.NAMES,
-            "binary",
-            "argument_bytes",
-            "input_sets",
-            "input_sets_mb",
-        ),
-        plots=(Derived("hat", "steadybench.hat.plots:hat_plot"),),
-        joins=lambda config: bool(config["hat"]["packages"]),
+def _is_package(given: str) -> bool:
+    path = Path(given)
+    return (
+        any(path.glob("*.hat"))
+        if os.path.isdir(path)
+        else os.path.isfile(path) and path.suffix.lower() == ".hat"
+    )
+
+
+def _only(config: Json, path: str) -> Json:
+    if os.path.isdir(path) and len(files := sorted(Path(path).glob("*.hat"))) > 1:
+        raise BenchmarkError(f"{path}: holds {len(files)} HAT packages. Name one, such as {files[0].name}.")
+    return {**config, "hat": {**config["hat"], "packages": [path]}}
+
+
+SUITE = Suite(
+    name="hat",
+    subjects=subjects,
+    section=SECTION,
+    columns=(
+        "package",
+        "sizes",
+        "timer",
+        *statistics.NAMES,
+        "binary",
+        "argument_bytes",
+        "input_sets",
+        "input_sets_mb",
     ),
+    plots=(Derived("hat", "steadybench.hat.plots:hat_plot"),),
+    joins=lambda config: bool(config["hat"]["packages"]),
+    naming=("package",),
+    parameters=("sizes",),
+    target=Target("a HAT package", _is_package, _only),
+    rank=40,
 )

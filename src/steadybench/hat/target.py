@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from steadybench.hat.package import Target
-from steadybench.native.cpu import cpu_flags
+from steadybench.toolchain.cpu import cpu_flags
 
 _ARCHITECTURES = {"amd64": "x8664", "x64": "x8664", "arm64": "aarch64", "armv8": "aarch64"}
 

@@ -9,7 +9,8 @@ from typing import Any
 from steadybench.files.settings import Setting, choice, integer, list_of
 from steadybench.matmul.tiles import DEFAULT_TILES, ELEMENT_BYTES, fitted, spell, why_unfit
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite, require_point_count
+from steadybench.measure.suite import Json, Point, Subject, require_point_count
+from steadybench.plugin.kinds import Derived, PlanContext, Suite
 
 IMPLEMENTATIONS = ("jax", "pallas", "torch")
 DTYPE_ALIASES = {"fp32": "float32", "f32": "float32", "bf16": "bfloat16", "fp16": "float16", "f16": "float16"}
@@ -97,23 +98,26 @@ def _point(case: str, params: Json, columns: Json, skip_reason: str | None) -> P
     return Point(case, params, columns=columns, outcome=("skipped", skip_reason) if skip_reason else None)
 
 
-SUITES = (
-    Suite(
-        name="matmul",
-        subjects=subjects,
-        section=SECTION,
-        columns=(
-            "implementation",
-            "n",
-            "k",
-            "m",
-            "dtype",
-            "tiles",
-            "interpreted",
-            "kernel_ms",
-            "gflops_per_s",
-        ),
-        plots=(Derived("matmul", "steadybench.matmul.plots:matmul_plot"),),
-        export="steadybench.matmul.reports:export",
+SUITE = Suite(
+    name="matmul",
+    subjects=subjects,
+    section=SECTION,
+    columns=(
+        "implementation",
+        "n",
+        "k",
+        "m",
+        "dtype",
+        "tiles",
+        "interpreted",
+        "kernel_ms",
+        "gflops_per_s",
     ),
+    plots=(Derived("matmul", "steadybench.matmul.plots:matmul_plot"),),
+    export="steadybench.matmul.reports:export",
+    naming=("implementation", "dtype"),
+    parameters=("n", "k", "m"),
+    answers=("steadybench.matmul.answers:answers",),
+    backends="implementations",
+    rank=30,
 )

@@ -12,7 +12,7 @@ from typing import Any
 from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.memory import host_memory
 from steadybench.measure.nvml import describe_gpu
-from steadybench.native.cpu import cpu_name
+from steadybench.toolchain.cpu import cpu_name
 
 # Variables that change what the libraries compute, or how fast.
 SPEED_VARIABLES = ("XLA_FLAGS", "JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "NVIDIA_TF32_OVERRIDE")

@@ -1,18 +1,12 @@
-"""How a suite describes its work without importing JAX, torch or pandas.
+"""A suite's work, as the planner lists it and a worker gets it."""
 
-Heavy code is named as "module:function" and imported only by the worker or the plot job that needs it.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import FileMemo
-from steadybench.files.settings import Schema
-from steadybench.measure.devices import Device
+from steadybench.measure.case import BenchmarkCase
 
 Json = Mapping[str, Any]
 MAX_POINTS = 100_000  # in one suite: a day of measuring at the very least
@@ -41,6 +35,9 @@ class Point:
     outcome: tuple[str, str] | None = None
 
 
+CaseMaker = Callable[[Point], BenchmarkCase]
+
+
 @dataclass(frozen=True)
 class Subject:
     """What one worker loads, such as a checkpoint in one engine and dtype, and the points to time on it.
@@ -61,6 +58,7 @@ class Subject:
     source: Json = field(default_factory=dict)  # how the builder finds its input; not part of the key
     columns: Json = field(default_factory=dict)  # cells of all its rows; not part of the key
     libraries: tuple[str, ...] = ()  # distribution names; one that is missing counts as a version
+    code: tuple[str, ...] = ()  # modules that the builder imports by name, so that they are in the key too
     # Absolute path to content hash, for the files behind `identity`. A point whose files no longer have
     # that content, or change while it runs, is an error and not a time.
     files: Mapping[str, str] = field(default_factory=dict)
@@ -86,44 +84,3 @@ class Subject:
         )
         needs = data["needs"] and Subject.from_json(data["needs"])
         return Subject(**{**data, "points": points, "needs": needs, "libraries": tuple(data["libraries"])})
-
-
-@dataclass
-class PlanContext:
-    """What a suite may use to list its subjects."""
-
-    config: Json  # parsed, with every default filled in; a suite's own section is under its name
-    scratch: Path  # a folder for caches, which may not exist yet
-    hashes: FileMemo = field(default_factory=FileMemo)  # `hashes.get(path)` is a file's content hash
-    shared: dict[str, Any] = field(default_factory=dict)  # for what several suites or devices would repeat
-
-
-@dataclass(frozen=True)
-class Derived:
-    """A plot or table, `results/<name>.*`, made from other tables.
-
-    `function` gets one DataFrame for each of `tables` (the suite's own by default), failed rows included;
-    that of a suite which the config leaves out has no rows.
-    It returns a matplotlib Figure for a plot and a DataFrame for a table.
-    """
-
-    name: str
-    function: str
-    tables: tuple[str, ...] = ()
-    section: str | None = None  # a config section, whose values `function` gets as keywords
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    # Raises BenchmarkError for bad input. Called once for each device.
-    subjects: Callable[[PlanContext, Device], Sequence[Subject]]
-    section: Schema = field(default_factory=dict)  # the config under `name`
-    settings: Schema = field(default_factory=dict)  # top-level config keys, which suites may share
-    columns: tuple[str, ...] = ()  # always in the table, in this order; other cells follow as they occur
-    plots: tuple[Derived, ...] = ()
-    # For a suite that is not run by default: whether the (whole) config gives it input, so that it joins.
-    joins: Callable[[Json], bool] | None = None
-    # Names a function `(rows, results_folder)` that writes another tool's format after each merge.
-    # Each of `rows` is `(cells, rounds)`: the table's row, and the BenchmarkResults behind it.
-    export: str | None = None

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import os
 import warnings
-from importlib import import_module
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
+from steadybench.measure.suite import resolve
 from steadybench.models import costs, hub
 from steadybench.models.architecture import DTYPE_BYTES
 from steadybench.models.decoder.loaded import LoadedModel
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.discovery import demo_folder
-from steadybench.models.engines import ENGINES
 from steadybench.models.readers.formats import read_model
-from steadybench.models.source import Source, inspect_folder, missing_weights
-
-_DECODER_ENGINES = ("xla", "native")
+from steadybench.models.source import inspect_folder, missing_weights
+from steadybench.plugin.kinds import Engine, Source
+from steadybench.plugin.registry import installed
 
 
 class Checkpoint(LoadedModel):
@@ -67,12 +66,13 @@ def load_checkpoint(
     `random_weights` allows a folder with a config alone. Whatever makes the logits differ from the
     trained model's, such as lost adapters, is issued as a warning.
     """
-    if engine not in _DECODER_ENGINES:
-        raise BenchmarkError(f"engine is {engine!r}. Choose {' or '.join(_DECODER_ENGINES)}.")
+    ops = {name: found.ops for name, found in installed(Engine).working.items() if found.ops}
+    if engine not in ops:
+        raise BenchmarkError(f"engine is {engine!r}. Choose {' or '.join(ops)}.")
     if dtype not in DTYPE_BYTES:
         raise BenchmarkError(f"dtype is {dtype!r}. Choose {' or '.join(DTYPE_BYTES)}.")
     source, target = open_source(path, random_weights), Device.named(device)
-    checkpoint = Checkpoint(source, import_module(ENGINES[engine][0]).make_ops(dtype, target), target)
+    checkpoint = Checkpoint(source, resolve(ops[engine])(dtype, target), target)
     for note in checkpoint.notes:
         warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
     return checkpoint

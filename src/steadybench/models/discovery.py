@@ -12,7 +12,8 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.files.bundle import bundle
 from steadybench.models import hub
-from steadybench.models.source import Source, inspect_folder
+from steadybench.models.source import inspect_folder
+from steadybench.plugin.kinds import Source
 
 DEFAULT_FOLDER = "runs"
 MAX_CHECKPOINTS = 10_000  # a pattern that matches more is taken for a mistake

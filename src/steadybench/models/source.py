@@ -6,13 +6,15 @@ Planning calls this for every checkpoint, so it reads no weights and imports not
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.text import read_json, read_yaml
+from steadybench.plugin.kinds import Format, Source
+from steadybench.plugin.registry import blame, installed
 
 MAX_CONFIG_BYTES = 5_000_000  # a config.json with thousands of class labels is under 1 MB
 # In DantinoX's own order of preference.
@@ -28,23 +30,6 @@ _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _MODEL_KEYS = frozenset({"dim", "n_heads", "num_blocks", "max_context", "model_dim", "model_type"})
 
 
-@dataclass(frozen=True)
-class Source:
-    format: str  # a module of `steadybench.models.readers`
-    config_path: Path
-    config: dict[str, Any]
-    weight_files: tuple[Path, ...]  # empty: random weights
-
-    def to_json(self) -> dict[str, Any]:
-        paths = {"config_path": str(self.config_path), "weight_files": list(map(str, self.weight_files))}
-        return {"format": self.format, "config": self.config, **paths}
-
-    @staticmethod
-    def from_json(data: Mapping[str, Any]) -> Source:
-        files = tuple(map(Path, data["weight_files"]))
-        return Source(data["format"], Path(data["config_path"]), data["config"], files)
-
-
 def inspect_folder(folder: Path) -> Source | None:
     """None if the folder is not a checkpoint. A checkpoint that cannot be read is a BenchmarkError."""
     try:
@@ -53,19 +38,33 @@ def inspect_folder(folder: Path) -> Source | None:
         raise BenchmarkError(
             f"{folder}: cannot be read ({error.strerror}). Check its permissions."
         ) from error
-    found = [source for inspect in FORMATS if (source := inspect(folder, files))]
+    found, fault = [], None
+    for name, kind in sorted(installed(Format).working.items()):
+        try:
+            if source := kind.inspect(folder, files):
+                found.append(replace(source, format=name, reader=kind.reader))
+        except Exception as error:
+            if kind in (DANTINOX, HUGGINGFACE):
+                raise
+            fault = (
+                error
+                if isinstance(error, BenchmarkError)
+                else BenchmarkError(blame(f"the format {name}", error))
+            )
+    if fault and not found:  # a plug-in's fault must not cost a folder that another format reads
+        raise fault
     return next((source for source in found if source.weight_files), found[0] if found else None)
 
 
 def missing_weights(source: Source, how_to_ask: str) -> BenchmarkError:
-    expected = ", ".join(RUN_WEIGHTS) if source.format == "dantinox" else SINGLE_FILE
+    expected = installed(Format).working[source.format].weights
     return BenchmarkError(
         f"{source.config_path.parent}: it has a config but no weights (looked for {expected}). "
         f"To time it with random weights, {how_to_ask}."
     )
 
 
-def _dantinox(folder: Path, files: dict[str, Path]) -> Source | None:
+def _dantinox(folder: Path, files: Mapping[str, Path]) -> Source | None:
     weights = tuple(files[name] for name in RUN_WEIGHTS if name in files)[:1]
     config_path = files.get("config.yaml") or files.get("config.yml")
     if config_path is None and weights:
@@ -92,7 +91,7 @@ def _flattened(config: dict[Any, Any]) -> dict[str, Any]:
     }
 
 
-def _huggingface(folder: Path, files: dict[str, Path]) -> Source | None:
+def _huggingface(folder: Path, files: Mapping[str, Path]) -> Source | None:
     has_weights = SINGLE_FILE in files or SHARD_INDEX in files
     if "config.json" not in files:
         if has_weights:
@@ -139,5 +138,5 @@ def shards(index_path: Path) -> tuple[Path, ...]:
     return paths
 
 
-# Each takes a folder and its entries by lower-case name.
-FORMATS: tuple[Callable[[Path, dict[str, Path]], Source | None], ...] = (_dantinox, _huggingface)
+DANTINOX = Format("dantinox", _dantinox, ", ".join(RUN_WEIGHTS), "steadybench.models.readers.dantinox")
+HUGGINGFACE = Format("huggingface", _huggingface, SINGLE_FILE, "steadybench.models.readers.huggingface")

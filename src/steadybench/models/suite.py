@@ -11,15 +11,25 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
-from steadybench.files.settings import Setting, boolean, choice, integer, list_of, text
+from steadybench.files.settings import (
+    Schema,
+    Setting,
+    boolean,
+    choice,
+    integer,
+    list_of,
+    positive_number,
+    text,
+)
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Json, PlanContext, Point, Subject, Suite
+from steadybench.measure.suite import Json, Point, Subject
+from steadybench.models import hub
 from steadybench.models.architecture import DTYPE_BYTES
 from steadybench.models.discovery import Found, discover
-from steadybench.models.engines import ENGINES
 from steadybench.models.source import missing_weights
 from steadybench.models.training_log import last_val_loss
-from steadybench.native.build import compiler_version
+from steadybench.plugin.kinds import Derived, Engine, PlanContext, Source, Suite, Target
+from steadybench.plugin.registry import blame, installed, named
 
 MAX_CONTEXT = 1 << 24
 MAX_BATCH_SIZE = 1 << 20
@@ -32,19 +42,26 @@ _CACHE_BYTES_PER_FILE_MB = 200
 _SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
 
 _DTYPE_ALIASES = {"fp32": "float32", "f32": "float32", "bf16": "bfloat16"}
-SETTINGS = {
+_AMOUNTS = list_of(positive_number)
+SETTINGS: Schema = {
     "checkpoints": Setting(
         None,
         list_of(text),
         "run folders, folders of them, globs, Hugging Face folders or hf:ORG/NAME; unset: runs/, else the demos",
     ),
-    "engines": Setting(["xla"], list_of(choice(*ENGINES), split=True), ", ".join(ENGINES)),
+    "engines": Setting(
+        ["xla"], list_of(named(Engine), split=True), "xla, transformers, native, or a plug-in's"
+    ),
     "dtypes": Setting(
         ["float32"], list_of(choice(*DTYPE_BYTES, aliases=_DTYPE_ALIASES), split=True), ", ".join(DTYPE_BYTES)
     ),
     "random_weights": Setting(
         False, boolean, "time a folder that has a config but no weights, with random ones"
     ),
+    "serving": {
+        "memory_budget_mb": Setting([4000.0], _AMOUNTS, "room for the weights and the KV cache"),
+        "latency_limit_ms": Setting([100.0], _AMOUNTS, "the longest that a sequence may wait for a token"),
+    },
 }
 COLUMNS = (
     "checkpoint",
@@ -130,16 +147,24 @@ def _subjects(
     ]
 
 
-def _known_outcome(checkpoint: _Checkpoint, engine: str, device: Device) -> tuple[str, str] | None:
-    if checkpoint.problem:
-        return "error", checkpoint.problem
-    if engine == "transformers" and checkpoint.identity["format"] != "huggingface":
-        return "skipped", "transformers reads only Hugging Face checkpoints"
-    if engine == "transformers" and device.kind == "tpu":
-        return "skipped", "the engine transformers does not run on a TPU"
-    if engine == "native" and device.kind != "cpu":
-        return "skipped", "the engine native runs only on a CPU"
+def _why_not(engine: Engine, source: Source, device: Device) -> str | None:
+    if source.reader is None if engine.formats is None else source.format not in engine.formats:
+        readable = f"; it reads only {', '.join(engine.formats)}" if engine.formats else ""
+        return f"the engine {engine.name} does not read the format {source.format}{readable}"
+    if device.kind not in engine.devices:
+        return f"the engine {engine.name} runs only on {' or '.join(engine.devices)}"
     return None
+
+
+def _engine(name: str, device: Device, context: PlanContext) -> tuple[Engine, Json, str | None]:
+    """The engine, what it adds to a key, and what is wrong with it."""
+    if (slot := f"engine {name} {device.name}") not in context.shared:
+        engine = installed(Engine).working.get(name) or Engine(name, "")
+        try:
+            context.shared[slot] = engine, engine.identity(device), installed(Engine).broken.get(name)
+        except Exception as error:
+            context.shared[slot] = engine, {}, blame(f"the engine {name}", error)
+    return context.shared[slot]
 
 
 def _subject(
@@ -151,19 +176,16 @@ def _subject(
     device: Device,
     context: PlanContext,
 ) -> Subject:
-    module, libraries = ENGINES[engine]
+    found, own_identity, fault = _engine(engine, device, context)
     name, source = checkpoint.found.name, checkpoint.found.source
-    identity = {**checkpoint.identity, "engine": engine}
-    if engine == "native":
-        if "compiler" not in context.shared:
-            context.shared["compiler"] = compiler_version(cxx=True)
-        identity["compiler"] = context.shared["compiler"]
+    identity = {**checkpoint.identity, **own_identity, "engine": engine}
     memory_mb = _LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb
     subject = partial(
         Subject,
-        builder=f"{module}:build",
+        builder=found.builder,
         source=source.to_json() if source else {},
-        libraries=libraries,
+        libraries=found.libraries,
+        code=(source.reader,) if source and source.reader else (),
         files=checkpoint.files,
         seconds_per_point=_SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
     )
@@ -175,7 +197,8 @@ def _subject(
         timed=False,
         memory_mb=round(memory_mb),
     )
-    outcome = _known_outcome(checkpoint, engine, device)
+    problem, reason = checkpoint.problem or fault, source and _why_not(found, source, device)
+    outcome = ("error", problem) if problem else ("skipped", reason) if reason else None
     points = []
     for batch_size, length in shapes:
         params = {"batch_size": batch_size, "context": length}
@@ -192,32 +215,66 @@ def _subject(
     )
 
 
-def _suite(name: str, section: dict[str, Setting], sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
-    return Suite(name, partial(_subjects, name, sweep), section, SETTINGS, COLUMNS)
+def _only(config: Json, path: str) -> Json:
+    try:
+        found = discover([path])
+    except BenchmarkError as error:
+        raise BenchmarkError(str(error).removeprefix("`checkpoints`: ")) from error
+    if len(found) > 1:
+        raise BenchmarkError(f"{path}: holds {len(found)} checkpoints. Name one, such as {found[0].folder}.")
+    return {**config, "checkpoints": [path]}
+
+
+NAMES = ("prefill", "decode", "batch")
+TARGET = Target("a checkpoint", lambda given: hub.is_hub_name(given) or os.path.isdir(given), _only)
+_TABLES = (
+    Derived("summary", "steadybench.models.summary:summary_table", NAMES),
+    Derived("serving", "steadybench.models.serving:serving_table", ("batch",), section="serving"),
+)
+_PLOTS = tuple(
+    Derived(name, f"steadybench.models.plots:{name}", tables)
+    for name, tables in {
+        **{f"{suite}_scaling": (suite,) for suite in ("decode", "prefill", "batch")},
+        **{"kv_cache": ("decode",), "pareto": ("decode",), "devices": NAMES},
+    }.items()
+)
+
+
+def _suite(name: str, section: Schema, sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
+    return Suite(
+        name,
+        partial(_subjects, name, sweep),
+        section,
+        SETTINGS,
+        COLUMNS,
+        naming=("checkpoint", "engine", "dtype"),
+        parameters=("context", "batch_size"),
+        tables=_TABLES,
+        plots=_PLOTS,
+        answers=("steadybench.models.answers:answers",),
+        target=TARGET,
+        rank=10 + NAMES.index(name),
+    )
 
 
 _LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
-SUITES = (
-    _suite(
-        "prefill",
-        {"lengths": Setting([64, 128, 256, 512], _LENGTHS, "prompt lengths, in tokens")},
-        lambda section: [(1, length) for length in sorted(section["lengths"])],
-    ),
-    _suite(
-        "decode",
-        {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
-        lambda section: [(1, context) for context in sorted(section["contexts"])],
-    ),
-    _suite(
-        "batch",
-        {
-            "sizes": Setting(
-                [1, 4, 16, 64, 128, 256],
-                list_of(integer(1, MAX_BATCH_SIZE), split=True),
-                "sequences in a step",
-            ),
-            "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
-        },
-        lambda section: [(size, section["context"]) for size in sorted(section["sizes"])],
-    ),
+PREFILL = _suite(
+    "prefill",
+    {"lengths": Setting([64, 128, 256, 512], _LENGTHS, "prompt lengths, in tokens")},
+    lambda section: [(1, length) for length in sorted(section["lengths"])],
+)
+DECODE = _suite(
+    "decode",
+    {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
+    lambda section: [(1, context) for context in sorted(section["contexts"])],
+)
+BATCH = _suite(
+    "batch",
+    {
+        "sizes": Setting(
+            [1, 4, 16, 64, 128, 256], list_of(integer(1, MAX_BATCH_SIZE), split=True), "sequences in a step"
+        ),
+        "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
+    },
+    lambda section: [(size, section["context"]) for size in sorted(section["sizes"])],
 )

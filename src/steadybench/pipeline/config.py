@@ -21,7 +21,6 @@ from steadybench.files.settings import (
 from steadybench.files.text import read_yaml
 from steadybench.measure.devices import Device
 from steadybench.measure.process import DEFAULT_TIMEOUT_S
-from steadybench.pipeline import products
 from steadybench.pipeline.placement import parse_devices
 from steadybench.pipeline.registry import CALIBRATION, DEFAULT_SUITES, SUITES
 
@@ -55,7 +54,6 @@ SCHEMA: Schema = {
     "plot_formats": Setting(["png"], list_of(choice(*PLOT_FORMATS), split=True), "png, svg, pdf"),
     **{name: setting for suite in SUITES.values() for name, setting in suite.settings.items()},
     **{name: suite.section for name, suite in SUITES.items() if suite.section},
-    **products.SETTINGS,
 }
 
 

@@ -26,7 +26,7 @@ from steadybench.pipeline.config import MAX_ROUNDS, load_config
 from steadybench.pipeline.job import Job, job_file, jobs_folder
 from steadybench.pipeline.placement import estimate_s, resource_names
 from steadybench.pipeline.plan import Planner
-from steadybench.pipeline.registry import LOAD, PLOTS, SUITES, TABLES, enabled_plots, enabled_tables
+from steadybench.pipeline.registry import LOAD, PLOTS, SUITES, TABLES, enabled_suites, plots_of, with_derived
 from steadybench.pipeline.selection import read_merged
 
 WORK = RESULTS / "work"
@@ -90,8 +90,12 @@ class Dag:
 
     def targets(self, _: Any) -> list[str]:
         formats = self.config["plot_formats"]
-        plots = [f"{plot}.{suffix}" for plot in enabled_plots(self.config) for suffix in formats]
-        tables = [f"{table}.csv" for table in enabled_tables(self.config)]
+        plots = [
+            f"{plot}.{suffix}"
+            for plot in plots_of(with_derived(enabled_suites(self.config)))
+            for suffix in formats
+        ]
+        tables = [f"{table}.csv" for table in with_derived(enabled_suites(self.config))]
         return [str(RESULTS / name) for name in (*tables, *plots, "report.html")]
 
     def job(self, wildcards: Any) -> Job:
@@ -173,14 +177,19 @@ class Dag:
         """A product is made again when its tables, its code or its settings change."""
         product = (TABLES | PLOTS)[wildcards.name]
         # One that is asked for by name gets its sources even if the config leaves them all out.
-        tables = [name for name in product.tables if name in enabled_tables(self.config)] or product.tables
+        tables = [
+            name for name in product.tables if name in with_derived(enabled_suites(self.config))
+        ] or product.tables
         settings = self.config[product.section] if product.section else {}
         return self._inputs(
             product.name, product.function, {"tables": tables, "plots": [], "settings": settings}
         )
 
     def report_inputs(self, _: Any) -> dict[str, Any]:
-        recipe = {"tables": enabled_tables(self.config), "plots": enabled_plots(self.config)}
+        recipe = {
+            "tables": with_derived(enabled_suites(self.config)),
+            "plots": plots_of(with_derived(enabled_suites(self.config))),
+        }
         return self._inputs("report", "steadybench.report.page", recipe)
 
     def _inputs(self, name: str, code: str, recipe: dict[str, Any]) -> dict[str, Any]:

@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 from steadybench.files.atomic import write_atomically
-from steadybench.measure.suite import Derived, Json, resolve
+from steadybench.measure.suite import Json, resolve
 from steadybench.pipeline.merge import fixed_columns
 from steadybench.pipeline.registry import PLOTS, TABLES
 from steadybench.pipeline.selection import read_merged
+from steadybench.plugin.kinds import Derived
 from steadybench.report.tables import read_table, write_table
 
 

@@ -10,12 +10,13 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Json, PlanContext, Subject, require_point_count
+from steadybench.measure.suite import Json, Subject, require_point_count
 from steadybench.pipeline.job import Job, hashes_file
 from steadybench.pipeline.keys import Keys
 from steadybench.pipeline.placement import job_resources, load_device
 from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES
 from steadybench.pipeline.selection import Selection, Wanted
+from steadybench.plugin.kinds import PlanContext
 from steadybench.records.index import Index
 from steadybench.records.store import read_records
 

@@ -1,28 +1,78 @@
-"""Every suite and product. A new suite is a package with a `suite.py`, and one name here."""
+"""The installed suites, and the tables and plots that they bring."""
 
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from importlib import import_module
 
-from steadybench.measure.suite import Derived, Json, Suite
-from steadybench.pipeline import products
+from steadybench.files.settings import Setting
+from steadybench.measure.suite import Json, Point, Subject
+from steadybench.plugin.kinds import EVERY_SUITE, Derived, Suite
+from steadybench.plugin.registry import NAME_PATTERN, installed, warn
 
-_PACKAGES = ("models", "sparse", "matmul", "hat", "cases", "compare", "calibration")
 CALIBRATION = "calibration"  # joins every run, because every table takes its limits from it
 LOAD = "load"  # holds the subjects that others need; it has jobs and records, but no table
-
-SUITES: dict[str, Suite] = {
-    suite.name: suite
-    for package in _PACKAGES
-    for suite in import_module(f"steadybench.{package}.suite").SUITES
+# Rules, files and config keys of the core.
+_RESERVED = {
+    *(LOAD, "all", "merge", "table", "plot", "page", "report", "compare"),
+    *("suites", "devices", "rounds", "timeout_s", "strict", "calibrate", "profile", "plot_formats"),
 }
-DEFAULT_SUITES = [name for name, suite in SUITES.items() if suite.joins is None and name != CALIBRATION]
 
-TABLES: dict[str, Derived] = {table.name: table for table in products.TABLES}
-PLOTS: dict[str, Derived] = {
-    plot.name: replace(plot, tables=plot.tables or (suite.name,))
-    for suite in SUITES.values()
-    for plot in suite.plots
-} | {plot.name: plot for plot in products.PLOTS}
+
+def failed_subject(suite: str, cause: str) -> Subject:
+    """The one row of a suite that cannot list its own."""
+    return Subject(suite, suite, "", (Point(suite, outcome=("error", cause)),))
+
+
+def _stand_in(name: str, cause: str) -> Suite:
+    """A broken suite takes any section, and gets its row once the config mentions it."""
+    return Suite(
+        name,
+        lambda context, device: [failed_subject(name, cause)],
+        settings={name: Setting(None, lambda section: section, cause)},
+        joins=lambda config: config[name] is not None,
+    )
+
+
+def _suites() -> dict[str, Suite]:
+    """Ours are listed first, so they keep their config keys and files against a plug-in's."""
+    found = installed(Suite)
+    claims: dict[tuple[str, str], object] = {
+        (kind, name): None for name in _RESERVED for kind in ("key", "csv")
+    }
+    suites = []
+    for suite in (*found.working.values(), *(_stand_in(*broken) for broken in found.broken.items())):
+        own: dict[tuple[str, str], object] = {
+            **{("key", name): setting for name, setting in suite.settings.items()},
+            **{("csv", table.name): table for table in suite.tables},
+            **{("plot", plot.name): plot for plot in suite.plots},
+            **{(kind, suite.name): suite for kind in ("key", "csv")},
+        }
+        refused = [
+            name
+            for (kind, name), value in own.items()
+            if claims.get((kind, name), value) is not value or not re.fullmatch(NAME_PATTERN, name)
+        ]
+        if refused:
+            warn(
+                f"the suite {suite.name} is left out: the name `{refused[0]}` is taken or not plain. Rename it."
+            )
+        else:
+            claims |= own
+            suites.append(suite)
+    return {suite.name: suite for suite in sorted(suites, key=lambda suite: (suite.rank, suite.name))}
+
+
+def _products(kind: str) -> dict[str, Derived]:
+    return {
+        product.name: replace(product, tables=product.tables or (suite.name,))
+        for suite in SUITES.values()
+        for product in getattr(suite, kind)
+    }
+
+
+SUITES = _suites()
+DEFAULT_SUITES = [name for name, suite in SUITES.items() if suite.joins is None and name != CALIBRATION]
+TABLES, PLOTS = _products("tables"), _products("plots")
 
 
 def enabled_suites(config: Json) -> list[str]:
@@ -34,15 +84,20 @@ def enabled_suites(config: Json) -> list[str]:
     return [name for name, suite in SUITES.items() if enabled(suite)]
 
 
-def enabled_tables(config: Json) -> list[str]:
+def sources(product: Derived, tables: Collection[str]) -> list[str]:
+    """Those of `tables` that the product is made from."""
+    if product.tables == EVERY_SUITE:
+        return [name for name in tables if name not in TABLES]
+    return [name for name in product.tables if name in tables]
+
+
+def with_derived(suites: Iterable[str]) -> list[str]:
     """The suites' tables, then those derived from any of them."""
-    names = enabled_suites(config)
+    names = list(suites)
     for table in TABLES.values():
-        if set(table.tables) & set(names):
-            names.append(table.name)
+        names += [table.name] if sources(table, names) else []
     return names
 
 
-def enabled_plots(config: Json) -> list[str]:
-    tables = set(enabled_tables(config))
-    return [name for name, plot in PLOTS.items() if tables & set(plot.tables)]
+def plots_of(tables: Collection[str]) -> list[str]:
+    return [name for name, plot in PLOTS.items() if sources(plot, tables)]

@@ -12,15 +12,14 @@ from importlib.util import find_spec
 from steadybench.errors import SkipCase
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Point, Subject
-from steadybench.sparse.backends import LIBRARIES, load_backend
+from steadybench.measure.suite import Point, Subject, resolve
 
 
 def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
-    library = LIBRARIES[subject.identity["backend"]]
-    if find_spec(library.module) is None:
-        raise SkipCase(library.how_to_install, transient=True)
+    adapter, module, how_to_install = subject.source["library"]
+    if find_spec(module) is None:
+        raise SkipCase(how_to_install, transient=True)
     from steadybench.sparse.cases.assemble import make_case
 
-    backend = load_backend(subject.identity["backend"], device, subject.identity)
+    backend = resolve(adapter)(device, subject.identity)
     return partial(make_case, backend, subject.identity, subject.source["clouds"])

@@ -9,7 +9,7 @@ FORWARD_MODES = ("cold_op", "hot_op")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueCase:
     group: str
     name: str
     op: str  # what is computed, and the function under cases/ that sets it up
@@ -20,33 +20,33 @@ class Entry:
     modes: tuple[str, ...] = FORWARD_MODES
 
 
-def _plain(group: str, unit: str, *names: str) -> list[Entry]:
-    return [Entry(group, name, name, (unit,)) for name in names]
+def _plain(group: str, unit: str, *names: str) -> list[CatalogueCase]:
+    return [CatalogueCase(group, name, name, (unit,)) for name in names]
 
 
-def _aligned(name: str) -> Entry:
-    return Entry("tensor", name, name, ("elements",), reuses="alignment")
+def _aligned(name: str) -> CatalogueCase:
+    return CatalogueCase("tensor", name, name, ("elements",), reuses="alignment")
 
 
-def _map(group: str, name: str, dataflow: str) -> Entry:
-    return Entry(group, name, "submanifold_map", ("edges",), dataflow=dataflow)
+def _map(group: str, name: str, dataflow: str) -> CatalogueCase:
+    return CatalogueCase(group, name, "submanifold_map", ("edges",), dataflow=dataflow)
 
 
-def _mapped(group: str, name: str, op: str, reuses: str, dataflow: str) -> Entry:
-    return Entry(group, name, op, ("elements", "edges"), reuses, dataflow)
+def _mapped(group: str, name: str, op: str, reuses: str, dataflow: str) -> CatalogueCase:
+    return CatalogueCase(group, name, op, ("elements", "edges"), reuses, dataflow)
 
 
-def _backward(group: str, name: str, op: str, dataflow: str) -> Entry:
-    return Entry(group, name, op, ("elements", "edges"), dataflow=dataflow, modes=("backward",))
+def _backward(group: str, name: str, op: str, dataflow: str) -> CatalogueCase:
+    return CatalogueCase(group, name, op, ("elements", "edges"), dataflow=dataflow, modes=("backward",))
 
 
-def _upsampling(op: str) -> Entry:
-    return Entry("nn", f"{op}_module", op, ("elements", "edges"), reuses="upsampling")
+def _upsampling(op: str) -> CatalogueCase:
+    return CatalogueCase("nn", f"{op}_module", op, ("elements", "edges"), reuses="upsampling")
 
 
 _ENTRIES = [
     *_plain("tensor", "n_in", "sparse_tensor_construct", "sparse_tensor_to_device_noop"),
-    Entry("tensor", "sparse_construct_mean_duplicates", "mean_duplicates", ("elements", "n_in")),
+    CatalogueCase("tensor", "sparse_construct_mean_duplicates", "mean_duplicates", ("elements", "n_in")),
     *_plain("tensor", "elements", "sparse_tensor_half", "cat_features", "generative_add_overlap"),
     _aligned("generative_add_shifted"),
     _aligned("sparse_reindex"),
@@ -72,7 +72,7 @@ _ENTRIES = [
     _mapped("conv", "normalized_subm3_gather_scatter", "normalized", "submanifold", "gather_scatter"),
     _mapped("conv", "conv_transpose3_target", "transposed", "target", "gather_scatter"),
     _mapped("conv", "normalized_conv_transpose3_target", "normalized_transposed", "target", "gather_scatter"),
-    Entry("nn", "sparse_classifier_module", "classifier", ("elements", "n_in")),
+    CatalogueCase("nn", "sparse_classifier_module", "classifier", ("elements", "n_in")),
     *_plain("nn", "elements", "sparse_residual_add_module", "sparse_residual_cat_module"),
     *_plain("nn", "elements", "activation_chain_module"),
     _upsampling("pool_transpose_generated"),
@@ -96,6 +96,6 @@ CATALOGUE = {entry.name: entry for entry in _ENTRIES}
 GROUPS = tuple(dict.fromkeys(entry.group for entry in _ENTRIES))
 
 
-def case_with(op: str, dataflow: str) -> Entry | None:
+def case_with(op: str, dataflow: str) -> CatalogueCase | None:
     """The case that times `op` in a named dataflow, which a default must not time again."""
     return next((entry for entry in _ENTRIES if (entry.op, entry.dataflow) == (op, dataflow)), None)

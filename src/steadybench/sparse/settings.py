@@ -18,7 +18,8 @@ from steadybench.files.settings import (
     text,
 )
 from steadybench.measure.case import MODES, Sampling
-from steadybench.sparse.backends import LIBRARIES
+from steadybench.plugin.kinds import Backend
+from steadybench.plugin.registry import named
 from steadybench.sparse.catalogue import GROUPS
 from steadybench.sparse.layouts import LAYOUTS, MAX_VOXELS
 
@@ -47,7 +48,7 @@ PRESETS = {
     "full": Preset((65536, 262144, 600000), (16, 32, 64), tuple(LAYOUTS), None, Sampling()),
 }
 
-_backend_name = choice(*LIBRARIES, aliases={"torch-lattice": "torch_lattice"})
+_backend_name = named(Backend, [("torch-lattice", "torch_lattice")])
 _BACKEND: Schema = {
     "name": Setting(None, _backend_name, "the library"),
     "python": Setting(None, text, "the interpreter that has it"),

@@ -13,10 +13,10 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.files.patterns import distinct_names
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Derived, Json, PlanContext, Point, Subject, Suite, require_point_count
-from steadybench.native.build import compiler_version
-from steadybench.sparse.backends import LIBRARIES
-from steadybench.sparse.catalogue import CATALOGUE, GROUPS, Entry
+from steadybench.measure.suite import Json, Point, Subject, require_point_count
+from steadybench.plugin.kinds import Backend, Derived, PlanContext, Suite
+from steadybench.plugin.registry import blame, installed
+from steadybench.sparse.catalogue import CATALOGUE, GROUPS, CatalogueCase
 from steadybench.sparse.clouds import load_cloud
 from steadybench.sparse.settings import PRESETS, SECTION
 
@@ -38,7 +38,7 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     return section_subjects(context.config["sparse"], device, context.hashes)
 
 
-def selected_cases(section: Json) -> list[Entry]:
+def selected_cases(section: Json) -> list[CatalogueCase]:
     parts = [part.strip().lower() for part in section["case_filter"] or [""]]
     entries = [
         entry
@@ -69,12 +69,19 @@ def section_subjects(section: Json, device: Device, hashes: FileMemo | None = No
 
 
 def _backend_subjects(
-    section: Json, device: Device, backend: Json, by_group: dict[str, list[Entry]], inputs: _Inputs
+    section: Json, device: Device, backend: Json, by_group: dict[str, list[CatalogueCase]], inputs: _Inputs
 ) -> list[Subject]:
     name, preset, python = backend["name"], PRESETS[section["preset"]], _interpreter(backend)
-    library = LIBRARIES[name]
-    outcome = None
-    if device.kind == "tpu":
+    library = installed(Backend).working.get(name) or Backend(name, "", "", "")
+    own_identity: Json = {}
+    fault, outcome = installed(Backend).broken.get(name), None
+    try:
+        own_identity = library.identity(device)
+    except Exception as error:
+        fault = blame(f"the back end {name}", error)
+    if fault:
+        outcome = ("error", fault)
+    elif device.kind == "tpu":
         outcome = ("skipped", "the sparse ops are written in torch, for CPUs and CUDA")
     elif python is None and find_spec(library.module) is None:
         outcome = ("skipped", library.how_to_install)
@@ -82,7 +89,7 @@ def _backend_subjects(
         "backend": name,
         "sampling": asdict(preset.sampling),
         **{key: section[key] for key in ("seed", "allow_tf32", "allow_fp16", "hash_rsv_ratio")},
-        "compiler": compiler_version(cxx=True) if name == "builtin" and device.kind == "cpu" else None,
+        **own_identity,
     }
     # The roofline must hold TF32 products against TF32's peak.
     dtypes = TABLE_DTYPES | ({"fp32": "tfloat32"} if device.kind == "cuda" and section["allow_tf32"] else {})
@@ -101,9 +108,13 @@ def _backend_subjects(
                 if mode in section["modes"]
             ),
             identity=identity,
-            source={"clouds": {content: path for path, content in inputs.files.items()}},
+            source={
+                "clouds": {content: path for path, content in inputs.files.items()},
+                "library": [library.adapter, library.module, library.how_to_install],
+            },
             columns={"group": group, "backend": name},
-            libraries=("torch", *library.distributions),
+            libraries=("torch", *library.libraries),
+            code=(library.adapter,),
             files=inputs.files,
             rounds=section["rounds"] or preset.rounds,
             check_every_round=False,
@@ -177,7 +188,7 @@ def _voxel_count(path: Path, voxel_size: float, hashes: FileMemo) -> int:
     return int(hashes.get(path, count))
 
 
-def _columns(entry: Entry, params: Json, mode: str, dtypes: Json) -> Json:
+def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json) -> Json:
     return {
         "mode": mode,
         "layout": params["layout"],
@@ -190,16 +201,19 @@ def _columns(entry: Entry, params: Json, mode: str, dtypes: Json) -> Json:
 
 
 _PLOTS = ("throughput", "cold_hot", "backends")
-SUITES = (
-    Suite(
-        name="sparse",
-        subjects=subjects,
-        section=SECTION,
-        columns=(
-            *("group", "mode", "backend", "layout", "n", "channels", "dtype", "dataflow", "unit"),
-            *("n_in", "n_out", "elements", "points", "edges", "kernel_volume", "avg_neighbors"),
-            *("elements_per_s", "n_in_per_s", "points_per_s", "edges_per_s", "flops", "bytes"),
-        ),
-        plots=tuple(Derived(f"sparse_{name}", f"steadybench.sparse.plots:{name}") for name in _PLOTS),
+SUITE = Suite(
+    name="sparse",
+    subjects=subjects,
+    section=SECTION,
+    columns=(
+        *("group", "mode", "backend", "layout", "n", "channels", "dtype", "dataflow", "unit"),
+        *("n_in", "n_out", "elements", "points", "edges", "kernel_volume", "avg_neighbors"),
+        *("elements_per_s", "n_in_per_s", "points_per_s", "edges_per_s", "flops", "bytes"),
     ),
+    plots=tuple(Derived(f"sparse_{name}", f"steadybench.sparse.plots:{name}") for name in _PLOTS),
+    naming=("backend", "dtype"),
+    parameters=("mode", "layout", "n", "channels"),
+    answers=("steadybench.sparse.answers:answers",),
+    backends="backends",
+    rank=20,
 )

@@ -1,8 +1,22 @@
-"""Engines: ways to run a checkpoint. Each module has a `build(subject, device)` for the worker."""
+"""Engines: ways to run a checkpoint."""
 
-# Each engine's module, and the libraries whose versions decide its results.
-ENGINES = {
-    "xla": ("steadybench.models.engines.xla", ("jax", "jaxlib", "flax")),
-    "transformers": ("steadybench.models.engines.hf_transformers", ("torch", "transformers")),
-    "native": ("steadybench.models.engines.native.engine", ("jax", "jaxlib", "flax")),
-}
+from steadybench.plugin.kinds import Engine
+from steadybench.toolchain.build import compiler_version
+
+_JAX = ("jax", "jaxlib", "flax")
+XLA = Engine("xla", f"{__name__}.xla:build", _JAX, ops=f"{__name__}.xla:make_ops")
+NATIVE = Engine(
+    "native",
+    f"{__name__}.native.engine:build",
+    _JAX,
+    devices=("cpu",),
+    identity=lambda device: {"compiler": compiler_version(cxx=True)},
+    ops=f"{__name__}.native.engine:make_ops",
+)
+TRANSFORMERS = Engine(
+    "transformers",
+    f"{__name__}.hf_transformers:build",
+    ("torch", "transformers"),
+    formats=("huggingface",),
+    devices=("cpu", "cuda"),
+)

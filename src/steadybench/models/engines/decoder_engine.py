@@ -16,9 +16,9 @@ from steadybench.measure.memory import require_memory
 from steadybench.models import costs
 from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
 from steadybench.models.decoder.ops import Ops
-from steadybench.models.engines import cases
 from steadybench.models.readers.formats import read_model
-from steadybench.models.source import Source
+from steadybench.plugin import model as cases
+from steadybench.plugin.kinds import Source
 
 
 class DecoderEngine:

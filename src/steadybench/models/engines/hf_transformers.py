@@ -14,26 +14,20 @@ from typing import Any
 
 import numpy as np
 
-from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.errors import BenchmarkError, SkipCase, Unsupported
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
-from steadybench.measure.suite import Subject
 from steadybench.models import costs
 from steadybench.models.architecture import DTYPE_BYTES, Architecture
-from steadybench.models.engines import cases
 from steadybench.models.readers import huggingface
-from steadybench.models.readers.options import Unsupported
 from steadybench.models.readers.safetensors_index import index_safetensors
-from steadybench.models.source import Source
+from steadybench.plugin import model as cases
+from steadybench.plugin.kinds import Source
 
 # What a forward pass and its output may call the cache, by model and by release of transformers.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # A prompt's activations, in multiples of its hidden states: the MLP's three wide arrays, and spare.
 _ACTIVATION_COPIES = 24
-
-
-def build(subject: Subject, device: Device) -> cases.CaseMaker:
-    return cases.case_maker(subject, device, open_engine)
 
 
 def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> TransformersEngine:
@@ -44,6 +38,9 @@ def open_engine(source: Source, dtype: str, contexts: list[int], device: Device)
             "transformers is not installed: pip install 'transformers>=5'", transient=True
         ) from error
     return TransformersEngine(source, dtype, device)
+
+
+build = cases.engine_builder(open_engine)
 
 
 class TransformersEngine:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Subject
 from steadybench.models.decoder.ops import Ops
-from steadybench.models.engines.cases import CaseMaker, case_maker
 from steadybench.models.engines.decoder_engine import DecoderEngine
-from steadybench.models.source import Source
+from steadybench.plugin.kinds import Source
+from steadybench.plugin.model import engine_builder
 
 SLOW_BFLOAT16 = (
     "XLA on a CPU converts bfloat16 weights to float32 in every call, which is very slow; "
@@ -26,5 +25,4 @@ def open_engine(source: Source, dtype: str, contexts: list[int], device: Device)
     return DecoderEngine(source, make_ops(dtype, device), device, contexts, note)
 
 
-def build(subject: Subject, device: Device) -> CaseMaker:
-    return case_maker(subject, device, open_engine)
+build = engine_builder(open_engine)

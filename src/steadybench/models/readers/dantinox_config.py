@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Literal
 
+from steadybench.errors import Unsupported
 from steadybench.models.architecture import Architecture, Experts, Latent, Rotary
-from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options, Unsupported
+from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options
 from steadybench.models.readers.rope import frequencies
 
 NORM_EPS = 1e-6

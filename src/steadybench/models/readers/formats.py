@@ -1,19 +1,24 @@
-"""The readers by format. `source.FORMATS` recognises a format's folders."""
+"""A checkpoint's model, through the reader that its format names."""
 
 from __future__ import annotations
 
-from steadybench.models.readers import dantinox, huggingface
+from importlib import import_module
+
+from steadybench.errors import Unsupported
+from steadybench.models.architecture import Architecture
 from steadybench.models.readers.random_weights import random_model
 from steadybench.models.readers.stored import StoredModel
-from steadybench.models.source import Source
+from steadybench.plugin.kinds import Source
 
-# Each has `architecture(config path, config)` and `read(config path, config, weight files)`.
-READERS = {"dantinox": dantinox, "huggingface": huggingface}
+
+def read_architecture(source: Source) -> Architecture:
+    if source.reader is None:
+        raise Unsupported(f"the format {source.format} has no reader for steadybench's own decoder")
+    return import_module(source.reader).architecture(source.config_path, source.config)
 
 
 def read_model(source: Source) -> StoredModel:
     """Checks the names and shapes of all weights, but leaves their values on disk."""
-    reader = READERS[source.format]
-    if not source.weight_files:
-        return random_model(reader.architecture(source.config_path, source.config))
-    return reader.read(source.config_path, source.config, source.weight_files)
+    if source.reader is None or not source.weight_files:
+        return random_model(read_architecture(source))
+    return import_module(source.reader).read(source.config_path, source.config, source.weight_files)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.models.architecture import Architecture, Shape, is_matrix, weight_shapes
-from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options, Unsupported
+from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options
 from steadybench.models.readers.rope import scaled_rotary
 from steadybench.models.readers.safetensors_index import index_safetensors
 from steadybench.models.readers.stored import (

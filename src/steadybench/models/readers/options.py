@@ -17,10 +17,6 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
 
-class Unsupported(BenchmarkError):
-    """A sound checkpoint that cannot be run as asked. Its rows are skipped, not failed."""
-
-
 class Options:
     """A missing or null key takes the default; with no default it is an error."""
 

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from steadybench.errors import Unsupported
 from steadybench.models.architecture import Rotary
-from steadybench.models.readers.options import Options, Unsupported
+from steadybench.models.readers.options import Options
 
 
 def frequencies(base: float, width: int) -> np.ndarray:

@@ -42,12 +42,12 @@ class MapBuilder:
     read: Callable[[Any], tuple[Tensor, Tensor, Tensor]]  # each pair's tap, output row and input row
 
 
-class Backend(ABC):
+class Adapter(ABC):
     name: str
     # By the names, and with the arguments, that `Builtin` gives them.
     functions: dict[str, Callable[..., Any]]
     cuda_only: frozenset[str] = frozenset()
-    # The kinds of map (`Entry.reuses`) that the library builds again on every call.
+    # The kinds of map (`CatalogueCase.reuses`) that the library builds again on every call.
     rebuilds: frozenset[str] = frozenset()
     # Calls to check beyond the usual, where an output is known to differ from call to call.
     extra_checks = 0

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from steadybench.measure.devices import Device
 from steadybench.sparse import ops, tuned
-from steadybench.sparse.backends.base import Backend, Convolution, Layer, MapBuilder
+from steadybench.sparse.backends.base import Adapter, Convolution, Layer, MapBuilder
 from steadybench.sparse.geometry import Geometry, Range
 from steadybench.sparse.kernel_map import KernelMap, build_kernel_map, default_dataflow
 from steadybench.sparse.tensor import SparseTensor
@@ -19,7 +19,7 @@ from steadybench.sparse.tensor import SparseTensor
 Op = Callable[[SparseTensor], SparseTensor]
 
 
-class Builtin(Backend):
+class Builtin(Adapter):
     name = "builtin"
 
     def __init__(self, device: Device, settings: Mapping[str, Any]) -> None:

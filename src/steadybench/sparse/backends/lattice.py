@@ -14,7 +14,7 @@ from torch_lattice.nn import functional
 
 from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
-from steadybench.sparse.backends.base import Backend, Convolution, Layer, MapBuilder, Sparse
+from steadybench.sparse.backends.base import Adapter, Convolution, Layer, MapBuilder, Sparse
 from steadybench.sparse.geometry import Range
 
 _FLOWS = functional.Dataflow
@@ -28,7 +28,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 }
 
 
-class TorchLattice(Backend):
+class TorchLattice(Adapter):
     name = "torch_lattice"
     cuda_only = frozenset({"to_dense"})
     rebuilds = frozenset({"upsampling", "alignment"})

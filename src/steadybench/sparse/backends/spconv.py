@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
-from steadybench.sparse.backends.base import Backend, Convolution, Layer, MapBuilder, Sparse
+from steadybench.sparse.backends.base import Adapter, Convolution, Layer, MapBuilder, Sparse
 from steadybench.sparse.geometry import Range
 
 # Its implicit GEMM always sorts rows by mask, and it has no fetch-on-demand.
@@ -29,7 +29,7 @@ ALGORITHMS = {
 RACE_CHECKS = 8
 
 
-class Spconv(Backend):
+class Spconv(Adapter):
     name = "spconv"
     cuda_only = frozenset({"global_avg_pool", "global_max_pool"})
     rebuilds = frozenset({"generated", "alignment"})

@@ -11,15 +11,15 @@ import torch
 from steadybench.errors import SkipCase, WrongOutput
 from steadybench.measure.case import BenchmarkCase, Params, Sampling
 from steadybench.measure.suite import Json, Point
-from steadybench.sparse.backends.base import Backend
+from steadybench.sparse.backends.base import Adapter
 from steadybench.sparse.cases import convolutions, lookups, networks, tensors  # noqa: F401  (they fill SETUPS)
 from steadybench.sparse.cases.scene import SETUPS, Counts, Scene, Voxels, Work, cached_cloud
-from steadybench.sparse.catalogue import CATALOGUE, DEFAULT, Entry, case_with
+from steadybench.sparse.catalogue import CATALOGUE, DEFAULT, CatalogueCase, case_with
 
 SHUFFLED_CASE_BATCHES = 4
 
 
-def make_case(backend: Backend, settings: Json, clouds: Mapping[str, str], point: Point) -> BenchmarkCase:
+def make_case(backend: Adapter, settings: Json, clouds: Mapping[str, str], point: Point) -> BenchmarkCase:
     """`clouds` gives the path for each cloud's content hash. The case is for the point's mode only."""
     entry, params = CATALOGUE[point.case], point.params
     voxels = _voxels(entry, params, settings["seed"], clouds)
@@ -51,7 +51,7 @@ def make_case(backend: Backend, settings: Json, clouds: Mapping[str, str], point
     )
 
 
-def _voxels(entry: Entry, params: Params, seed: int, clouds: Mapping[str, str]) -> Voxels:
+def _voxels(entry: CatalogueCase, params: Params, seed: int, clouds: Mapping[str, str]) -> Voxels:
     as_in_training = entry.op == "submanifold_shuffled"
     if as_in_training and params.get("shuffle"):
         raise SkipCase("every row is shuffled here, so subm3_default times this already")
@@ -65,7 +65,7 @@ def _voxels(entry: Entry, params: Params, seed: int, clouds: Mapping[str, str]) 
     )
 
 
-def _dataflow(entry: Entry, scene: Scene) -> str:
+def _dataflow(entry: CatalogueCase, scene: Scene) -> str:
     if entry.dataflow != DEFAULT:
         return entry.dataflow or ""
     backend = scene.backend
@@ -102,7 +102,7 @@ def _counts(scene: Scene, work: Work, output: Any) -> Counts:
     return counts
 
 
-def _details(entry: Entry, scene: Scene) -> dict[str, str]:
+def _details(entry: CatalogueCase, scene: Scene) -> dict[str, str]:
     notes = []
     if entry.dataflow == DEFAULT or entry.reuses == "upsampling":
         notes.append(scene.backend.note_on_default(scene.feats))

@@ -16,7 +16,7 @@ from steadybench.errors import WrongOutput
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.sparse import checks, reference
-from steadybench.sparse.backends.base import Backend, Sparse
+from steadybench.sparse.backends.base import Adapter, Sparse
 from steadybench.sparse.clouds import load_cloud
 from steadybench.sparse.geometry import Geometry
 from steadybench.sparse.layouts import layout_coords, range_of
@@ -88,7 +88,7 @@ _maps: dict[tuple[Voxels, Mapped], reference.Map] = {}
 class Scene:
     """Random values are drawn on the CPU from the seed alone, so no case depends on another."""
 
-    def __init__(self, backend: Backend, voxels: Voxels, channels: int, dtype: str, seed: int) -> None:
+    def __init__(self, backend: Adapter, voxels: Voxels, channels: int, dtype: str, seed: int) -> None:
         require_memory(INPUT_COPIES * 8 * voxels.count * channels, Device(), "the input and its reference")
         self.backend, self.voxels, self.channels = backend, voxels, channels
         self.dataflow = ""  # of a case that has one

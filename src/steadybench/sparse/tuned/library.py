@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.native.build import shared_library
 from steadybench.sparse.keys import OUTSIDE_INT32, REPEATED_VOXEL
+from steadybench.toolchain.build import shared_library
 
 SOURCES = [Path(__file__).with_name(name) for name in ("search.cpp", "convolve.cpp", "tiled_map.h")]
 FLAGS = ("-std=gnu++17", "-ffp-contract=fast")

@@ -6,14 +6,13 @@ import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Subject
 from steadybench.models.decoder.loaded import Program
 from steadybench.models.decoder.ops import Ops
-from steadybench.models.engines.cases import CaseMaker, case_maker
 from steadybench.models.engines.decoder_engine import DecoderEngine
 from steadybench.models.engines.native.ops import NativeOps
-from steadybench.models.source import Source
-from steadybench.native.build import NoCompiler
+from steadybench.plugin.kinds import Source
+from steadybench.plugin.model import engine_builder
+from steadybench.toolchain.build import NoCompiler
 
 
 class NativeEngine(DecoderEngine):
@@ -42,5 +41,4 @@ def open_engine(source: Source, dtype: str, contexts: list[int], device: Device)
     return NativeEngine(source, ops, device, contexts)
 
 
-def build(subject: Subject, device: Device) -> CaseMaker:
-    return case_maker(subject, device, open_engine)
+build = engine_builder(open_engine)

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import jaxlib
 
-from steadybench.native.build import shared_library
+from steadybench.toolchain.build import shared_library
 
 FOLDER = Path(__file__).parent
 # Not -ffast-math: the exponential depends on exact rounding, and a NaN must reach the output check.

@@ -2,7 +2,7 @@ import ctypes
 
 import pytest
 
-from steadybench.native import build
+from steadybench.toolchain import build
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import replacing
 from steadybench.files.hashing import digest, file_digest
-from steadybench.native.cpu import cpu_flags, cpu_name
+from steadybench.toolchain.cpu import cpu_flags, cpu_name
 
 CXX_SUFFIXES = (".cc", ".cpp")
 # The flag that lets the compiler use everything this CPU has.

@@ -9,13 +9,16 @@ import sys
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from steadybench.cases.loading import is_local, load_entries
 from steadybench.errors import BenchmarkError, SkipCase
 
+if TYPE_CHECKING:
+    from steadybench.measure.worker import Session
 
-def probe(path: Path) -> dict[str, Any]:
+
+def survey(path: Path) -> dict[str, Any]:
     try:
         entries = load_entries(path)
     except BenchmarkError as error:
@@ -39,6 +42,11 @@ def probe(path: Path) -> dict[str, Any]:
         "files": sorted(map(str, files)),
         "libraries": sorted({owner for name in named | set(sys.modules) for owner in owners.get(name, ())}),
     }
+
+
+def list_cases(session: "Session") -> dict[str, Any]:
+    """The same in a worker, as its Python and search path see the file."""
+    return survey(Path(session.subject.source["path"]))
 
 
 def _add_deferred_imports(files: set[Path]) -> set[str]:
@@ -85,5 +93,5 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     source, destination = map(Path, sys.argv[1:])
     sys.argv = sys.argv[1:2]  # what the file would see as a script
-    destination.write_text(json.dumps(probe(source)))
+    destination.write_text(json.dumps(survey(source)))
     os._exit(0)  # threads that the file started must not keep the planner waiting

@@ -1,21 +1,20 @@
-"""The cases of the model suites, for any engine."""
+"""What an engine implements, and the cases and checks that all engines share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from steadybench.errors import SkipCase, WrongOutput
+from steadybench.errors import SkipCase, Unsupported, WrongOutput
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Point, Subject
-from steadybench.models.readers.options import Unsupported
-from steadybench.models.source import Source
+from steadybench.measure.suite import CaseMaker, Point, Subject
+from steadybench.plugin.kinds import Source
 
-CaseMaker = Callable[[Point], BenchmarkCase]
 LOAD_CHECK_TOKENS = 12  # past DantinoX's default window of 5, and still quick for a large model
 # The error allowed between two ways to one token's logits, as a share of their spread (both root
 # mean squares). Rounding gives about 1e-6 in float32 and 1e-2 in bfloat16; unrelated logits give 1.4.
@@ -30,12 +29,16 @@ class Call:
 
     run: Callable[[], Any]
     check: Callable[[Any], None]  # given the first call's output
-    work: Mapping[str, int]
-    details: Mapping[str, Any]
+    work: Mapping[str, int]  # `tokens`, and for the roofline `flops` and `bytes`
+    details: Mapping[str, Any] = field(default_factory=dict)  # further columns
 
 
-class Engine(Protocol):
-    framework: str
+class Model(Protocol):
+    """A checkpoint that an engine has opened."""
+
+    @property
+    def framework(self) -> str | None:
+        """`jax` or `torch`, if its calls return that library's arrays."""
 
     @property
     def max_context(self) -> int | None: ...
@@ -48,28 +51,39 @@ class Engine(Protocol):
     def decode(self, batch_size: int, context: int) -> Call: ...
 
 
-def case_maker(
-    subject: Subject, device: Device, open_engine: Callable[[Source, str, list[int], Device], Engine]
-) -> CaseMaker:
-    """`open_engine` gets the source, the dtype, the contexts of this job and the device."""
+Opener = Callable[[Source, str, list[int], Device], Model]
+# What each suite asks of a model, given the batch size and the context.
+_CALLS: dict[str, Callable[[Model, int, int], Call]] = {
+    "prefill": lambda model, batch_size, context: model.prefill(context),
+    "decode": lambda model, batch_size, context: model.decode(batch_size, context),
+    "batch": lambda model, batch_size, context: model.decode(batch_size, context),
+}
+
+
+def engine_builder(open_model: Opener) -> Callable[[Subject, Device], CaseMaker]:
+    """`open_model` gets the source, the dtype, the contexts of this job and the device."""
+    return partial(_case_maker, open_model)
+
+
+def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMaker:
     source = Source.from_json(subject.source)
     contexts = sorted({point.params["context"] for point in subject.points if "context" in point.params})
     try:
-        engine = open_engine(source, subject.identity["dtype"], contexts, device)
+        model = open_model(source, subject.identity["dtype"], contexts, device)
     except Unsupported as reason:
         raise SkipCase(str(reason)) from reason
 
     def timed_call(params: Mapping[str, Any]) -> Call:
         context = params["context"]
-        if engine.max_context is not None and context > engine.max_context:
-            raise SkipCase(f"context {context} is beyond the model's max_context of {engine.max_context}")
-        if subject.suite == "prefill":
-            return engine.prefill(context)
-        return engine.decode(params["batch_size"], context)
+        if model.max_context is not None and context > model.max_context:
+            raise SkipCase(f"context {context} is beyond the model's max_context of {model.max_context}")
+        if subject.suite not in _CALLS:
+            raise SkipCase(f"an engine has no call for the suite {subject.suite}")
+        return _CALLS[subject.suite](model, params["batch_size"], context)
 
     def make_case(point: Point) -> BenchmarkCase:
         if not subject.timed:
-            return _load_case(point, engine, source)
+            return _load_case(point, model, source)
         return BenchmarkCase(
             name=point.case,
             group=subject.suite,
@@ -82,22 +96,22 @@ def case_maker(
             details=lambda params, call, prepared, output: dict(call.details),
             units=("tokens",),
             modes=("hot_op",),
-            framework=engine.framework,
+            framework=model.framework,
         )
 
     return make_case
 
 
-def _load_case(point: Point, engine: Engine, source: Source) -> BenchmarkCase:
+def _load_case(point: Point, model: Model, source: Source) -> BenchmarkCase:
     names = [file.name for file in source.weight_files]
     weights_file = f"{names[0]} and {len(names) - 1} more" if len(names) > 1 else next(iter(names), None)
     return BenchmarkCase(
         name=point.case,
         group="load",
         params=(point.params,),
-        setup=lambda params: engine,
-        prepare=lambda engine: engine,
-        run=lambda engine: engine.validate(),
+        setup=lambda params: model,
+        prepare=lambda model: model,
+        run=lambda model: model.validate(),
         details=lambda params, fixture, prepared, description: description | {"weights_file": weights_file},
     )
 

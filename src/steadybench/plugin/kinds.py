@@ -1,0 +1,135 @@
+"""What an entry point gives: a suite, an engine, a format or a back end.
+
+These are read on every run, so they import no JAX, torch or pandas. They name heavy code as "module:function",
+and only the worker or plot job that needs it imports it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from steadybench.files.hashing import FileMemo
+from steadybench.files.settings import Schema
+from steadybench.measure.devices import KINDS, Device
+from steadybench.measure.suite import Json, Subject
+
+EVERY_SUITE = ("*",)
+
+
+@dataclass
+class PlanContext:
+    """What a suite may use to list its subjects."""
+
+    config: Json  # parsed, with every default filled in; a suite's own section is under its name
+    scratch: Path  # a folder for caches, which may not exist yet
+    hashes: FileMemo = field(default_factory=FileMemo)  # `hashes.get(path)` is a file's content hash
+    shared: dict[str, Any] = field(default_factory=dict)  # for what several suites or devices would repeat
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A plot or table, `results/<name>.*`, made from other tables.
+
+    `function` gets one DataFrame for each of `tables` (the suite's own by default), failed rows included;
+    that of a suite which the config leaves out has no rows. With EVERY_SUITE it gets them as one mapping.
+    It returns a matplotlib Figure for a plot and a DataFrame for a table.
+    """
+
+    name: str
+    function: str
+    tables: tuple[str, ...] = ()
+    section: str | None = None  # a config section, whose values `function` gets as keywords
+
+
+@dataclass(frozen=True)
+class Target:
+    """A kind of input that `steadybench compare` takes for a side."""
+
+    noun: str  # such as "a checkpoint"
+    matches: Callable[[str], bool]  # given what the user typed
+    configure: Callable[[Json, str], Json]  # the config, changed to measure that input alone
+    # For input that is Python code, which only the side's own interpreter and revision can list. It takes the
+    # place of `Suite.subjects`, and `ask(subject, "module:function")` calls a function in such a worker.
+    listing: Callable[[PlanContext, Callable[[Subject, str], Any]], Subject] | None = None
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    # Raises BenchmarkError for bad input. Called once for each device.
+    subjects: Callable[[PlanContext, Device], Sequence[Subject]]
+    section: Schema = field(default_factory=dict)  # the config under `name`
+    settings: Schema = field(default_factory=dict)  # top-level config keys, which suites may share
+    columns: tuple[str, ...] = ()  # always in the table, in this order; other cells follow as they occur
+    naming: tuple[str, ...] = ()  # the cells that tell its subjects apart
+    parameters: tuple[str, ...] = ()  # the cells that tell a case's points apart
+    tables: tuple[Derived, ...] = ()
+    plots: tuple[Derived, ...] = ()
+    # Each names a function from all tables, by name, to what the report opens with: see `report.page.answers`.
+    answers: tuple[str, ...] = ()
+    # For a suite that is not run by default: whether the (whole) config gives it input, so that it joins.
+    joins: Callable[[Json], bool] | None = None
+    # Names a function `(rows, results_folder)` that writes another tool's format whenever the table is made.
+    # Each row has the table's `cells`, and the stored `rounds` behind them.
+    export: str | None = None
+    target: Target | None = None  # without one, `steadybench compare` takes the suite's name
+    backends: str | None = None  # the key of its section that `steadybench compare --backends` sets
+    paired: bool = False  # its rows are ratios from pairs, so it cannot be a side of a comparison
+    rank: int = 100  # lower comes first, in the config and on the page
+
+
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint, as its format found it."""
+
+    format: str
+    config_path: Path
+    config: dict[str, Any]  # as JSON; part of the key
+    weight_files: tuple[Path, ...]  # their contents are part of the key. Empty: random weights
+    reader: str | None = None  # filled in from its Format
+
+    def to_json(self) -> dict[str, Any]:
+        paths = {"config_path": str(self.config_path), "weight_files": list(map(str, self.weight_files))}
+        return vars(self) | paths
+
+    @staticmethod
+    def from_json(data: Json) -> "Source":
+        files = tuple(map(Path, data["weight_files"]))
+        return Source(data["format"], Path(data["config_path"]), data["config"], files, data.get("reader"))
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    # Given a folder and its entries by lower-case name. None if it is not of this format; BenchmarkError if
+    # it is, but cannot be used. Planning calls it for every checkpoint, so it reads no weights.
+    inspect: Callable[[Path, Mapping[str, Path]], Source | None]
+    weights: str  # the names of its weight files, for a message
+    # A module with `architecture(config_path, config)` and `read(config_path, config, weight_files)`, which
+    # lets steadybench's own decoder run this format. See `models.readers`.
+    reader: str | None = None
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    builder: str  # names what `engine_builder` returns
+    libraries: tuple[str, ...] = ()  # the distributions whose versions are part of the key
+    formats: tuple[str, ...] | None = None  # default: each that has a reader
+    devices: tuple[str, ...] = KINDS
+    identity: Callable[[Device], Json] = lambda device: {}  # what else decides its times, such as a compiler
+    # If it runs steadybench's own decoder: names `(dtype, device) -> Ops`, for `load_checkpoint`.
+    ops: str | None = None
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A library for the sparse suite."""
+
+    name: str
+    adapter: str  # names a subclass of `steadybench.sparse.backends.base.Adapter`
+    module: str  # its rows are skipped, with `how_to_install`, if this cannot be imported
+    how_to_install: str
+    libraries: tuple[str, ...] = ()
+    identity: Callable[[Device], Json] = lambda device: {}

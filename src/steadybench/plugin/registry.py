@@ -1,0 +1,103 @@
+"""Finds what the entry points offer. steadybench's own are entry points too."""
+
+import functools
+import re
+import sys
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Generic, TypeVar
+
+from steadybench.files.bundle import bundle
+from steadybench.files.settings import Parser, choice
+from steadybench.plugin.kinds import Backend, Engine, Format, Suite
+
+GROUPS = {Suite: "suites", Engine: "engines", Format: "formats", Backend: "backends"}
+NAME_PATTERN = r"[a-z][a-z0-9_]*"  # a name becomes a config key, a rule and a file
+Kind = TypeVar("Kind", Suite, Engine, Format, Backend)
+
+
+@dataclass(frozen=True)
+class Installed(Generic[Kind]):
+    working: dict[str, Kind]
+    broken: dict[str, str]  # the cause, for the rows that it costs
+
+
+def is_own(code: str) -> bool:
+    """Whether "module" or "module:name" is a part of steadybench."""
+    return re.split("[.:]", code)[0] == "steadybench"
+
+
+@functools.cache
+def _entry_points() -> list[EntryPoint]:
+    """Ours first. A checkout's are read from its own file, since it need not be installed."""
+    groups = {f"steadybench.{group}" for group in GROUPS.values()}
+    everything = entry_points()
+    found = [point for group in groups for point in everything.select(group=group)]
+    own = [point for point in found if is_own(point.value)]
+    if (project := bundle() / "pyproject.toml").is_file():
+        declared = tomllib.loads(project.read_text("utf-8"))["project"]["entry-points"]
+        own = [EntryPoint(name, value, group) for group in groups for name, value in declared[group].items()]
+    return [
+        *own,
+        *sorted((point for point in found if not is_own(point.value)), key=lambda point: point.value),
+    ]
+
+
+def modules_beside(module: str) -> set[str]:
+    """The top-level modules that were installed together with a plug-in's top-level `module`."""
+    names = {module}
+    for point in _entry_points():
+        files = point.dist.files if point.dist and not is_own(point.value) else None
+        shipped = {file.parts[0].partition(".")[0] for file in files or () if file.suffix in (".py", ".so")}
+        names |= shipped if module in shipped else set()
+    return names - {""}
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def blame(what: str, error: BaseException) -> str:
+    return f"{what} is broken ({type(error).__name__}: {error}). Mend or uninstall its package."
+
+
+def _load(point: EntryPoint, kind: type[Kind]) -> Kind:
+    offered = point.load()
+    if not isinstance(offered, kind):
+        raise TypeError(f"it is a {type(offered).__name__}, and must be a steadybench.plugin.{kind.__name__}")
+    if offered.name != point.name:
+        raise ValueError(f"it calls itself {offered.name!r}, and must have its entry point's name")
+    return offered
+
+
+_installed: dict[type, Any] = {}
+
+
+def installed(kind: type[Kind]) -> Installed[Kind]:
+    if kind not in _installed:
+        found: Installed[Kind] = Installed({}, {})
+        for point in _entry_points():
+            if point.group != f"steadybench.{GROUPS[kind]}":
+                continue
+            what = f"the plug-in {point.name} ({point.value})"
+            if point.name in (*found.working, *found.broken) or not re.fullmatch(NAME_PATTERN, point.name):
+                warn(f"{what} is left out: its name must be new, and match {NAME_PATTERN}.")
+                continue
+            try:
+                found.working[point.name] = _load(point, kind)
+            except (Exception, SystemExit) as error:
+                if is_own(point.value):
+                    raise
+                found.broken[point.name] = blame(what, error)
+                warn(found.broken[point.name])
+        _installed[kind] = found
+    return _installed[kind]
+
+
+def named(kind: type[Kind], aliases: Iterable[tuple[str, str]] = ()) -> Parser:
+    """Parses a plug-in's name. A broken one may be named too: its rows then say what is wrong."""
+    return lambda value: choice(*installed(kind).working, *installed(kind).broken, aliases=dict(aliases))(
+        value
+    )
