@@ -13,17 +13,17 @@ import shutil
 import subprocess
 import sys
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 from steadybench.files.bundle import bundle
 from steadybench.files.hashing import SETTLE_S
 from steadybench.measure.environment import machine
-from steadybench.measure.process import unmeasured
 from steadybench.pipeline import RESULTS
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.plan import Planner
-from steadybench.records.store import Record, record_path, write_record
+from steadybench.records.store import record_path, write_record
+from steadybench.runner.rounds import unmeasured
+from steadybench.runner.supervisor import empty_record, stored_point
 
 SUITES = ["prefill", "decode", "batch"]
 CONFIG = {"suites": SUITES, "rounds": 17, "calibrate": False}  # 52 records a checkpoint
@@ -50,19 +50,15 @@ def make_records() -> int:
         planner.plan(suite)
     dice = random.Random(0)
     for job in planner.jobs.values():
-        record = Record(
-            job.subject.suite, job.subject.name, asdict(job.device), job.round, machine(job.device)
-        )
-        for key, point in zip(job.keys, job.subject.points, strict=True):
+        record = empty_record(job)
+        record.environment = machine(job.device)
+        record.probes = [{"compute_gflops_per_s": dice.uniform(90, 99), "bandwidth_gb_per_s": 20.0}] * 2
+        for number, point in enumerate(job.subject.points):
             result = unmeasured(job.subject, point, job.device, "ok", "made up")
-            result.samples_ms, result.repeats = (
-                [round(dice.uniform(1, 1.1), 9) for _ in range(SAMPLES)],
-                SAMPLES,
-            )
-            record.points.append(
-                {"key": key, "measured_at": "2000-01-01T00:00:00+00:00", "result": result.stored()}
-            )
-        write_record(record_path(RESULTS, record.suite, job.name), record)
+            result.samples_ms = [round(dice.uniform(1, 1.1), 9) for _ in range(SAMPLES)]
+            result.repeats = SAMPLES
+            record.points.append(stored_point(job, number, (result, [])))
+        write_record(record_path(RESULTS, record.suite, f"{job.name}-{job.run.id}"), record)
     return len(planner.jobs)
 
 

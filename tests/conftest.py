@@ -23,3 +23,9 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the folder ../shared")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Commands keep their records under the current folder."""
+    monkeypatch.chdir(tmp_path)

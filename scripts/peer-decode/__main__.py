@@ -31,7 +31,7 @@ from steadybench.measure.lock import machine_lock
 from steadybench.models import costs
 from steadybench.models.checkpoint import open_source
 from steadybench.models.readers.formats import read_model
-from steadybench.plugin.model import require_agreement
+from steadybench.plugin.logits import require_agreement
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 PAUSE_S = 0.04  # the last tool's threads spin for a while

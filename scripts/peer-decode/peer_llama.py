@@ -10,7 +10,7 @@ from peer_tools import Case, Run
 from steadybench.models.architecture import weight_shapes
 from steadybench.models.readers.formats import read_model
 from steadybench.models.source import inspect_folder
-from steadybench.plugin.model import prompt, step_tokens
+from steadybench.plugin.logits import prompt, step_tokens
 
 CONTEXT_GRAIN = 256  # llama.cpp sizes a sequence's cache in multiples of this
 _NAMES = {

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadybench import plugin
 from steadybench.measure.devices import Device
 from steadybench.measure.outputs import wait
-from steadybench.models.engines import ENGINES
+from steadybench.plugin.registry import installed
 
 TOOLS = ("transformers", "xla", "native", "native-bf16", "llama.cpp", "llama.cpp-fa", "limits")
 WARM_S, TURN_S = 0.02, 0.1  # a turn warms up for one call or more, then times one or more
@@ -80,7 +81,9 @@ class Engine:
     def __init__(self, tool: str, folder: Path, contexts: list[int]) -> None:
         from steadybench.models.source import inspect_folder
 
-        module = import_module(ENGINES[tool.removesuffix("-bf16")][0])
+        module = import_module(
+            installed(plugin.Engine).working[tool.removesuffix("-bf16")].builder.partition(":")[0]
+        )
         dtype = "bfloat16" if tool.endswith("-bf16") else "float32"
         self.engine = module.open_engine(inspect_folder(folder), dtype, contexts, Device())
 

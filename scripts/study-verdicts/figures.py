@@ -6,8 +6,10 @@ from statistics import median
 
 from workloads import EXTRA_STEPS, STEPS
 
-from steadybench.compare.stored import StoredPoint, compare_stored
-from steadybench.records.index import Entry
+from steadybench.compare.stored import Stored, compare_stored
+from steadybench.records.index import Round
+from steadybench.records.record import Record, StoredPoint
+from steadybench.records.result import BenchmarkResult
 from steadybench.stats.rounds import interval
 from steadybench.stats.samples import quantile
 
@@ -48,12 +50,18 @@ def _pyperf(by_kind: dict) -> dict[str, str]:
     }
 
 
-def _stored(table: dict) -> list[StoredPoint]:
-    entries = [
-        Entry("", number, table["at"], {"samples_ms": [time_ms]}, {}, probes)
+def _stored(table: dict) -> list[Stored]:
+    rounds = [
+        Round.of(
+            "",
+            Record("cases", "", {}, number, probes=probes),
+            StoredPoint(
+                "", table["at"], BenchmarkResult("work", "", "hot_op", "cpu", {}, samples_ms=[time_ms])
+            ),
+        )
         for number, (time_ms, probes) in enumerate(zip(table["medians_ms"], table["probes"], strict=True))
     ]
-    return [StoredPoint("cases", {}, "hot_op", {"case": "work", "status": "ok"}, entries)]
+    return [Stored("cases", {}, "hot_op", {"case": "work", "status": "ok"}, rounds)]
 
 
 def _tables(by_kind: dict) -> dict[str, str]:

@@ -10,14 +10,16 @@ from pathlib import Path
 
 from workloads import EXTRA_STEPS, STEPS
 
-from steadybench.cases.suite import file_subject
-from steadybench.compare.evidence import Bench
+from steadybench.cases.suite import SUITE, file_subject
 from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import match_points
 from steadybench.measure.devices import Device
-from steadybench.measure.process import Round
+from steadybench.measure.lock import machine_lock
 from steadybench.measure.suite import Subject
 from steadybench.plugin import PlanContext
+from steadybench.runner.command import measure_now
+from steadybench.runner.crew import Bench
+from steadybench.runner.loop import Runner
 
 HERE = Path(__file__).resolve().parent
 IDENTICAL_BUDGET_S, SLOWDOWN_BUDGET_S = 10, 60
@@ -44,8 +46,9 @@ def _subject(workload: str, extra_steps: int = 0) -> Subject:
 
 def _live(workload: str, extra_steps: int, budget_s: float) -> dict:
     matches, _ = match_points([_subject(workload)], [_subject(workload, extra_steps)])
-    comparison = LiveComparison(Bench(Device()), budget_s)
-    (row,) = comparison.run(matches)
+    comparison = LiveComparison(Runner(Bench(Device())), budget_s)
+    with machine_lock(timed=True):
+        (row,) = comparison.run(matches)
     if row.ratio is None:
         raise RuntimeError(row.note)
     kept = ("verdict", "ratio", "ci_low", "ci_high", "pairs", "method", "a_ms")
@@ -64,12 +67,12 @@ def table(workload: str) -> dict:
     """The rounds behind one row of a table."""
     medians, probes = [], []
     for _ in range(ROUNDS):
-        round_ = Round(_subject(workload), Device())
-        ((_, result),) = round_
+        ((record, point),) = measure_now(SUITE, _subject(workload), Device(), None)
+        result = point.result
         if result.status != "ok":
             raise RuntimeError(result.notes)
         medians.append(result.median_ms)
-        probes.append(round_.probes)
+        probes.append(record.probes)
     return {"medians_ms": medians, "probes": probes}
 
 

@@ -25,7 +25,7 @@ _HOMES = {
     "errors": ("BenchmarkError", "SkipCase", "WrongOutput"),
     "measure.case": ("BenchmarkCase", "Sampling"),
     "measure.harness": ("run_case", "run_cases"),
-    "measure.result": ("BenchmarkResult",),
+    "records.result": ("BenchmarkResult",),
     "models.checkpoint": ("load_checkpoint",),
     "pipeline.runner": ("BenchmarkRunner", "benchmark_run"),
     "report.mlcompass": ("report_benchmark",),
@@ -40,9 +40,9 @@ if TYPE_CHECKING:
     from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
     from steadybench.measure.case import BenchmarkCase, Sampling
     from steadybench.measure.harness import run_case, run_cases
-    from steadybench.measure.result import BenchmarkResult
     from steadybench.models.checkpoint import load_checkpoint
     from steadybench.pipeline.runner import BenchmarkRunner, benchmark_run
+    from steadybench.records.result import BenchmarkResult
     from steadybench.report.mlcompass import report_benchmark
     from steadybench.report.tables import read_table
 else:

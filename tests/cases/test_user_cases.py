@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,12 @@ import pytest
 
 from steadybench import function_case, run_case
 from steadybench.cases import listing
-from steadybench.cases.suite import file_subject
+from steadybench.cases.suite import SUITE, file_subject
 from steadybench.files.patterns import distinct_names, find_files
 from steadybench.measure.devices import Device
-from steadybench.measure.process import Round
 from steadybench.plugin import PlanContext
 from steadybench.report.tables import read_table
+from steadybench.runner.command import measure_now
 
 HEAD = "from steadybench import BenchmarkCase, SkipCase, function_case\n"
 
@@ -28,7 +29,9 @@ def plan(folder, source=None, **config):
 
 
 def results(subject):
-    return [result for _, result in Round(subject, Device(), warmup=0, repeats=1)]
+    return [
+        point.result for _, point in measure_now(SUITE, replace(subject, warmup=0, repeats=1), Device(), None)
+    ]
 
 
 def test_an_edit_to_any_local_module_changes_the_key_and_nothing_else_imports_again(tmp_path, monkeypatch):
@@ -46,7 +49,7 @@ def test_an_edit_to_any_local_module_changes_the_key_and_nothing_else_imports_ag
     assert set(subject.identity["modules"]) == {"mine.py", *modules}
     assert "PyYAML" in subject.libraries
     with monkeypatch.context() as patch:
-        patch.setattr(listing, "_probe", None)
+        patch.setattr(listing, "_survey", None)
         (tmp_path / "unused.py").write_text("x = 1")
         assert plan(tmp_path) == subject
     (tmp_path / "far.py").write_text("x = 1")

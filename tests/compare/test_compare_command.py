@@ -14,7 +14,8 @@ import pytest
 import yaml
 
 from steadybench.cli.main import main
-from steadybench.compare import live, pair
+from steadybench.compare import live
+from steadybench.runner import crew
 
 HEAD = """
 import os, signal
@@ -135,7 +136,7 @@ def test_each_pair_is_fresh_and_the_waiting_side_is_stopped(folder):
 
 
 def test_sides_that_do_not_fit_together_alternate(monkeypatch):
-    monkeypatch.setattr(pair, "host_memory", lambda: (100, 1))
+    monkeypatch.setattr(crew, "host_memory", lambda: (100, 1))
     _, rows = compare(write("a.py", "case('x', 2)"), write("b.py", "case('x', 3)"))
     assert (rows["x"]["verdict"], rows["x"]["method"]) == ("slower", "processes")
     assert "do not fit in memory" in rows["x"]["note"]

@@ -8,13 +8,14 @@ import threading
 import pytest
 
 from steadybench.compare import live
-from steadybench.compare.evidence import Bench
-from steadybench.compare.pair import Reading
-from steadybench.compare.placement import cores_for
 from steadybench.compare.points import match_points
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject
 from steadybench.measure.threads import Thread, busiest_first, steered, threads_of
+from steadybench.records.record import Pair
+from steadybench.runner.crew import Bench
+from steadybench.runner.loop import Runner
+from steadybench.runner.pairs import Reading, cores_for
 
 PAIR_S = 2
 
@@ -23,15 +24,15 @@ def run(monkeypatch, budget_s, **groups):
     """`groups` maps a suite to the ratios that its pairs find in turn. Returns the rows and the requests."""
     requests = []
 
-    def by_turns(request, bench, max_turns_s):
-        requests.append(request)
-        ratios = groups[request.subjects[0].suite]
-        taken = sum(earlier.subjects == request.subjects for earlier in requests)
-        yield Reading(math.log(ratios[taken % len(ratios)]), (1, 1), request.check)
+    def by_turns(runner, subjects, first, check, max_turns_s):
+        requests.append((subjects, first, check))
+        ratios = groups[subjects[0].suite]
+        taken = sum(earlier[0] == subjects for earlier in requests)
+        yield Reading(Pair("turns", [[1], [1]], [first], math.log(ratios[taken % len(ratios)])), check)
 
     monkeypatch.setattr(live, "by_turns", by_turns)
     side = [Subject(suite, "", "", (Point(suite),), memory_mb=1, check_every_round=False) for suite in groups]
-    comparison = live.LiveComparison(Bench(Device()), budget_s, clock=lambda: PAIR_S * len(requests))
+    comparison = live.LiveComparison(Runner(Bench(Device())), budget_s, clock=lambda: PAIR_S * len(requests))
     return comparison.run(match_points(side, side)[0]), requests
 
 
@@ -45,7 +46,7 @@ def test_a_decided_point_leaves_the_rest_of_the_budget_to_the_others(monkeypatch
 
 def test_the_sides_start_first_in_turn_and_the_first_pair_checks(monkeypatch):
     (row,), requests = run(monkeypatch, 8, vague=[0.9, 1.2])
-    assert [(request.first, request.check) for request in requests] == [
+    assert [request[1:] for request in requests] == [
         (0, True),
         (1, False),
         (0, False),

@@ -58,7 +58,7 @@ def test_auto_and_the_command_find_every_gpu(two_gpus, capsys):
 @pytest.mark.parametrize("visible", ["1", "GPU-b"])
 def test_a_gpu_is_counted_among_those_that_the_scheduler_gave(two_gpus, monkeypatch, visible):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert machine(Device.named("cuda:0"))["hardware"]["accelerator"] == "Card 1"
+    assert machine(Device.named("cuda:0")).hardware.accelerator == "Card 1"
     with pytest.raises(BenchmarkError, match="gives this job 1 GPUs"):
         machine(Device.named("cuda:1"))
 

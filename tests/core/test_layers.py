@@ -6,13 +6,16 @@ import sys
 import pytest
 
 from steadybench.files.bundle import PACKAGE
-from steadybench.pipeline.keys import python_outline
+from steadybench.runner.code import python_outline
 
 FLOORS = [
     ["errors"],
     ["files"],
-    ["records", "stats", "toolchain", "traces"],
-    ["measure", "report"],
+    ["stats", "toolchain", "traces"],
+    ["records"],
+    ["measure"],
+    ["plugin"],
+    ["runner", "report"],
     ["models", "sparse", "matmul", "hat", "cases", "calibration"],
     ["pipeline", "compare"],
     ["cli"],

@@ -1,6 +1,7 @@
 """The suite's points, its command and MLCompass reports."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from steadybench.matmul.plots import matmul_plot
 from steadybench.matmul.reports import export
 from steadybench.matmul.suite import SECTION, section_subjects
 from steadybench.measure.devices import Device
+from steadybench.records.index import Row
+from steadybench.records.record import Record, StoredPoint
 
 
 def points(device="cpu", **given):
@@ -66,7 +69,10 @@ def test_exports_total_all_rounds_and_tell_rows_apart(tmp_path):
     (tmp_path / "mlcompass").mkdir()
     (tmp_path / "mlcompass" / "MatmulBenchmarks.test_matmul_old.json").touch()
     first, second = (point.columns for point in points(dtypes=["float32", "bf16"], implementations="jax"))
-    export([(first | {"status": "ok"}, [result, result]), (second | {"status": "wrong"}, [])], tmp_path)
+    record = Record("matmul", "jax", {}, 1)
+    row = Row.of(record, StoredPoint("", "", result, first))
+    row.rounds *= 2
+    export([row, Row.of(record, StoredPoint("", "", replace(result, status="wrong"), second))], tmp_path)
     failed, good = (json.loads(path.read_text()) for path in sorted((tmp_path / "mlcompass").iterdir()))
     assert good["name"] == "MatmulBenchmarks.test_matmul_jax_float32"
     assert (good["wall_time"], good["metrics"]) == (0.04, {"kernel_time": 30_000, "iters": 20})

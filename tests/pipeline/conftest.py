@@ -11,7 +11,7 @@ import pytest
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
-from steadybench.pipeline.supervisor import supervise
+from steadybench.runner.supervisor import supervise
 
 # Each case notes its start and end in `trail`, and first runs `<name>.do` if that file exists.
 CASES = """
@@ -63,7 +63,7 @@ class Project:
         plan = self.plan(suite)
         for job in sorted(plan.jobs, key=lambda job: (job.subject.timed, job.round)):
             supervise(job, self.results)
-        merge(plan.selection, self.results)
+        merge(plan.manifest, self.results)
         return plan.jobs
 
     def start(self, *arguments, **options):

@@ -2,18 +2,24 @@
 
 import os
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
 from steadybench.files.bundle import bundle
 from steadybench.files.hashing import FileMemo
-from steadybench.measure.process import unmeasured
-from steadybench.pipeline import keys
+from steadybench.measure import environment
+from steadybench.measure.devices import Device
+from steadybench.measure.environment import machine
+from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.merge import merge
-from steadybench.records.store import Record, record_path, write_record
+from steadybench.pipeline.plan import Planner
+from steadybench.records.store import record_path, write_record
+from steadybench.runner import code, keys
+from steadybench.runner.rounds import unmeasured
+from steadybench.runner.supervisor import empty_record, stored_point
 
+HERE = machine(Device()).hardware.label
 FIXTURES = bundle() / "tests" / "fixtures" / "runs"
 
 
@@ -25,23 +31,29 @@ def runs(project):
     return project
 
 
-def store_pending(project, cpu="Test CPU", ms=1.0, **options):
+def store_pending(project, cpu=None, ms=1.0, **options):
     """Returns (suite, checkpoint, context) for each point that was planned."""
     plan = project.plan("decode", **options)
     planned = []
     for job in plan.jobs:
-        record = Record(job.subject.suite, job.subject.name, asdict(job.device), job.round)
-        record.environment = {"hardware": {"cpu": cpu, "threads": 2}}
-        for key, point in zip(job.keys, job.subject.points, strict=True):
+        record = empty_record(job)
+        record.environment = machine(job.device)
+        record.environment.hardware.cpu = cpu or record.environment.hardware.cpu
+        for number, point in enumerate(job.subject.points):
             result = unmeasured(job.subject, point, job.device, "ok", "")
             result.samples_ms, result.repeats = [ms * job.round] * 2, 2
             result.workload, result.rated = {"tokens": 4}, ["tokens"]
-            stamp = f"2026-01-01T00:{len(list(project.results.glob('records/*/*'))):02}:00+00:00"
-            record.points.append({"key": key, "measured_at": stamp, "result": result.stored()})
+            record.points.append(stored_point(job, number, (result, [])))
             planned.append((job.subject.suite, job.subject.name.split()[0], point.params.get("context", 0)))
-        write_record(record_path(project.results, record.suite, job.name), record)
-    merge(plan.selection, project.results)
+        write_record(record_path(project.results, record.suite, f"{job.name}-{job.run.id}"), record)
+    merge(plan.manifest, project.results)
     return sorted(planned)
+
+
+def reasons(project, suite="decode"):
+    planner = Planner(parse_config(project.config), project.results)
+    planner.plan(suite)
+    return [line for line in planner.new_reasons() if line.startswith(suite)]
 
 
 def test_touching_commenting_and_moving_measure_nothing(runs):
@@ -120,36 +132,117 @@ def test_forcing_replaces_the_old_rounds(runs):
 
 def test_rounds_from_different_hardware_are_never_pooled(runs):
     runs.config["rounds"] = 2
-    store_pending(runs, cpu="Other CPU", ms=50.0)
+    store_pending(runs, cpu="Other CPU", ms=50.0, local=False)
     rows = [
         (row["hardware"], row["median_ms"], row["ci_low_ms"])
         for row in runs.rows("decode")
         if row["context"] == "8"
     ]
-    assert rows == [("Test CPU, 2 threads", "1", ""), ("Other CPU, 2 threads", "100", "")]
+    assert rows == [(HERE, "1", ""), (f"Other CPU,{HERE.rpartition(',')[2]}", "100", "")]
 
 
-def test_another_machines_records_can_be_copied_in(runs):
-    shutil.move(runs.results, "theirs")
-    store_pending(runs, cpu="Our CPU")
-    shutil.copytree("theirs/records", runs.results / "records", dirs_exist_ok=True)
-    assert store_pending(runs) == []
-    assert sorted(row["hardware"][:4] for row in runs.rows("decode")) == ["Our ", "Our ", "Test", "Test"]
-
-
-def test_only_measuring_code_is_in_the_key(tmp_path, monkeypatch):
-    package = tmp_path / "steadybench"
-    shutil.copytree(keys.PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(keys, "PACKAGE", package)
-
-    def code_after(file, addition):
-        with open(package / file, "a") as source:
-            source.write(addition)
-        return keys.Keys(FileMemo()).code("steadybench.models.engines.xla:build", keys.WORKER)
-
-    first = code_after("measure/sampler.py", "# a comment\n")
-    assert code_after("models/plots.py", "X = 1\n") == code_after("report/style.py", "X = 1\n") == first
-    assert (
-        len({first, code_after("measure/sampler.py", "X = 1\n"), code_after("models/costs.py", "X = 1\n")})
-        == 3
+def test_a_local_run_measures_its_own_rounds_beside_those_of_other_hardware(runs):
+    shutil.rmtree(runs.results)
+    store_pending(runs, cpu="Other CPU", ms=50.0)
+    assert runs.plan("decode", local=False).jobs == []
+    (line,) = reasons(runs)
+    assert line.startswith("decode: a (xla, float32): measuring again: hardware Other CPU") and line.endswith(
+        HERE
     )
+    assert len(store_pending(runs)) == 3
+    assert store_pending(runs) == []
+    assert sorted((row["hardware"] == HERE, row["median_ms"]) for row in runs.rows("decode")) == [
+        *[(False, "50")] * 2,
+        *[(True, "1")] * 2,
+    ]
+
+
+def test_another_number_of_cores_is_measured_again_even_with_fixed_threads(runs, monkeypatch):
+    runs.config |= {"devices": [{"threads": 1}], "rounds": 2}
+    monkeypatch.setattr(environment, "available_cores", lambda: 7)
+    store_pending(runs)
+    monkeypatch.setattr(environment, "available_cores", lambda: 9)
+    assert reasons(runs) == ["decode: a (xla, float32): measuring again: cores 7 -> 9"]
+    store_pending(runs, ms=10.0)
+    assert [(row["median_ms"], row["rounds"]) for row in runs.rows("decode")] == [("15", "2")] * 2
+
+
+def test_nothing_is_measured_under_the_name_of_a_colleagues_device(runs):
+    runs.config["devices"] = [{"name": "theirs"}]
+    store_pending(runs, cpu="Their CPU", ms=50.0)
+    runs.config |= {"devices": [{"name": "theirs"}, "cpu"], "decode": {"contexts": [8, 32]}}
+    assert {job.device.name for job in runs.plan("decode", forced=["decode"]).jobs} == {"cpu"}
+    store_pending(runs)
+    stored, new = (row for row in runs.rows("decode") if row["device"] == "theirs")
+    assert (stored["median_ms"], new["status"]) == ("50", "skipped")
+    assert "the device theirs is Their CPU" in new["note"]
+
+
+def test_a_run_says_why_it_measures_again(runs, monkeypatch):
+    runs.config["decode"] = {"contexts": [8, 16, 32]}
+    assert reasons(runs) == []
+    real = environment._version
+    monkeypatch.setattr(environment, "_version", lambda name: "99.0" if name == "jax" else real(name))
+    monkeypatch.setenv("XLA_FLAGS", "--fast")
+    assert reasons(runs) == [
+        f"decode: a (xla, float32): measuring again: jax {real('jax')} -> 99.0; XLA_FLAGS none -> --fast"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("resources", "same"),
+    [
+        ({"account": "lab"}, True),
+        ({"slurm_extra": "'--account=lab'"}, True),
+        ({"submit_args": "-A lab", "runtime": 5}, True),
+        ({"partition": "big"}, False),
+        ({"submit_args": "-A lab -q big"}, False),
+    ],
+)
+def test_who_pays_is_not_in_the_key(runs, resources, same):
+    runs.config["devices"] = [{"resources": resources}]
+    assert (runs.plan("decode").jobs == []) == same
+
+
+def test_an_interrupted_force_leaves_no_old_round_standing_whatever_the_clocks_say(runs):
+    runs.config["rounds"] = 2
+    store_pending(runs)
+    for path in runs.results.glob("records/decode/*"):
+        path.write_text(path.read_text().replace('"measured_at":"2', '"measured_at":"9'))
+    runs.config["rounds"] = 1
+    store_pending(runs, ms=10.0, forced=["decode"])
+    runs.config["rounds"] = 2
+    assert len(store_pending(runs, ms=10.0)) == 2
+    assert [row["median_ms"] for row in runs.rows("decode")] == ["15"] * 2
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "same"),
+    [
+        ("measure/sampler.py", "import math", "import math  # a comment", True),
+        ("measure/sampler.py", "which cannot be a time", "which {calls} is no time", True),
+        ("files/settings.py", "Did you mean", "Perhaps", True),
+        ("files/settings.py", "MAX_LIST_ITEMS = 5000", "MAX_LIST_ITEMS = 9", True),
+        ("models/suite.py", "MAX_CONTEXT = 1 << 24", "MAX_CONTEXT = 9", True),
+        ("models/engines/xla.py", "which is very slow", "and that takes long", True),
+        ("models/plots.py", "import pandas as pd", "import pandas", True),
+        ("measure/sampler.py", "STEADY_WINDOW = 3", "STEADY_WINDOW = 4", False),
+        ("measure/devices.py", '"PJRT_NPROC"', '"OTHER"', False),
+        ("hat/loop.py", "const size_t a", "volatile size_t a", False),
+        ("hat/nvrtc.py", '"long long"', '"long"', False),
+        ("models/engines/native/linear.h", "#pragma once", "#pragma once\nint x;", False),
+    ],
+)
+def test_only_what_can_change_a_time_is_in_the_key(tmp_path, monkeypatch, file, old, new, same):
+    package = tmp_path / "steadybench"
+    shutil.copytree(code.PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code, "PACKAGE", package)
+    builders = (
+        f"steadybench.{name}"
+        for name in ("models.engines.xla", "models.engines.native.engine", "hat.builder")
+    )
+    roots = (*builders, "steadybench.runner.rounds", keys.WORKER)
+    before, text = code.Code(FileMemo()).hashes(*roots), (package / file).read_text()
+    assert old in text
+    (package / file).write_text(text.replace(old, new))
+    assert (code.Code(FileMemo()).hashes(*roots) == before) == same

@@ -85,7 +85,7 @@ def test_suites_join_when_given_input():
         "calibration",
     ]
     joined = {"suites": "decode", "cases": {"files": "a.py"}, "baseline": "a", "calibrate": False}
-    assert enabled_suites(parse_config(joined)) == ["decode", "cases", "head_to_head"]
+    assert enabled_suites(parse_config(joined)) == ["decode", "head_to_head", "cases"]
 
 
 def test_a_target_after_a_config_file_is_not_taken_for_one():

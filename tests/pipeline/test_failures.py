@@ -8,8 +8,8 @@ import pytest
 
 from steadybench import BenchmarkError
 from steadybench.cli.main import main
-from steadybench.pipeline.supervisor import ATTEMPTS, supervise
 from steadybench.records.store import read_record, record_files
+from steadybench.runner.supervisor import ATTEMPTS, supervise
 
 FAULTS = {
     "segfault": ("os.kill(os.getpid(), signal.SIGSEGV)", "crashed", "SIGSEGV"),
@@ -81,7 +81,7 @@ def test_the_last_attempt_writes_off_the_job_without_measuring(project):
     job = project.plan().jobs[0]
     supervise(job, project.results, attempt=ATTEMPTS)
     (path,) = record_files(project.results, "cases")
-    assert [point["result"]["status"] for point in read_record(path).points] == ["crashed"] * 2
+    assert [point.result.status for point in read_record(path).points] == ["crashed"] * 2
     assert project.started() == []
 
 
@@ -98,26 +98,21 @@ DAMAGE = {
 def test_a_damaged_record_is_named_and_measured_again(project, capsys, damage):
     project.cases("a")
     project.measure()
-    path = record_files(project.results, "cases")[1]
+    path = list(record_files(project.results, "cases"))[1]
     path.write_text(DAMAGE[damage](path.read_text()))
     assert [job.round for job in project.measure()] == [2]
     assert f"{path.name}: damaged record" in capsys.readouterr().err
     assert project.rows()[0]["rounds"] == "2"
 
 
-def test_a_record_of_format_1_opens_whole():
-    path = Path(__file__).with_name("record-format-1.json")
-    assert {"format": 1, **vars(read_record(path))} == json.loads(path.read_text())
-
-
 def test_prune_shows_first_and_keeps_what_is_used_or_newer(project, capsys):
     project.cases("old")
     project.measure()
-    old = record_files(project.results, "cases")
+    old = list(record_files(project.results, "cases"))
     project.cases("new")
     project.measure()
     newer = old[0].with_name("newer.json")
-    newer.write_text('{"format": 2}')
+    newer.write_text('{"format": 3}')
     with pytest.raises(BenchmarkError, match="Upgrade"):
         read_record(newer)
     Path("c.json").write_text(json.dumps(project.config))

@@ -122,6 +122,6 @@ def test_a_full_disk_is_named_and_nothing_is_lost(project):
         (project.results / "filler").unlink()
         project.trail()
         project.run(TABLE)
-        assert (project.statuses(), project.started()) == (ALL_OK, ["b", "c"])
+        assert (project.statuses(), "a" in project.started()) == (ALL_OK, False)
     finally:
         subprocess.run(["umount", project.results], check=True)

@@ -79,6 +79,6 @@ def test_more_bytes_need_more_time_but_never_more_than_from_memory(size, factor)
 
 
 def test_planning_and_merging_import_nothing_heavy():
-    modules = "steadybench.report.limits, steadybench.pipeline.products, steadybench.calibration.suite"
+    modules = "steadybench.report.limits, steadybench.pipeline.registry, steadybench.calibration.suite"
     code = f"import sys, {modules}; print({{'pandas', 'jax', 'torch', 'matplotlib'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

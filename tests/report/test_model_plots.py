@@ -13,18 +13,20 @@ from made_tables import (
     unmeasured,
 )
 from matplotlib.text import Text
-from steadybench.pipeline.products import PLOTS
 
+from steadybench.calibration.roofline import roofline
 from steadybench.measure.suite import resolve
-from steadybench.models import plots
-from steadybench.report import ranking, roofline, style
+from steadybench.models import plots, ranking
+from steadybench.pipeline.registry import PLOTS
+from steadybench.report import style
 
-BY_NAME = {plot.name: plot for plot in PLOTS}
-MODEL_PLOTS = [name for name in BY_NAME if name != "roofline"]
+MODEL_PLOTS = [name for name, plot in PLOTS.items() if plot.function.startswith(plots.__name__)]
 
 
 def draw(name, tables):
-    plot = BY_NAME[name]
+    plot = PLOTS[name]
+    if name == "roofline":
+        return resolve(plot.function)(tables)
     return resolve(plot.function)(*(tables.get(table, frame()) for table in plot.tables))
 
 
@@ -41,7 +43,7 @@ def test_a_plot_names_its_checkpoints_engines_and_hardware(name, tmp_path):
     assert all(word in words(figure) for word in [*names, "xla", "native", f"one: {HARDWARE}"])
 
 
-@pytest.mark.parametrize("name", list(BY_NAME))
+@pytest.mark.parametrize("name", [*MODEL_PLOTS, "roofline"])
 @pytest.mark.parametrize("rows", [[], [unmeasured()]])
 def test_without_data_there_is_a_stand_in(name, rows):
     figure = draw(name, dict.fromkeys(("prefill", "decode", "batch"), frame(rows)))
@@ -51,7 +53,7 @@ def test_without_data_there_is_a_stand_in(name, rows):
 @pytest.mark.parametrize("name", MODEL_PLOTS)
 def test_one_point_of_one_round_is_enough(name, tmp_path):
     rows = [model_row(ci_low_ms=None, ci_high_ms=None, val_loss=2.0), unmeasured("b", "oom")]
-    figure = draw(name, {"prefill" if "prefill" in name else BY_NAME[name].tables[-1]: frame(rows)})
+    figure = draw(name, {"prefill" if "prefill" in name else PLOTS[name].tables[-1]: frame(rows)})
     style.save(figure, tmp_path / "plot.pdf")
     assert "Not drawn: 1 oom" in words(figure)
 
@@ -101,14 +103,25 @@ def test_the_front_is_what_nothing_dominates(points):
 
 
 def test_the_roofline_puts_every_suite_under_its_own_devices_roofs(tmp_path):
-    assert BY_NAME["roofline"].tables == ("calibration", *roofline.SUITES)
-    tables = {name: frame([row(2.0, flops=8e6, bytes=2e6, dtype="float32")]) for name in roofline.SUITES}
+    suites = ("prefill", "decode", "batch", "sparse", "matmul", "hat", "cases")
+    tables = {name: frame([row(2.0, flops=8e6, bytes=2e6, dtype="float32")]) for name in suites}
     tables["cases"] = frame(
         [row(flops=1e9, bytes=1e3, flags="over_peak"), row(), row(flops=1, bytes=1, device="b")]
     )
-    figure = draw("roofline", tables | {"calibration": frame(calibration_rows())})
+    figure = draw("roofline", tables | {"calibration": frame(calibration_rows(flops=8, bytes=8))})
     style.save(figure, tmp_path / "roofline.png")
     marks = [marks.get_offsets().tolist() for marks in figure.axes[0].collections]
-    assert marks.count([[4, 4]]) == 6
+    assert marks.count([[4, 4]]) == 6 and len(marks) == 7
     shown = ("float32: 100 GFLOP/s", "memory: 20 GB/s", "measuring fault", "(not calibrated)", "bytes: 1.")
-    assert [text for text in (*shown, *roofline.SUITES) if text not in words(figure)] == []
+    assert [text for text in (*shown, *suites) if text not in words(figure)] == []
+
+
+def test_the_roofline_draws_any_number_of_unknown_suites_without_a_calibration(tmp_path):
+    tables = {f"made_up_{n}": frame([row(flops=n * 1e6, bytes=1e6, context="long")]) for n in range(1, 13)}
+    tables["odd"] = frame([row(flops="many", bytes=1, dtype=3)])
+    tables["ratios"] = frame([{"status": "ok", "ratio": 1.1}, {"status": "skipped"}])
+    figure = roofline(tables)
+    style.save(figure, tmp_path / "roofline.png")
+    assert sorted(marks.get_offsets()[0, 0] for marks in figure.axes[0].collections) == list(range(1, 13))
+    assert len({(line.get_color(), line.get_marker()) for line in figure.legends[0].get_lines()}) == 12
+    assert "made_up_12" in words(figure) and "bytes: 1." in words(figure) and "skipped" not in words(figure)

@@ -10,12 +10,15 @@ from made_tables import calibration_rows, frame, model_row, model_tables, row, t
 
 from steadybench.models.serving import serving_table
 from steadybench.models.summary import summary_table
-from steadybench.report import style
+from steadybench.pipeline import registry
+from steadybench.plugin import Suite
+from steadybench.report import frames, style
 from steadybench.report.limits import add_limits
 from steadybench.report.page import render
-from steadybench.report.page.answers import answers
+from steadybench.report.page.answers import Answer, Line, Race, answers
 from steadybench.report.page.grids import figure
 
+SUITES = list(registry.SUITES.values())
 AWKWARD = [
     "<script>window.ran=1</script>",
     '"><img src=x onerror="window.ran=1">',
@@ -59,9 +62,8 @@ document.body.dataset.seen = JSON.stringify(seen);
 
 
 def said(title, **tables):
-    (answer,) = [
-        answer for answer in answers({k: frame(v) for k, v in tables.items()}) if answer.title == title
-    ]
+    found = answers({name: frame(rows) for name, rows in tables.items()}, SUITES)
+    (answer,) = [answer for answer in found if answer.title == title]
     return [(line.name, line.detail) for line in answer.lines]
 
 
@@ -134,12 +136,75 @@ def test_the_other_suites_have_answers_too():
     assert said("Distance to the limit", cases=limited) == [("cases", "40%. Usual limit: compute.")]
 
 
+def test_the_answers_keep_their_order():
+    tables = model_tables(["a", "b"])
+    tables["serving"] = serving_table(tables["batch"], [100], [100])
+    tables["sparse"] = frame([row(backend=name, n=1) for name in "ab"])
+    duel = row(checkpoint="b", baseline="a", ratio=1.2, ci_low=1.1, ci_high=1.3, verdict="slower")
+    tables["head_to_head"] = frame([duel])
+    tables["cases"] = frame([row(binding_limit="compute", pct_of_peak_compute=9, pct_of_peak_bandwidth=1)])
+    assert [answer.title for answer in answers(tables, SUITES)] == [
+        *("Fastest", "Smallest cache", "Pareto front", "Too close to call", "Head to head", "Serving"),
+        *("Sparse back ends", "Distance to the limit"),
+    ]
+
+
+def sorting_answers(tables):
+    rows = frames.timed(tables.get("sorting"))
+    yield Race("Sorting", rows.assign(name=rows["algorithm"], rate=1e3 / rows["median_ms"]), "sorts/s")
+    yield Answer("Stable sorts", [Line("", "merge")])
+
+
+def raising_answers(tables):
+    del tables["sorting"]["algorithm"]
+    yield Answer("Half an answer", [Line("", "x")])
+    raise ValueError("out of luck")
+
+
+def nameless_answers(tables):
+    yield Race("Half an answer", tables["sorting"], "sorts/s")
+
+
+def sorting_page(*functions):
+    names = tuple(name if ":" in name else f"{__name__}:{name}" for name in functions)
+    suite = Suite("sorting", lambda *_: [], naming=("algorithm",), parameters=("items",), answers=names)
+    rows = [row(4, algorithm="merge"), row(2, algorithm="quick")]
+    rows += [row(algorithm="bogo", items=9, status="timeout")]
+    return render({"sorting": frame(rows)}, {}, [], [*SUITES, suite])
+
+
+def test_a_plug_ins_answers_and_names_are_on_the_page():
+    page = sorting_page("sorting_answers", "sorting_answers")
+    assert "<strong>quick</strong> 500 sorts/s (485 to 515). 2.00 times as fast as merge." in page
+    assert page.count("Stable sorts") == 1 and "bogo, case" in page and "sorting: items 9" in page
+
+
+@pytest.mark.parametrize("broken", ["raising_answers", "nameless_answers", "no_such_module:answers"])
+def test_a_plug_ins_broken_answers_cost_only_themselves(broken, capsys):
+    page = sorting_page(broken, "sorting_answers")
+    assert "500 sorts/s" in page and "Half an answer" not in page
+    assert f"{broken} is broken" in capsys.readouterr().err
+
+
+def test_our_own_broken_answers_raise():
+    with pytest.raises(AttributeError):
+        sorting_page("steadybench.models.answers:missing")
+
+
+def test_with_several_machines_failures_and_flags_say_which():
+    rows = [row(hardware="Big", flags="noisy"), row(hardware="Small", status="oom", params="n=2")]
+    page = render({"unknown": frame(rows)}, {}, [], SUITES)
+    sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL))
+    assert "cpu: Small" in sections["failures"] and "unknown: n=2" in sections["failures"]
+    assert "cpu: Big" in sections["warnings"]
+
+
 def test_failures_warnings_and_the_environment_are_on_the_page():
     decode = [model_row(flags="noisy"), *(unmeasured("b", "crashed", "signal 11", n) for n in (64, 128))]
     environments = [
         {"hardware": {"cpu": "Some CPU"}, "libraries": {"jax": version}} for version in ("1.0", "2.0")
     ]
-    page = render({"decode": frame(decode), "hat": frame()}, {}, environments)
+    page = render({"decode": frame(decode), "hat": frame()}, {}, environments, SUITES)
     sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL))
     assert list(sections) == ["answers", "plots", "tables", "failures", "warnings", "environment"]
     assert sections["failures"].count("signal 11") == 1
@@ -151,7 +216,7 @@ def test_failures_warnings_and_the_environment_are_on_the_page():
 def test_a_run_that_measured_nothing_still_has_a_report(rows):
     tables = dict.fromkeys(("prefill", "decode", "batch", "sparse", "matmul", "head_to_head"), frame(rows))
     tables |= {"summary": summary_table(*[frame(rows)] * 3), "serving": serving_table(frame(rows), [1], [1])}
-    assert "Nothing was measured" in render(tables, {}, [])
+    assert "Nothing was measured" in render(tables, {}, [], SUITES)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +234,7 @@ def test_in_a_browser_tables_sort_and_filter_and_names_stay_text(tmp_path):
     tables["sparse"] = frame([*sparse, {"case": AWKWARD[1], "status": "error", "note": AWKWARD[0]}])
     style.save(style.empty("A plot", "of nothing"), tmp_path / "plot.png")
     tables = {name: through_csv(table, tmp_path) for name, table in tables.items()}
-    page = render(tables, {"plot": tmp_path / "plot.png"}, [{"host": AWKWARD[0]}])
+    page = render(tables, {"plot": tmp_path / "plot.png"}, [{"host": AWKWARD[0]}], SUITES)
     (tmp_path / "plot.png").unlink()
     driver = f"<script>addEventListener('load', () => {{{DRIVER}}})</script></body>"
     (tmp_path / "report.html").write_text(page.replace("</body>", driver), encoding="utf-8")

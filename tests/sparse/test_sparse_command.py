@@ -15,7 +15,8 @@ from steadybench.cli.main import main
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
-from steadybench.measure.result import BenchmarkResult
+from steadybench.records.result import BenchmarkResult
+from steadybench.runner import rounds
 from steadybench.sparse import export, plots, suite
 from steadybench.sparse.settings import SECTION
 
@@ -182,17 +183,13 @@ def test_the_command_writes_both_reports(tmp_path, monkeypatch, capsys):
 
 
 def test_a_failure_is_not_a_skip_and_fail_fast_stops_at_it(tmp_path, monkeypatch):
-    class WrongRound:
-        def __init__(self, subject, *_, **__):
-            self.points, self.environment = subject.points, {}
+    def wrong_round(runner, subject, *_):
+        return (
+            (BenchmarkResult(p.case, "hash", p.mode, "cpu", p.params, "wrong", "off"), [])
+            for p in subject.points
+        )
 
-        def __iter__(self):
-            return (
-                (p, BenchmarkResult(p.case, "hash", p.mode, "cpu", p.params, "wrong", "off"))
-                for p in self.points
-            )
-
-    monkeypatch.setattr(command, "Round", WrongRound)
+    monkeypatch.setattr(rounds, "take_round", wrong_round)
     assert main(["sparse", "--fail-fast", "--output", str(tmp_path / "r.json")]) == 1
     (row,) = json.loads((tmp_path / "r.json").read_text())["results"]
     assert (row["status"], row["skipped"], row["notes"]) == ("wrong", False, "WrongOutput: off")

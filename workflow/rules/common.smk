@@ -7,15 +7,11 @@ if source.is_dir():
     sys.path.insert(0, str(source))
 
 from steadybench.pipeline.config import PLOT_FORMATS
-from steadybench.pipeline.dag import Dag, marker
+from steadybench.pipeline.dag import WHOLE_MACHINE, Dag, marker
 from steadybench.pipeline.registry import LOAD, PLOTS, SUITES, TABLES
-from steadybench.pipeline.supervisor import ATTEMPTS
+from steadybench.runner.supervisor import ATTEMPTS
 
 dag = Dag(workflow, config)
-
-# A timed job takes the whole machine and any other job a thousandth of it, whatever --cores says.
-WHOLE_MACHINE = 1000
-workflow.register_resource("machine", WHOLE_MACHINE)
 
 
 resource_scopes:

@@ -6,7 +6,8 @@ for suite in (LOAD, *SUITES):
         name:
             suite
         input:
-            dag.earlier,
+            dag.measured_files,
+            dag.earlier_jobs,
         output:
             marker(suite, "{job}"),
         log:
@@ -17,8 +18,6 @@ for suite in (LOAD, *SUITES):
         retries: ATTEMPTS - 1
         group:
             dag.group
-        conda:
-            "../../environment.yml"
         resources:
             **dag.resources(),
             machine=1 if suite == LOAD else WHOLE_MACHINE,

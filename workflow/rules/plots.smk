@@ -1,6 +1,6 @@
 rule plot:
     input:
-        unpack(dag.product_inputs),
+        dag.inputs_of("results/{name}.{format}"),
     output:
         report("results/{name}.{format}", category="Plots"),
     log:
@@ -9,33 +9,31 @@ rule plot:
         name="|".join(PLOTS),
         format="|".join(PLOT_FORMATS),
     localrule: True
-    conda:
-        "../../environment.yml"
     resources:
         machine=1,
     params:
         step=dag.step,
+        recipe=dag.recipe,
     message:
         "plot: {output}"
     shell:
-        "{params.step} derive {input.recipe} {output} {log}"
+        "{params.step} derive {params.recipe} {output} {log}"
 
 
 rule page:
     input:
-        unpack(dag.report_inputs),
+        dag.inputs_of("results/report.html"),
     output:
         "results/report.html",
     log:
         "results/logs/page.log",
     localrule: True
-    conda:
-        "../../environment.yml"
     resources:
         machine=1,
     params:
         step=dag.step,
+        recipe=dag.recipe,
     message:
         "report: {output}"
     shell:
-        "{params.step} derive {input.recipe} {output} {log}"
+        "{params.step} derive {params.recipe} {output} {log}"

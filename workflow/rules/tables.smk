@@ -8,22 +8,20 @@ rule merge:
     wildcard_constraints:
         suite="|".join(SUITES),
     localrule: True
-    conda:
-        "../../environment.yml"
     resources:
         machine=1,
     params:
         step=dag.step,
-        selection=dag.selection,
+        plan=lambda wildcards: f"results/work/{wildcards.suite}.plan.json",
     message:
         "merge: {output}"
     shell:
-        "{params.step} merge {params.selection} {output} {log}"
+        "{params.step} merge {params.plan} {output} {log}"
 
 
 rule table:
     input:
-        unpack(dag.product_inputs),
+        dag.inputs_of("results/{name}.csv"),
     output:
         "results/{name}.csv",
     log:
@@ -31,13 +29,12 @@ rule table:
     wildcard_constraints:
         name="|".join(TABLES),
     localrule: True
-    conda:
-        "../../environment.yml"
     resources:
         machine=1,
     params:
         step=dag.step,
+        recipe=dag.recipe,
     message:
         "table: {output}"
     shell:
-        "{params.step} derive {input.recipe} {output} {log}"
+        "{params.step} derive {params.recipe} {output} {log}"

@@ -49,6 +49,20 @@ def list_cases(session: "Session") -> dict[str, Any]:
     return survey(Path(session.subject.source["path"]))
 
 
+def require_no_import_from(session: "Session", folder: str) -> None:
+    """A revision that borrows code from the working tree would be compared with itself."""
+    for name, module in list(sys.modules.items()):
+        # vars(), because a lazy module would answer getattr by importing something.
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        if not (isinstance(file, str) and Path(file).is_absolute()):
+            continue
+        if Path(file).resolve().is_relative_to(folder) and is_local(Path(file)):
+            raise BenchmarkError(
+                f"`{name}` was imported from the working tree ({file}), not from the revision. "
+                "Commit it, or name its folder in PYTHONPATH."
+            )
+
+
 def _add_deferred_imports(files: set[Path]) -> set[str]:
     """Add the local modules that only an import inside a function would load. Returns the packages named."""
     named, pending = set(), list(files)

@@ -14,6 +14,7 @@ from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PER
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import positive_number
+from steadybench.runner.command import add_records_argument
 
 STDOUT = "-"
 
@@ -30,7 +31,11 @@ def _typed(parse: Callable[[Any], float]) -> Callable[[str], float]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("a", metavar="A", help="a .py or .hat file, a checkpoint, a results folder, `sparse` or `matmul`")
+    add(
+        "a",
+        metavar="A",
+        help="a .py or .hat file, a checkpoint, a results folder, or a suite such as `sparse`",
+    )
     add("b", metavar="B", nargs="?", help="another of the same kind; default: A again")
 
     add = parser.add_argument_group(
@@ -82,6 +87,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", metavar="FILE", help="a list with an object for each point")
     add("--markdown", metavar="FILE", nargs="?", const=STDOUT, help="a table for a pull request")
     add("--log", type=Path, metavar="FILE", help="append the workers' output, such as tracebacks")
+    add_records_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:

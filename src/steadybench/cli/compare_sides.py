@@ -7,38 +7,41 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from steadybench.compare.checkpoints import DEFAULT_SUITES, MODEL_SUITES
-from steadybench.compare.evidence import Bench
+from steadybench.compare import recorded
+from steadybench.compare.checkpoints import DEFAULT_SUITES, at_default_context
 from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import Comparison, match_points, row_for
 from steadybench.compare.render import Answer, point_label
 from steadybench.compare.revisions import WORKING_TREE, Tree, repository_of
-from steadybench.compare.sides import BACKEND_KEYS, KINDS, Side, at_default_context, kind_of, whole_failure
-from steadybench.compare.stored import StoredPoint, compare_stored, environment_differences
+from steadybench.compare.sides import RESULTS, SUITES, Side, kind_of, noun, suites_of, whole_failure
+from steadybench.compare.stored import Stored, compare_stored, environment_differences
 from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import FileMemo
 from steadybench.files.settings import Parser, choice, list_of
 from steadybench.measure.case import MODES
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Subject
+from steadybench.models.suite import PREFILL
 from steadybench.pipeline.config import SCHEMA, load_config, parse_config
+from steadybench.pipeline.gather import Folder
 from steadybench.pipeline.registry import CALIBRATION
+from steadybench.pipeline.registry import SUITES as INSTALLED
+from steadybench.runner.crew import Bench
+from steadybench.runner.loop import Runner
 
-LIVE = tuple(kind for kind in KINDS if kind != "results")
+MODELS = PREFILL.name  # the kind of a checkpoint
 SIDE_OPTIONS = ("engines", "dtypes", "backends", "pythons", "revisions")
 # An option that would be ignored is refused, since its user believes that it makes the sides differ.
-APPLIES_TO = {
-    **dict.fromkeys(("engines", "dtypes", "suites", "contexts", "random_weights"), ("models",)),
-    **dict.fromkeys(("pythons", "revisions", "configfile", "device", "alternate"), LIVE),
-    "backends": tuple(BACKEND_KEYS),
+APPLIES_TO: dict[str, Container[str]] = {
+    **dict.fromkeys(("engines", "dtypes", "suites", "contexts", "random_weights"), (MODELS,)),
+    **dict.fromkeys(("pythons", "revisions", "configfile", "device", "alternate"), SUITES),
+    "backends": [name for name, suite in SUITES.items() if suite.backends],
 }
-UNTIMED_TABLES = (CALIBRATION, "head_to_head")
 PYTHON_CHECK = "import sys, numpy; sys.exit(sys.version_info < (3, 11))"
 
 
@@ -46,13 +49,11 @@ def answer_for(args: argparse.Namespace) -> Answer:
     targets = (args.a, args.b or args.a)
     kind, other = map(kind_of, targets)
     if kind != other:
-        raise BenchmarkError(
-            f"{args.a} is {KINDS[kind]}, but {args.b} is {KINDS[other]}. Give two of a kind."
-        )
+        raise BenchmarkError(f"{args.a} is {noun(kind)}, but {args.b} is {noun(other)}. Give two of a kind.")
     for option, kinds in APPLIES_TO.items():
         if getattr(args, option) and kind not in kinds:
             raise BenchmarkError(
-                f"--{option.replace('_', '-')} does not apply to {KINDS[kind]}. Leave it out."
+                f"--{option.replace('_', '-')} does not apply to {noun(kind)}. Leave it out."
             )
     choices = {option: _for_each_side(option, getattr(args, option)) for option in SIDE_OPTIONS}
     if args.b is None and not (
@@ -62,7 +63,7 @@ def answer_for(args: argparse.Namespace) -> Answer:
             f"{args.a}: nothing to compare it with. Give B, or two --engines, --backends, --revisions or --pythons."
         )
     a, b = (_name(targets[side], {option: both[side] for option, both in choices.items()}) for side in (0, 1))
-    rows, remarks = _stored(args, targets) if kind == "results" else _live(args, kind, targets, choices)
+    rows, remarks = _stored(args, targets) if kind == RESULTS else _live(args, kind, targets, choices, (a, b))
     if not rows:
         raise BenchmarkError("no point is left to compare. Check --filter, --modes and the config.")
     if all(row.ratio is None for row in rows):
@@ -115,17 +116,18 @@ def _is_wanted(row: Comparison, args: argparse.Namespace) -> bool:
     return row.mode in modes and any(text in point_label(row) for text in args.filter or [""])
 
 
-def _stored(args: argparse.Namespace, folders: Sequence[str]) -> tuple[list[Comparison], list[str]]:
-    from steadybench.pipeline.merge import stored_points
+def _stored_rows(results: str) -> Iterator[Stored]:
+    folder = Folder(Path(results).expanduser())
+    unlike = {CALIBRATION, recorded.SUITE.name, *(name for name, suite in INSTALLED.items() if suite.paired)}
+    for suite in (name for name in dict.fromkeys([*INSTALLED, *folder.suites]) if name not in unlike):
+        table = folder.table(suite, last_merge_only=True)
+        for row in table.rows:
+            if row.cells["status"] != "ok" or row.cells.get("median_ms"):
+                yield Stored(suite, row.wanted.params, row.wanted.mode, row.cells, row.rounds, table.naming)
 
-    a, b = (
-        [
-            StoredPoint(suite, row.wanted.params, row.wanted.mode, row.cells, row.entries)
-            for suite, row in stored_points(Path(folder).expanduser())
-            if suite not in UNTIMED_TABLES
-        ]
-        for folder in folders
-    )
+
+def _stored(args: argparse.Namespace, folders: Sequence[str]) -> tuple[list[Comparison], list[str]]:
+    a, b = (list(_stored_rows(folder)) for folder in folders)
     rows = compare_stored(a, b, args.threshold / 100, lambda row: _is_wanted(row, args))
     differences = [
         f"The environments differ in {difference}." for difference in environment_differences(a, b)
@@ -164,7 +166,7 @@ def _backend_name(backend: Any) -> str:
 
 def _with_one_backend(side: Side, name: str | None) -> Side:
     """The config's entry of that name, which may give an interpreter; without a name, its first entry."""
-    key, section = BACKEND_KEYS[side.kind], side.config[side.kind]
+    key, section = str(SUITES[side.kind].backends), side.config[side.kind]
     backend = _parsed("backends", _setting(side.kind, key), name)[0] if name else section[key][0]
     name = _backend_name(backend)
     section = {**section, key: [next((own for own in section[key] if _backend_name(own) == name), backend)]}
@@ -184,7 +186,8 @@ def _side(
     side = Side(
         target, kind, config, scratch, python=_python(chosen["pythons"]) if chosen["pythons"] else None
     )
-    if chosen["backends"] or kind == "sparse":  # matmul's implementations are otherwise points of one side
+    # Back ends that a point does not name would be taken for one another. Others are points of one side.
+    if chosen["backends"] or (SUITES[kind].backends and "backend" in SUITES[kind].naming):
         side = _with_one_backend(side, chosen["backends"])
     if chosen["revisions"]:
         repository = repository_of(Path(target).expanduser())
@@ -192,16 +195,17 @@ def _side(
     return side
 
 
-def _subjects(
-    args: argparse.Namespace, sides: Sequence[Side], bench: Bench, hashes: FileMemo
-) -> list[list[Subject]]:
-    configured = [name for name in MODEL_SUITES if args.configfile and name in sides[0].config["suites"]]
-    suites = _parsed(
-        "suites", list_of(choice(*MODEL_SUITES)), _split(args.suites) or configured or DEFAULT_SUITES
-    )
+def _subjects(args: argparse.Namespace, sides: Sequence[Side], bench: Bench) -> list[list[Subject]]:
+    suites = suites_of(sides[0].kind)
+    if sides[0].kind == MODELS:
+        configured = [name for name in suites if args.configfile and name in sides[0].config["suites"]]
+        chosen = _parsed(
+            "suites", list_of(choice(*suites)), _split(args.suites) or configured or DEFAULT_SUITES
+        )
+        suites = [name for name in suites if name in chosen]
     with ThreadPoolExecutor(1) as thread:
-        second = thread.submit(sides[1].subjects, bench, hashes, suites)
-        both = [sides[0].subjects(bench, hashes, suites), second.result()]
+        second = thread.submit(sides[1].subjects, bench, suites)
+        both = [sides[0].subjects(bench, suites), second.result()]
     for number, subjects in enumerate(both):
         failure = whole_failure(subjects)
         # A subject that only B's revision or Python cannot load is a finding. Anything else is bad input.
@@ -211,7 +215,7 @@ def _subjects(
             both[1] = [
                 replace(s, points=tuple(replace(p, outcome=failure) for p in s.points)) for s in both[0]
             ]
-    if sides[0].kind == "models" and not (args.contexts or args.configfile):
+    if sides[0].kind == MODELS and not (args.contexts or args.configfile):
         both = at_default_context(both)
     return [
         [replace(s, points=tuple(p for p in s.points if _is_wanted(row_for(s, p), args))) for s in subjects]
@@ -239,9 +243,13 @@ def _show_progress(spent_s: float, rows: Sequence[Comparison]) -> None:
 
 
 def _live(
-    args: argparse.Namespace, kind: str, targets: Sequence[str], choices: dict[str, Sequence[str | None]]
+    args: argparse.Namespace,
+    kind: str,
+    targets: Sequence[str],
+    choices: dict[str, Sequence[str | None]],
+    names: tuple[str, str],
 ) -> tuple[list[Comparison], list[str]]:
-    config, hashes = _config(args), FileMemo()
+    config = _config(args)
     with contextlib.ExitStack() as stack:
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="steadybench-compare-"))
@@ -258,12 +266,12 @@ def _live(
             )
             for side, letter in enumerate("ab")
         ]
-        matches, alone = match_points(*_subjects(args, sides, bench, hashes))
-        comparison = LiveComparison(bench, args.budget, args.threshold / 100, args.alternate, hashes=hashes)
+        matches, alone = match_points(*_subjects(args, sides, bench))
+        comparison = LiveComparison(Runner(bench), args.budget, args.threshold / 100, args.alternate)
         if sys.stderr.isatty():
             comparison.on_progress = _show_progress
             stack.callback(print, "\r\x1b[K", end="", file=sys.stderr, flush=True)
-        rows = comparison.run(matches)
+        rows = recorded.run_recorded(comparison, matches, names, args.records)
     remarks = [
         f"Took {comparison.spent_s:.0f} s of a {args.budget:g} s budget on {bench.device.name}, with a threshold of "
         f"{args.threshold:g}%. The intervals hold together with 95% confidence."

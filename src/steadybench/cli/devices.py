@@ -5,6 +5,7 @@ import argparse
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import machine
 from steadybench.pipeline.placement import local_devices
+from steadybench.toolchain.cpu import cpu_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +16,8 @@ def _describe(device: Device) -> str:
     if device.kind == "tpu":
         return "TPU"
     found = machine(device)
-    if device.kind == "cpu":
-        return f"{found['hardware']['cpu']}, {found['cores']} cores, {found['memory_mb']:,} MB"
-    gpu = found["gpu"]
+    if (gpu := found.gpu) is None:
+        return f"{cpu_name()}, {found.cores} cores, {found.memory_mb:,} MB"
     labels = {
         "driver": "driver {}",
         "memory_mb": "{:,} MB",

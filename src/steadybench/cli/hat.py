@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import boolean, integer, parse_section, positive_number
 from steadybench.hat.settings import SECTION
+from steadybench.runner.command import add_records_argument
 
 if TYPE_CHECKING:
     from steadybench.hat.standalone import Result
@@ -80,6 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--inputs", metavar="FUNCTION=FILE.npz", help="arrays to use in place of random ones", **pairs)
     for key in ("default_size", "tolerance", "deallocator", "check_target"):
         add(f"--{key}", help=SECTION[key].help)
+    add_records_argument(parser)
 
 
 def _section(args: argparse.Namespace) -> dict[str, Any]:
@@ -101,7 +103,7 @@ def main(args: argparse.Namespace) -> int:
         raise BenchmarkError(f"{args.hat_path}: describes no functions, so there is nothing to time.")
     if args.store_in_hat:
         require_storable(package.path, section["sizes"])
-    measured = measure(package, section, args.gpu_id, args.timeout_s, args.verbose)
+    measured = measure(package, section, args.gpu_id, args.timeout_s, args.verbose, args.records)
     table, results = ResultsFile(args.results_file, args.hat_path), []
     for result in measured:
         table.add(result)  # at once, so that an interrupt loses nothing

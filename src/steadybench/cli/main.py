@@ -7,11 +7,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from steadybench import __version__
 from steadybench.errors import BenchmarkError
 
 # Each is a module here with `add_arguments(parser)` and `main(args)`. Only the chosen one is imported.
 COMMANDS = {
     "run": "run the workflow in the current folder; takes Snakemake's arguments",
+    "report": "make tables, plots and the page from results folders, without measuring",
     "init": "write a commented config/config.yaml",
     "devices": "list the devices on this machine",
     "prune": "remove the records that the config no longer uses",
@@ -26,6 +28,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     if arguments[:1] == ["run"] and arguments[1:] not in (["-h"], ["--help"]):
         return argparse.Namespace(command="run", arguments=arguments[1:])  # they are Snakemake's to parse
     parser = argparse.ArgumentParser(prog="steadybench", description="Checked, cached benchmarks.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary)

@@ -2,12 +2,17 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import parse_section
-from steadybench.matmul.suite import SECTION, section_subjects
+from steadybench.matmul.reports import write_reports
+from steadybench.matmul.suite import SECTION, SUITE, section_subjects
 from steadybench.measure.devices import Device
+from steadybench.records.index import Row
+from steadybench.report.units import duration
+from steadybench.runner.command import add_records_argument, measure_now
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="cpu (default), cuda:N or tpu:N")
     add("--repeats", type=int, default=50, help="samples of each product (default: %(default)s)")
     add("--trace_dir", type=Path, metavar="DIR", help="keep the profiler's traces, for Perfetto")
+    add_records_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    from steadybench.matmul.reports import Row, write_reports
-    from steadybench.measure.process import Round
-    from steadybench.report.units import duration
-
     section = parse_section({key: getattr(args, key) for key in SECTION}, SECTION, "--")
     if args.repeats < 1:
         raise BenchmarkError(f"--repeats must be at least 1, not {args.repeats}.")
@@ -34,12 +36,12 @@ def main(args: argparse.Namespace) -> int:
     rows: list[Row] = []
     for subject in section_subjects(section, device):
         stem = args.trace_dir and args.trace_dir.absolute() / subject.name
-        for point, result in Round(subject, device, repeats=args.repeats, trace_stem=stem):
-            cells = {**point.columns, "device": device.name, "status": result.status, "note": result.notes}
-            rows.append((cells, [result] if result.status == "ok" else []))
+        timed = replace(subject, repeats=args.repeats)
+        for record, point in measure_now(SUITE, timed, device, args.records, trace_stem=stem):
+            rows.append(Row.of(record, point))
+            result = point.result
             outcome = duration(result.median_ms) if result.median_ms else result.status
             note = f" ({result.notes})" if result.notes else ""
-            print(f"{point.case} {point.params['dtype']}: {outcome}{note}", file=sys.stderr)
+            print(f"{result.case} {result.params['dtype']}: {outcome}{note}", file=sys.stderr)
     write_reports(rows, args.benchmark_output_dir)
-    statuses = {cells["status"] for cells, _ in rows}
-    return 0 if statuses - {"skipped"} == {"ok"} else 1
+    return 0 if {row.cells["status"] for row in rows} - {"skipped"} == {"ok"} else 1

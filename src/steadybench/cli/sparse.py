@@ -4,6 +4,7 @@ It takes the flags of torch-lattice's benchmark. One that takes several values m
 """
 
 import argparse
+import contextlib
 import os
 import sys
 import tempfile
@@ -17,14 +18,16 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
 from steadybench.measure.nvml import list_gpus
-from steadybench.measure.process import DEFAULT_TIMEOUT_S, Round
 from steadybench.measure.suite import Json, Subject
+from steadybench.records.record import Environment
 from steadybench.report.units import duration
+from steadybench.runner.command import add_records_argument, measure_now
+from steadybench.runner.crew import DEFAULT_TIMEOUT_S
 from steadybench.sparse import export
 from steadybench.sparse.catalogue import GROUPS
 from steadybench.sparse.layouts import LAYOUTS
 from steadybench.sparse.settings import SECTION
-from steadybench.sparse.suite import section_subjects, selected_cases
+from steadybench.sparse.suite import SUITE, section_subjects, selected_cases
 
 GREEN, YELLOW, RED = 32, 33, 31  # ANSI
 
@@ -101,6 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="FILE", help="the JSON report (default: under benchmarks/results/)")
     add("--quiet", action="store_true", help="show only failures and where the report is")
     add("--color", nargs="?", const="always", default="auto", choices=("auto", "always", "never"))
+    add_records_argument(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -118,11 +122,11 @@ def main(args: argparse.Namespace) -> int:
     _require_writable(output)
 
     rows: list[Json] = []
-    backends: dict[str, Json] = {}
+    backends: dict[str, Environment] = {}
     try:
         _measure(subjects, device, args, rows, backends)
     finally:  # Ctrl-C keeps the points that are finished
-        export.write_report(output, export.environment(section, device, backends), rows)
+        export.write_report(output, export.conditions(section, backends) | export.this_process(device), rows)
     statuses = Counter(row["status"] for row in rows)
     if not args.quiet:
         print(export.summary(rows))
@@ -178,23 +182,23 @@ def _measure(
     device: Device,
     args: argparse.Namespace,
     rows: list[Json],
-    backends: dict[str, Json],
+    backends: dict[str, Environment],
 ) -> None:
     """Fills in `rows` and each back end's environment as it goes."""
     total = sum(len(subject.points) for subject in subjects)
     terminal = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     coloured = args.color == "always" or (args.color == "auto" and terminal)
     for subject in subjects:
-        backend = subject.columns["backend"]
-        job = Round(subject, device, args.timeout, warmup=args.warmup, repeats=args.repeats)
-        for _, result in job:
-            rows.append(export.result_row(result, backend))
-            backends[backend] = job.environment
-            failed = result.status not in ("ok", "skipped")
-            if failed or not args.quiet:
-                print(_progress(rows[-1], len(rows), total, coloured), file=sys.stderr)
-            if failed and args.fail_fast:
-                return
+        timed = replace(subject, warmup=args.warmup, repeats=args.repeats)
+        with contextlib.closing(measure_now(SUITE, timed, device, args.records, args.timeout)) as points:
+            for record, point in points:
+                rows.append(export.result_row(point.result, point.cells["backend"]))
+                backends[point.cells["backend"]] = record.environment
+                failed = point.result.status not in ("ok", "skipped")
+                if failed or not args.quiet:
+                    print(_progress(rows[-1], len(rows), total, coloured), file=sys.stderr)
+                if failed and args.fail_fast:
+                    return
 
 
 def _progress(row: Json, done: int, total: int, coloured: bool) -> str:

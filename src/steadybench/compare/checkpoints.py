@@ -12,8 +12,8 @@ from dataclasses import replace
 from steadybench.measure.suite import Subject
 from steadybench.plugin.kinds import Source
 
-MODEL_SUITES = ("prefill", "decode", "batch")
 DEFAULT_SUITES = ("prefill", "decode")
+DEFAULT_CONTEXT = 256  # long enough for the cache to matter, and quick to compile and check
 
 
 def max_context(subject: Subject) -> float:
@@ -32,3 +32,15 @@ def at_longest(subjects: Sequence[Subject]) -> list[Subject]:
     points = subjects[0].points
     last = max((number for number, point in enumerate(points) if point.params["context"] <= limit), default=0)
     return [replace(subject, points=(subject.points[last],)) for subject in subjects]
+
+
+def at_default_context(sides: Sequence[Sequence[Subject]]) -> list[list[Subject]]:
+    """Checkpoints at DEFAULT_CONTEXT, or at the longest that both can hold."""
+    context = int(min(DEFAULT_CONTEXT, *(max_context(side[0]) for side in sides)))
+
+    def moved(subject: Subject) -> Subject:
+        by_size = {point.params["batch_size"]: point for point in subject.points}
+        points = (replace(point, params={**point.params, "context": context}) for point in by_size.values())
+        return replace(subject, points=tuple(points))
+
+    return [[moved(subject) for subject in side] for side in sides]

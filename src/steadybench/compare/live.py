@@ -1,21 +1,21 @@
 """Adds pairs until every point has a verdict or the budget is spent."""
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from statistics import median
 
-from steadybench.compare.evidence import Bench, Request, by_processes, by_turns
-from steadybench.compare.pair import Reading, Unmeasured
-from steadybench.compare.points import Comparison, Match, row_for
+from steadybench.compare.points import Comparison, Match, Outcome, row_for
 from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT
-from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import FileMemo, signature
-from steadybench.measure.lock import machine_lock
+from steadybench.measure.devices import Device
+from steadybench.measure.environment import machine
 from steadybench.measure.memory import USABLE_SHARE, host_memory
 from steadybench.measure.suite import Point, Subject
+from steadybench.records.record import Pair
+from steadybench.runner.crew import Unmeasured
+from steadybench.runner.loop import Runner
+from steadybench.runner.pairs import Reading, by_processes, by_turns
+from steadybench.runner.rounds import take_round
 from steadybench.stats.verdicts import from_pairs, pairs_needed
 
 # Turns get at most this share of the budget in one pass, so that a short budget still buys several pairs.
@@ -55,40 +55,41 @@ class _Group:
 
 @dataclass
 class LiveComparison:
-    """`run(matches)` gives a row for each point, in order. The machine's lock is held meanwhile."""
+    """`run(matches)` gives a row for each point, in order. Its caller holds the machine's lock."""
 
-    bench: Bench
+    runner: Runner
     budget_s: float = DEFAULT_BUDGET_S
     threshold: float = DEFAULT_THRESHOLD_PERCENT / 100
     alternate: bool = False  # never load both sides together
     points: int = 0  # how many points share the risk, if more than those given to `run`
-    hashes: FileMemo = field(default_factory=FileMemo)
     on_progress: Callable[[float, Sequence[Comparison]], None] | None = None
     clock: Callable[[], float] = time.monotonic
     spent_s: float = 0.0
     retry: bool = False  # whether a skip's reason may pass
     _sharing: int = 1  # the points among which the risk is split
-    _signatures: dict[str, list[int]] = field(default_factory=dict)
+    _contests: dict[int, _Contest] = field(default_factory=dict)  # by their row's id
+    _loads: dict[str, Outcome | None] = field(default_factory=dict)
+
+    def pairs(self, row: Comparison) -> list[Pair]:
+        return [reading.pair for reading in self._contests[id(row)].readings]
 
     def run(self, matches: Sequence[Match]) -> list[Comparison]:
-        with machine_lock(timed=True):
-            groups = [self._group(match) for match in matches]
-            rows = [contest.row for group in groups for contest in group.contests]
-            for group in groups:
-                self._require_unchanged_files(group)
-            start = self.clock()
-            # A group's first pass runs whatever the budget: it is what finds a point that newly fails.
-            while due := [group for group in groups if group.open and self._affordable(group)]:
-                group = min(due, key=lambda group: group.passes)
-                open_points = sum(len(group.open) for group in groups)
-                # One pair gives no interval, so the points that it finds skipped or broken need take no share.
-                if all(len(contest.readings) < 2 for group in groups for contest in group.contests):
-                    self._sharing = max(self.points, open_points)
-                self._one_pass(group, open_points)
-                group.seconds = self.clock() - start - self.spent_s
-                self.spent_s += group.seconds
-                if self.on_progress is not None:
-                    self.on_progress(self.spent_s, rows)
+        groups = [self._group(match) for match in matches]
+        self._contests = {id(contest.row): contest for group in groups for contest in group.contests}
+        rows = [contest.row for contest in self._contests.values()]
+        start = self.clock()
+        # A group's first pass runs whatever the budget: it is what finds a point that newly fails.
+        while due := [group for group in groups if group.open and self._affordable(group)]:
+            group = min(due, key=lambda group: group.passes)
+            open_points = sum(len(group.open) for group in groups)
+            # One pair gives no interval, so the points that it finds skipped or broken need take no share.
+            if all(len(contest.readings) < 2 for group in groups for contest in group.contests):
+                self._sharing = max(self.points, open_points)
+            self._one_pass(group, open_points)
+            group.seconds = self.clock() - start - self.spent_s
+            self.spent_s += group.seconds
+            if self.on_progress is not None:
+                self.on_progress(self.spent_s, rows)
         pass_s = sum(group.seconds for group in groups if group.open)
         for group in groups:
             for contest in group.contests:
@@ -103,27 +104,42 @@ class LiveComparison:
         apart, on_trial = None, False
         if self.alternate:
             apart = "that was asked for"
-        elif self.bench.device.kind == "tpu":
+        elif self.runner.bench.device.kind == "tpu":
             apart = "a TPU serves one process at a time"
         elif not _fits(sum(subject.memory_mb for subject in match.subjects)):
             apart, on_trial = TOO_BIG, True
         contests = []
         for a, b in match.points:
             row = row_for(match.subjects[1], b)
-            if a.outcome or b.outcome:
-                row.not_measured(a.outcome, b.outcome)
+            outcomes = [a.outcome, b.outcome]
+            if not any(outcomes):
+                outcomes = [
+                    self._load_check(subject.needs) if subject.needs else None for subject in match.subjects
+                ]
+            if any(outcomes):
+                row.not_measured(*outcomes)
             contests.append(_Contest((a, b), row, apart, on_trial=on_trial))
         return _Group(match.subjects, contests)
+
+    def _load_check(self, load: Subject) -> Outcome | None:
+        """As in the workflow: once for each side, on the CPU, and outside the budget."""
+        if repr(load) not in self._loads:
+            runner = Runner(replace(self.runner.bench, device=Device()))
+            failed = [result for result, _ in take_round(runner, load, True, None) if result.status != "ok"]
+            self._loads[repr(load)] = (failed[0].status, failed[0].notes) if failed else None
+            self.retry |= any(result.retry for result in failed)
+            for side in (0, 1):  # so that a comparison which gets no further still knows its machine
+                self.runner.environments.setdefault(side, machine(self.runner.bench.device))
+        return self._loads[repr(load)]
 
     def _one_pass(self, group: _Group, open_points: int) -> None:
         together = [contest for contest in group.open if not contest.apart]
         apart = [contest for contest in group.open if contest.apart]
         max_turns_s = TURNS_SHARE * self.budget_s / open_points
         if together:
-            self._collect(together, by_turns(_request(group, together), self.bench, max_turns_s))
+            self._collect(together, by_turns(self.runner, *_request(group, together), max_turns_s))
         if apart:
-            self._collect(apart, by_processes(_request(group, apart), self.bench))
-        self._require_unchanged_files(group)
+            self._collect(apart, by_processes(self.runner, *_request(group, apart)))
         group.passes += 1
 
     def _collect(self, contests: Sequence[_Contest], evidence: Iterator[Reading | Unmeasured]) -> None:
@@ -144,8 +160,10 @@ class LiveComparison:
             return
         row, readings = contest.row, contest.readings
         readings.append(reading)
-        row.judge(from_pairs([reading.log_ratio for reading in readings], self._sharing), self.threshold)
-        row.a_ms, row.b_ms = (median(reading.seconds[side] for reading in readings) * 1e3 for side in (0, 1))
+        row.judge(from_pairs([reading.pair.log_ratio for reading in readings], self._sharing), self.threshold)
+        row.a_ms, row.b_ms = (
+            median(median(reading.pair.samples_ms[side]) for reading in readings) for side in (0, 1)
+        )
         row.pairs, row.method = len(readings), "processes" if contest.apart else "turns"
         row.checked = readings[0].checked
 
@@ -153,7 +171,7 @@ class LiveComparison:
         row = contest.row
         if contest.open:
             more = pairs_needed(
-                [reading.log_ratio for reading in contest.readings], self._sharing, self.threshold
+                [reading.pair.log_ratio for reading in contest.readings], self._sharing, self.threshold
             )
             if more is None:
                 row.add_note("too near the threshold for more time to decide it; change the threshold")
@@ -163,23 +181,16 @@ class LiveComparison:
         if contest.apart and contest.readings:
             row.add_note(PROCESSES_NOTE.format(contest.apart))
 
-    def _require_unchanged_files(self, group: _Group) -> None:
-        """Pairs taken before and after an edit would be averaged into a ratio that belongs to neither."""
-        for subject in group.subjects:
-            for path, expected in subject.files.items():
-                with contextlib.suppress(OSError):
-                    mark = signature(path)
-                    if mark == self._signatures.get(path) or self.hashes.get(Path(path)) == expected:
-                        self._signatures[path] = mark
-                        continue
-                raise BenchmarkError(f"{path}: changed or vanished during the comparison. Run it again.")
-
 
 def _fits(megabytes: float) -> bool:
     return megabytes * 1e6 <= USABLE_SHARE * host_memory()[1]
 
 
-def _request(group: _Group, contests: Sequence[_Contest]) -> Request:
+def _request(group: _Group, contests: Sequence[_Contest]) -> tuple[list[Subject], int, bool]:
+    """Both sides with these points alone, the side that starts first, and whether to check outputs."""
+    subjects = [
+        replace(subject, points=tuple(contest.points[side] for contest in contests), profile=False)
+        for side, subject in enumerate(group.subjects)
+    ]
     unchecked = any(not contest.readings for contest in contests)
-    check = unchecked or any(subject.check_every_round for subject in group.subjects)
-    return Request(group.subjects, [contest.points for contest in contests], group.passes % 2, check)
+    return subjects, group.passes % 2, unchecked or any(subject.check_every_round for subject in subjects)

@@ -4,9 +4,8 @@ import textwrap
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from steadybench.report import style
+from steadybench.report import frames, style
 
 TITLE = "Head to head"
 # Verdict: colour and marker, so that it survives a print in grey.
@@ -57,10 +56,10 @@ def forest_plot(table: pd.DataFrame) -> Figure:
     axes.set_yticks(range(len(rows)), _labels(rows))
     style.log_axis(axes, "x")
     axes.set_xlabel("time over the baseline's (lower is faster)")
-    devices = ", ".join(style.device_names(rows).unique())
+    devices = ", ".join(frames.device_names(rows).unique())
     axes.set_title(f"{TITLE} against {style.label(rows['baseline'].iloc[0])}")
     verdicts = [verdict for verdict in LOOKS if verdict in set(rows["verdict"])]
-    style.legend(figure, [Line2D([], [], color=LOOKS[v][0], marker=LOOKS[v][1]) for v in verdicts], verdicts)
+    style.legend(figure, {name: {"color": LOOKS[name][0], "marker": LOOKS[name][1]} for name in verdicts})
     missing = len(table) - len(rows)
     caption = (
         f"Bars: 95% intervals, jointly for a checkpoint's points; one that meets the edge goes beyond it. "

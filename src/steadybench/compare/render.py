@@ -32,9 +32,14 @@ class Answer:
         return ", ".join(f"{counts[verdict]} {word}" for verdict, word in WORDS.items() if counts[verdict])
 
 
+def params_label(row: Comparison) -> str:
+    return " ".join(f"{name}={value}" for name, value in row.params.items())
+
+
 def point_label(row: Comparison) -> str:
-    mode = [] if row.mode == "hot_op" else [f"({row.mode})"]
-    return " ".join([row.case, *(f"{name}={value}" for name, value in row.params.items()), *mode])
+    return " ".join(
+        filter(None, [row.case, params_label(row), "" if row.mode == "hot_op" else f"({row.mode})"])
+    )
 
 
 def _ratio(value: float | None) -> str:

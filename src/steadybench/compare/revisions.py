@@ -83,10 +83,24 @@ class Tree:
         outside = [entry for entry in given if not (is_local(Path(entry)) and self.counterpart(Path(entry)))]
         return os.pathsep.join(dict.fromkeys([*map(str, folders), *outside]))
 
+    def moved_requests(self) -> dict[str, str]:
+        """Release 0.1.0's workers answer these from one module."""
+        if not (self.folder / OWN_PACKAGE / "compare" / "turns.py").is_file():
+            return {}
+        homes = {
+            "measure.turns": ("get_ready", "warm", "take_turn"),
+            "cases.survey": ("list_cases", "require_no_import_from"),
+        }
+        return {
+            f"steadybench.{home}:{name}": f"steadybench.compare.turns:{name}"
+            for home in homes
+            for name in homes[home]
+        }
+
     def own_launcher(self, python: str, script: Path) -> str:
         """In steadybench's own repository: stands in for `python -P launch.py`, with the revision's launch.py."""
         package = self.folder / OWN_PACKAGE
-        if not (package / "compare" / "turns.py").is_file():
+        if not (package / "cli" / "compare.py").is_file():
             raise BenchmarkError("--revisions: one of them has no `steadybench compare`. Choose a later one.")
         script.write_text(
             f'#!/bin/sh\nshift 2\nexec {shlex.join([python, "-P", str(package / "launch.py")])} "$@"\n'

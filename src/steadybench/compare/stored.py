@@ -3,19 +3,16 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
 from steadybench.compare.points import Comparison, Outcome
+from steadybench.files.text import leaves
 from steadybench.measure.suite import Json
-from steadybench.records.index import Entry
+from steadybench.records.index import Round
 from steadybench.stats.verdicts import Estimate, from_rounds, rounds_needed
 
-# Cells that tell apart the rows of one case. One that has a single value in each folder is not matched on,
-# so that a run of old.py can be compared with a run of new.py.
-NAMING_CELLS = ("checkpoint", "engine", "dtype", "file", "package", "backend", "device")
 # Work can react more strongly than a probe: products in XLA took 1.5 times as long when the probe took 1.34.
 DRIFT_ALLOWANCE = 2
 # Factors between the two sides' probes. Past the first, the machine is named as the reason for doubt. Past the
@@ -27,12 +24,15 @@ PASSING_READINGS = ("load_average", "gpu.foreign_processes", "gpu.sm_clock_mhz",
 
 
 @dataclass(frozen=True)
-class StoredPoint:
+class Stored:
     suite: str
     params: Json
     mode: str
     cells: Json
-    entries: Sequence[Entry]  # its good rounds
+    rounds: Sequence[Round]  # its good ones
+    # Cells that tell apart the rows of one case. One that has a single value in each folder is not matched on,
+    # so that a run of old.py can be compared with a run of new.py.
+    naming: Sequence[str] = ()
 
     @property
     def outcome(self) -> Outcome | None:
@@ -40,29 +40,31 @@ class StoredPoint:
 
     @property
     def times_ms(self) -> list[float]:
-        return [median(entry.result["samples_ms"]) for entry in self.entries]
+        return [median(each.result.samples_ms) for each in self.rounds]
 
     def probe(self, name: str) -> float | None:
         """Of each round the best reading, so that one disturbed probe is not taken for a slower machine."""
-        best = [max(reading[name] for reading in entry.probes) for entry in self.entries if entry.probes]
+        best = [max(reading[name] for reading in each.probes) for each in self.rounds if each.probes]
         return median(best) if best else None
 
 
-def _matched_cells(sides: Sequence[Sequence[StoredPoint]]) -> set[tuple[str, str]]:
+def _matched_cells(sides: Sequence[Sequence[Stored]]) -> set[tuple[str, str]]:
     values = defaultdict(set)
     for side, points in enumerate(sides):
         for point in points:
-            for name in NAMING_CELLS:
+            for name in (*point.naming, "device"):
                 values[point.suite, name, side].add(str(point.cells.get(name)))
     return {(suite, name) for (suite, name, _), seen in values.items() if len(seen) > 1}
 
 
-def _by_name(
-    points: Sequence[StoredPoint], matched: set[tuple[str, str]]
-) -> dict[str, tuple[Comparison, StoredPoint]]:
-    named: dict[str, tuple[Comparison, StoredPoint]] = {}
+def _by_name(points: Sequence[Stored], matched: set[tuple[str, str]]) -> dict[str, tuple[Comparison, Stored]]:
+    named: dict[str, tuple[Comparison, Stored]] = {}
     for point in points:
-        cells = {name: point.cells.get(name) for name in NAMING_CELLS if (point.suite, name) in matched}
+        cells = {
+            name: point.cells.get(name)
+            for name in (*point.naming, "device")
+            if (point.suite, name) in matched
+        }
         params = {name: value for name, value in cells.items() if name not in point.params} | dict(
             point.params
         )
@@ -73,13 +75,13 @@ def _by_name(
     return named
 
 
-def _measured_at(point: StoredPoint) -> str:
+def _measured_at(point: Stored) -> str:
     return point.cells.get("measured_at") or ""
 
 
 def compare_stored(
-    a: Sequence[StoredPoint],
-    b: Sequence[StoredPoint],
+    a: Sequence[Stored],
+    b: Sequence[Stored],
     threshold: float,
     is_wanted: Callable[[Comparison], bool] = lambda row: True,
 ) -> list[Comparison]:
@@ -102,7 +104,7 @@ def compare_stored(
     ]
 
 
-def _judge(row: Comparison, a: StoredPoint, b: StoredPoint, points: int, threshold: float) -> None:
+def _judge(row: Comparison, a: Stored, b: Stored, points: int, threshold: float) -> None:
     row.method, row.a_ms, row.b_ms = "stored", median(a.times_ms), median(b.times_ms)
     row.checked = bool(a.cells.get("checked") and b.cells.get("checked"))
     shifts = {
@@ -133,29 +135,20 @@ def _judge(row: Comparison, a: StoredPoint, b: StoredPoint, points: int, thresho
         row.add_note(advice or "too fine for stored rounds; compare live")
 
 
-def _rounds(point: StoredPoint) -> set[str]:
-    return {json.dumps([entry.measured_at, entry.result["samples_ms"]]) for entry in point.entries}
+def _rounds(point: Stored) -> set[str]:
+    return {json.dumps([each.measured_at, each.result.samples_ms]) for each in point.rounds}
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{name}.")
-        elif value is not None and f"{prefix}{name}" not in PASSING_READINGS:
-            yield f"{prefix}{name}", str(value)
-
-
-def _conditions(points: Iterable[StoredPoint]) -> dict[str, set[str]]:
+def _conditions(points: Iterable[Stored]) -> dict[str, set[str]]:
     conditions = defaultdict(set)
-    for environment in {
-        id(entry.environment): entry.environment for p in points for entry in p.entries
-    }.values():
-        for name, value in _flat(environment):
-            conditions[name].add(value)
+    for environment in {id(each.environment): each.environment for p in points for each in p.rounds}.values():
+        for path, value in leaves(environment.to_json()):
+            if (name := ".".join(path)) not in PASSING_READINGS:
+                conditions[name].add(str(value))
     return conditions
 
 
-def environment_differences(a: Sequence[StoredPoint], b: Sequence[StoredPoint]) -> list[str]:
+def environment_differences(a: Sequence[Stored], b: Sequence[Stored]) -> list[str]:
     """Such as "libraries.jax: 0.9.0 in A, 0.10.2 in B"."""
     first, second = _conditions(a), _conditions(b)
     return [

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
-from steadybench.compare.checkpoints import DEFAULT_SUITES, MODEL_SUITES, at_longest
+from steadybench.compare.checkpoints import DEFAULT_SUITES, at_longest
 from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT, percent
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import Setting, choice, nearest, positive_number, text
@@ -41,9 +41,9 @@ COLUMNS = (
 
 
 def _suites(config: Json) -> Sequence[str]:
-    enabled = [name for name in MODEL_SUITES if name in config["suites"]]
+    enabled = [name for name in models.NAMES if name in config["suites"]]
     if config[NAME]["points"] == "all":
-        return enabled or MODEL_SUITES
+        return enabled or models.NAMES
     return [name for name in enabled if name in DEFAULT_SUITES] or enabled or DEFAULT_SUITES
 
 
@@ -87,7 +87,7 @@ def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json)
         suite=NAME,
         name=f"{b.name} against {a.columns['checkpoint']}",
         builder=b.builder,
-        runner="steadybench.compare.head_to_head:HeadToHead",
+        method="steadybench.compare.head_to_head:take_pairs",
         points=points,
         # The number of points sets the width of each one's interval.
         identity={
@@ -103,6 +103,8 @@ def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json)
             "threshold_pct": section["threshold"],
         },
         libraries=b.libraries,
+        code=(*a.code, *b.code),
+        files={**a.files, **b.files},
         rounds=1,
         memory_mb=max(first.memory_mb + second.memory_mb for first, second in pairs),
         seconds_per_point=section["budget_s"] / len(points) + a.seconds_per_point + b.seconds_per_point,

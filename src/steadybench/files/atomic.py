@@ -10,6 +10,13 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 
 
+def unwritable(path: Path, error: OSError) -> BenchmarkError:
+    return BenchmarkError(
+        f"{path}: cannot be written ({error.strerror or error}). "
+        "Free some space or check the folder's permissions, then run again."
+    )
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path`, with its old mode, if the block succeeds."""
@@ -22,10 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
             shutil.copymode(path, temporary)
         os.replace(temporary, path)
     except OSError as error:
-        raise BenchmarkError(
-            f"{path}: cannot be written ({error.strerror or error}). "
-            "Free some space or check the folder's permissions, then run again."
-        ) from error
+        raise unwritable(path, error) from error
     finally:
         if os.path.lexists(temporary):
             temporary.unlink()

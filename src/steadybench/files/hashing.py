@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +37,9 @@ def signature(path: Path | str) -> list[int]:
 class FileMemo:
     """Values computed from files' contents, kept until a file's signature changes."""
 
-    def __init__(self, store: Path | None = None) -> None:
+    def __init__(self, store: Path | None = None, known: Mapping[str, Any] | None = None) -> None:
         self._store = store
-        self._known: dict[str, Any] = {}
+        self._known: dict[str, Any] = dict(known or {})
         self._changed = False
         if store is not None:
             with contextlib.suppress(OSError, ValueError, TypeError):  # only a cache
@@ -63,6 +63,11 @@ class FileMemo:
             self._known[name] = [mark, value]
             self._changed = True
         return value
+
+    def known(self, paths: Iterable[str]) -> dict[str, Any]:
+        """What another process's memo needs, so as not to read these files for their hashes again."""
+        names = (f"{file_digest.__name__}:{os.path.realpath(path)}" for path in paths)
+        return {name: self._known[name] for name in names if name in self._known}
 
     def save(self) -> None:
         if self._store is not None and self._changed:

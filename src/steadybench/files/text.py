@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -104,3 +105,12 @@ def read_yaml(path: Path) -> dict[Any, Any]:
     if content is not None and not isinstance(content, dict):
         raise BenchmarkError(f"{path}: holds no settings. Write one `key: value` on each line.")
     return content or {}
+
+
+def leaves(values: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The keys that lead to each value in nested mappings, apart from nulls."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, (*path, name))
+        elif value is not None:
+            yield (*path, name), value

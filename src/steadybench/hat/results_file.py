@@ -9,11 +9,26 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.hat.standalone import Result
-from steadybench.hat.statistics import NAMES
-from steadybench.report.tables import cell
+from steadybench.hat.statistics import NAMES, NO_ROBUST_MEAN
+from steadybench.records.index import Row
+from steadybench.report.tables import cell, write_csv
 
 HATLIB_COLUMNS = ("function_name", *NAMES)
 DETAIL_COLUMNS = (*HATLIB_COLUMNS, "status", "sizes", "timer", "checked", "note", "package", "measured_at")
+
+
+def export(rows: Sequence[Row], results: Path) -> None:
+    """hatlib's columns first, then what tells the table's rows apart. Each time is the median over rounds."""
+    timed = (row.cells for row in rows if row.cells["status"] != "skipped")
+    found = (
+        {**cells, "function_name": cells["case"], "robust_mean": cells.get("robust_mean") or NO_ROBUST_MEAN}
+        if cells["status"] == "ok"
+        else {**cells, "function_name": cells["case"]}
+        for cells in timed
+    )
+    write_csv(
+        results / "hatlib" / "results.csv", found, (*HATLIB_COLUMNS, "sizes", "package", "device", "hardware")
+    )
 
 
 class ResultsFile:

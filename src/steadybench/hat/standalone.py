@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from steadybench.errors import SkipCase
@@ -10,14 +11,15 @@ from steadybench.files.hashing import FileMemo
 from steadybench.hat.driver import Driver
 from steadybench.hat.package import Package
 from steadybench.hat.statistics import NAMES, NO_ROBUST_MEAN
-from steadybench.hat.suite import missing_source, package_subject, require_used
+from steadybench.hat.suite import SUITE, missing_source, package_subject, require_used
 from steadybench.hat.values import describe
 from steadybench.measure.devices import Device
-from steadybench.measure.process import DEFAULT_TIMEOUT_S, Round, unmeasured
-from steadybench.measure.result import BenchmarkResult
-from steadybench.measure.suite import Point, Subject
+from steadybench.measure.suite import Subject
+from steadybench.records.result import BenchmarkResult
+from steadybench.runner.command import measure_now
+from steadybench.runner.crew import DEFAULT_TIMEOUT_S
 
-# No record keeps these batches, so a batch can stay at hatlib's length for all but the shortest functions.
+# With this many, a batch can stay at hatlib's length for all but the shortest functions.
 MAX_BATCHES = 20_000
 # Restoring overwritten inputs is untimed, and can take several times as long as the calls.
 TIMEOUT_PER_TIMED_SECOND = 10
@@ -53,65 +55,60 @@ class Result:
 
 
 def measure(
-    package: Package, section: Mapping[str, Any], gpu_id: int, timeout_s: float | None, verbose: bool
+    package: Package,
+    section: Mapping[str, Any],
+    gpu_id: int,
+    timeout_s: float | None,
+    verbose: bool,
+    results: Path | None = None,
 ) -> Iterator[Result]:
     """A result in seconds for each function and choice of sizes, as it finishes. Host functions come first."""
     require_used(section, [package])  # before the first result is asked for
-    return _results(package, {**section, "max_batches": MAX_BATCHES}, gpu_id, timeout_s, verbose)
-
-
-def _results(
-    package: Package, section: Mapping[str, Any], gpu_id: int, timeout_s: float | None, verbose: bool
-) -> Iterator[Result]:
     timeout_s = timeout_s or DEFAULT_TIMEOUT_S + TIMEOUT_PER_TIMED_SECOND * section["min_time_s"]
-    kernels = {name for name, function in package.functions.items() if function.launch}
-    for device in (Device(), Device.named(f"cuda:{gpu_id}")):
-        subject = package_subject(package, section, device, FileMemo())
-        points = tuple(
-            point for point in subject.points if (point.case in kernels) == (device.kind == "cuda")
-        )
-        if not points:
-            continue
-        for point, result in _run(replace(subject, points=points), package, device, timeout_s):
-            if verbose:
-                print(_progress(point, result), file=sys.stderr)
-            yield _as_hatlib(point, result)
-
-
-def _run(
-    subject: Subject, package: Package, device: Device, timeout_s: float
-) -> Iterator[tuple[Point, BenchmarkResult]]:
-    try:
-        if device.kind == "cuda":
-            Driver()
-    except SkipCase as no_gpu:
-        for point in subject.points:
-            outcome = point.outcome or (
-                "skipped",
-                f"{no_gpu}{missing_source(package.functions[point.case], package)}",
-            )
-            yield point, unmeasured(subject, point, device, *outcome)
-    else:
-        yield from Round(subject, device, timeout_s)
-
-
-def _progress(point: Point, result: BenchmarkResult) -> str:
-    if result.status != "ok":
-        return f"{point.case}: {result.status}"
     return (
-        f"{point.case}: {result.repeats:,} batches of {result.calls_per_sample:,} calls, rotating through "
-        f"{result.details['input_sets']:,} input sets ({result.details['input_sets_mb']:.1f} MB)"
+        as_hatlib(_shown(point.result) if verbose else point.result)
+        for device in (Device(), Device.named(f"cuda:{gpu_id}"))
+        if (subject := _subject(package, {**section, "max_batches": MAX_BATCHES}, device)).points
+        for _, point in measure_now(SUITE, subject, device, results, timeout_s)
     )
 
 
-def _as_hatlib(point: Point, result: BenchmarkResult) -> Result:
+def _subject(package: Package, section: Mapping[str, Any], device: Device) -> Subject:
+    """The kernels for a GPU, and the host functions for a CPU."""
+    kernels = {name for name, function in package.functions.items() if function.launch}
+    subject = package_subject(package, section, device, FileMemo())
+    points = [point for point in subject.points if (point.case in kernels) == (device.kind == "cuda")]
+    try:
+        if points and device.kind == "cuda":
+            Driver()
+    except SkipCase as no_gpu:
+        causes = (f"{no_gpu}{missing_source(package.functions[point.case], package)}" for point in points)
+        points = [
+            replace(p, outcome=p.outcome or ("skipped", cause))
+            for p, cause in zip(points, causes, strict=True)
+        ]
+    return replace(subject, points=tuple(points))
+
+
+def _shown(result: BenchmarkResult) -> BenchmarkResult:
+    said = result.status
+    if result.status == "ok":
+        said = (
+            f"{result.repeats:,} batches of {result.calls_per_sample:,} calls, rotating through "
+            f"{result.details['input_sets']:,} input sets ({result.details['input_sets_mb']:.1f} MB)"
+        )
+    print(f"{result.case}: {said}", file=sys.stderr)
+    return result
+
+
+def as_hatlib(result: BenchmarkResult) -> Result:
     times: dict[str, Any] = {
         name: result.details[name] or NO_ROBUST_MEAN for name in NAMES if name in result.details
     }
     return Result(
-        point.case,
+        result.case,
         status=result.status,
-        sizes=result.details.get("sizes", describe(point.params)),
+        sizes=result.details.get("sizes", describe(result.params)),
         timer=result.details.get("timer", ""),
         checked=result.checked,
         note=result.notes.removeprefix("SkipCase: "),

@@ -201,5 +201,6 @@ SUITE = Suite(
     naming=("package",),
     parameters=("sizes",),
     target=Target("a HAT package", _is_package, _only),
+    export="steadybench.hat.results_file:export",
     rank=40,
 )

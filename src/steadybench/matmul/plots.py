@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import style
-from steadybench.report.bars import ROW_INCHES, caption, draw_bars
+from steadybench.report import frames, style
+from steadybench.report.bars import ROW_INCHES, draw_bars
 from steadybench.report.units import duration
 
 NAMES = {"jax": "JAX x @ y", "pallas": "Pallas", "torch": "torch.matmul"}
@@ -13,10 +13,10 @@ MAX_PANELS = 24
 
 
 def matmul_plot(table: pd.DataFrame) -> Figure:
-    rows = style.measured(table)
+    rows = frames.measured(table)
     if rows.empty:
         return style.empty("Matrix products", "Nothing was measured; see the notes in matmul.csv.")
-    groups = list(rows.groupby([style.device_names(rows), "n", "k", "m", "dtype"], sort=False))
+    groups = list(rows.groupby([frames.device_names(rows), "n", "k", "m", "dtype"], sort=False))
     shown = groups[:MAX_PANELS]
     tallest = max(len(group) for _, group in shown)
     figure, panels = style.panels(len(shown), 2, (7.0, 1.4 + 1.5 * ROW_INCHES * tallest))
@@ -25,7 +25,8 @@ def matmul_plot(table: pd.DataFrame) -> Figure:
         axes.set_title(f"{n}x{k} @ {k}x{m}, {dtype}\n{device}")
     interpreted = "Hatched: Pallas's interpreter, not a compiled kernel." if _interpreted(rows).any() else ""
     cut = f"Only {MAX_PANELS} of {len(groups)} panels are drawn." if len(groups) > MAX_PANELS else ""
-    caption(figure, table, "Kernel time is from a separate, profiled pass.", interpreted, cut)
+    remarks = ("Kernel time is from a separate, profiled pass.", interpreted, cut)
+    style.caption(figure, table, *remarks, intervals="Lines")
     return figure
 
 

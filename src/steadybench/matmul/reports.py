@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from steadybench.measure.result import BenchmarkResult
+from steadybench.records.index import Row
 from steadybench.report.mlcompass import report_benchmark
-
-Row = tuple[Mapping[str, Any], Sequence[BenchmarkResult]]  # a table's cells, and the rounds behind them
 
 PREFIX = "MatmulBenchmarks.test_matmul_"
 REPORT_NAMES = {"jax": "jax", "pallas": "mosaic", "torch": "torch"}
@@ -23,8 +21,10 @@ def export(rows: Sequence[Row], results: Path) -> None:
 
 def write_reports(rows: Sequence[Row], folder: Path | None) -> None:
     """One report for each row that was not skipped: a file in `folder`, or else a printed line."""
-    rows = [(_extras(cells), rounds) for cells, rounds in rows if cells["status"] != "skipped"]
-    for name, (extras, rounds) in zip(_names([extras for extras, _ in rows]), rows, strict=True):
+    rows = [row for row in rows if row.cells["status"] != "skipped"]
+    described = [_extras(row.cells) for row in rows]
+    for name, extras, row in zip(_names(described), described, rows, strict=True):
+        rounds = [stored.result for stored in row.rounds]
         calls = [len(result.samples_ms) * (result.calls_per_sample or 0) for result in rounds]
         wall_ms = sum(sum(result.samples_ms) * (result.calls_per_sample or 0) for result in rounds)
         metrics = {}

@@ -27,6 +27,8 @@ _ALLOCATED_CORES_VARIABLES = (
     "NSLOTS",
     "LSB_DJOB_NUMPROC",
 )
+# Slurm, PBS and Grid Engine say --account or -A; the last two and LSF also have -P, for a project.
+_ACCOUNT_OPTION = re.compile(r"\s*(?<![\w-])(--account[= ]|-[AP] ?)[^\s']+")
 
 
 def available_cores() -> int:
@@ -85,10 +87,13 @@ class Device:
             ) from error
 
     def identity(self) -> dict[str, Any]:
-        """What decides a result. A larger request for memory or time does not."""
-        placement = {
-            key: value for key, value in self.resources.items() if not key.startswith(("mem", "runtime"))
+        """What decides a result. Who pays does not, nor does a larger request for memory or time."""
+        asked = {
+            key: _ACCOUNT_OPTION.sub("", value).strip("' ") if isinstance(value, str) else value
+            for key, value in self.resources.items()
+            if key not in ("mem_mb", "runtime", "slurm_account")
         }
+        placement = {key: value for key, value in asked.items() if value}
         return {
             "name": self.name,
             "kind": self.kind,

@@ -12,6 +12,7 @@ from typing import Any
 from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.memory import host_memory
 from steadybench.measure.nvml import describe_gpu
+from steadybench.records.record import Environment, Hardware
 from steadybench.toolchain.cpu import cpu_name
 
 # Variables that change what the libraries compute, or how fast.
@@ -35,18 +36,18 @@ def software(libraries: Iterable[str]) -> dict[str, Any]:
     }
 
 
-def machine(device: Device) -> dict[str, Any]:
-    """Raises if a declared GPU is not here. Rounds are pooled only if their `hardware` is equal."""
+def machine(device: Device) -> Environment:
+    """Without the software, which a worker tells. Raises if a declared GPU is not here."""
     gpu = describe_gpu(device.index) if device.kind == "cuda" else None
-    return {
-        "hardware": {"cpu": cpu_name(), "threads": device.thread_count, "accelerator": gpu and gpu["name"]},
-        "gpu": gpu,
-        "host": platform.node(),
-        "platform": platform.platform(),
-        "cores": available_cores(),
-        "memory_mb": round(host_memory()[0] / 1e6),
-        "load_average": round(os.getloadavg()[0], 2),
-    }
+    return Environment(
+        Hardware(cpu_name(), device.thread_count, gpu["name"] if gpu else None),
+        gpu,
+        host=platform.node(),
+        platform=platform.platform(),
+        cores=available_cores(),
+        memory_mb=round(host_memory()[0] / 1e6),
+        load_average=round(os.getloadavg()[0], 2),
+    )
 
 
 def main() -> None:

@@ -10,10 +10,11 @@ from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.measure.case import MODES, BenchmarkCase, Params, Sampling
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import PeakMemory
+from steadybench.measure.outcome import outcome_of
 from steadybench.measure.ready import ReadyPoint
-from steadybench.measure.result import BenchmarkResult, outcome_of, plain
 from steadybench.measure.sampler import take_samples, warm_up
 from steadybench.measure.threads import CONTENDED_CORES, busiest_first, steered, threads_of, waited_s
+from steadybench.records.result import BenchmarkResult, plain
 
 Callback = Callable[..., object] | None
 MIN_CPU_TIME_WINDOW_S = 0.05  # other threads' CPU time is counted in scheduler ticks

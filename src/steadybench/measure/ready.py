@@ -11,8 +11,8 @@ from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.measure import outputs
 from steadybench.measure.case import BenchmarkCase, Params
 from steadybench.measure.devices import Device
-from steadybench.measure.result import BenchmarkResult, plain
 from steadybench.measure.timers import cuda_timer, wall_timer
+from steadybench.records.result import BenchmarkResult, plain
 
 
 class ReadyPoint:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import IO, Any
 
 from steadybench.errors import BenchmarkError
@@ -19,6 +19,10 @@ from steadybench.measure.suite import Subject
 
 POLL_S = 1.0  # a worker's own child can keep the pipe open after the worker has died
 TAIL_BYTES = 4000
+# A worker may run an earlier revision of steadybench. It is not sent these fields, which it may not know,
+_SUPERVISORS_FIELDS = ("code", "warmup", "repeats", "method")
+# and this key of `Subject.source` maps requests to the names that they had there.
+MOVED_REQUESTS = "moved_requests"
 
 
 class WorkerFailure(Exception):
@@ -63,7 +67,13 @@ class Worker:
         finally:
             os.close(their_input)
             os.close(their_output)
-        self._send({"subject": asdict(subject), "device": asdict(device)})
+        self._moved = subject.source.get(MOVED_REQUESTS, {})
+        sent = {
+            name: value
+            for name, value in asdict(replace(subject, needs=None)).items()
+            if name not in _SUPERVISORS_FIELDS
+        }
+        self._send({"subject": sent, "device": asdict(device)})
 
     def __enter__(self) -> "Worker":
         return self
@@ -82,7 +92,7 @@ class Worker:
         `function` is "module:name", or a bare name from `steadybench.measure.worker`.
         """
         name = function if ":" in function else f"steadybench.measure.worker:{function}"
-        self._send({"function": name, "arguments": arguments})
+        self._send({"function": self._moved.get(name, name), "arguments": arguments})
         reply = json.loads(self._read_line())
         if "failure" in reply:
             raise WorkerFailure(**reply["failure"])

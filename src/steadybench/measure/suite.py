@@ -46,8 +46,7 @@ class Subject:
     points share, and sees in `subject.points` only those of its job. If it raises, they all get that status.
 
     A point's key hashes `suite`, `identity`, the versions of `libraries`, the device, the point, and the code
-    of the builder's module, of all it imports from this package (inside functions too), and of the C and C++
-    files beside those modules.
+    behind the builder: every file of a plug-in's package, and all that it imports from steadybench.
     """
 
     suite: str
@@ -70,8 +69,9 @@ class Subject:
     profile: bool = False  # take kernel time in a further pass
     python: str | None = None  # another interpreter; it needs NumPy, but not steadybench
     environment: Mapping[str, str] = field(default_factory=dict)  # variables for the worker; part of the key
-    # Names a class that takes the place of `measure.process.Round`, for a job with several workers.
-    runner: str = "steadybench.measure.process:Round"
+    warmup: int | None = None  # these two override each case's sampling
+    repeats: int | None = None
+    method: str = "steadybench.runner.rounds:take_round"  # names a `Method` of that module
     memory_mb: int = 2000  # estimate for a scheduler, libraries included
     seconds_per_point: float = 5.0  # estimate for a scheduler
 

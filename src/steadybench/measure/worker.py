@@ -25,9 +25,10 @@ from steadybench.measure.environment import software
 from steadybench.measure.harness import sampling_for, time_point
 from steadybench.measure.memory import release_freed_memory
 from steadybench.measure.nvml import joules_per_call
+from steadybench.measure.outcome import outcome_of
 from steadybench.measure.ready import ReadyPoint
-from steadybench.measure.result import BenchmarkResult, outcome_of, plain
 from steadybench.measure.suite import Json, Point, Subject, resolve
+from steadybench.records.result import BenchmarkResult, plain
 
 PR_SET_PDEATHSIG = 1
 # The profiler's pass: long enough to average, short enough for a trace that opens quickly.

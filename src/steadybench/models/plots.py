@@ -11,12 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from steadybench.report import facets, ranking, style
+from steadybench.models import ranking
+from steadybench.report import facets, frames, style
 
 MAX_CHECKPOINTS = 56  # as many as there are distinct looks; the tables and the report hold the rest
 TYPE_COLOURS = dict(zip(("MHA", "GQA", "MLA"), style.COLOURS, strict=False))
 OTHER_TYPE_COLOUR = "0.55"
 MAX_NAMED_IN_CAPTION = 5
+LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
 
 
 def decode_scaling(decode: pd.DataFrame) -> Figure:
@@ -62,6 +64,32 @@ def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
     return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
 
 
+def _sameness(rows: pd.DataFrame) -> str:
+    """The engine and dtype, where all rows share them."""
+    return ", ".join(rows[column].iloc[0] for column in ("engine", "dtype") if rows[column].nunique() == 1)
+
+
+def _random_remark(rows: pd.DataFrame) -> str:
+    return "†\N{NO-BREAK SPACE}Random weights." if (rows["weights"] == "random").any() else ""
+
+
+def _line_facets(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
+    rows = rows.assign(place=frames.device_names(rows), line=ranking.named(rows)["name"])
+    keys = ["place"]
+    if rows["line"].nunique() > LINES_PER_PANEL:
+        rows["line"] = ranking.named(rows.assign(engine="", dtype=""))["name"]
+        keys += ["engine", "dtype"]
+    lines = sorted(rows["line"].unique(), key=ranking.natural)
+    parts = np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
+    return [
+        (str(key[0]), own, style.styles(part))
+        for key, own in rows.groupby(keys, sort=False)
+        for part in parts
+        if own["line"].isin(part).any()
+    ]
+
+
 def _scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str]) -> Figure:
     """`x` and `y` are each a column and its label."""
     table = ranking.completed(table)
@@ -69,22 +97,21 @@ def _scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, 
     if rows.empty:
         return _no_data(title, table)
     rate = y[0] == "tokens_per_s"
-    parts = facets.line_facets(rows)
+    parts = _line_facets(rows)
     columns = 2 if len(parts) == 4 else 3 if len(parts) <= 9 else 4
     figure, panels = style.panels(len(parts), columns, inches=(5.4, 4.6))
-    for axes, facet in zip(panels, parts, strict=True):
-        facets.draw_lines(axes, facet, x[0], y[0], rate)
+    for axes, (place, own, looks) in zip(panels, parts, strict=True):
+        facets.set_title(axes, place, _sameness(own))
+        facets.draw_lines(axes, own, looks, x[0], y[0], rate)
         axes.set(xlabel=x[1], xlim=facets.log_limits(rows[x[0]]), ylabel=y[1])
         axes.set_ylim(facets.log_limits(rows[y[0]], style.error_bars(rows, rows[y[0]], rate)))
         style.log_axis(axes, "x", rows[x[0]])
         style.log_axis(axes, "y")
     figure.suptitle(title, fontweight="bold")
-    has_grey = rows["checkpoint"].nunique() > facets.LINES_PER_PANEL
+    has_grey = rows["checkpoint"].nunique() > LINES_PER_PANEL
     grey = "Grey: the checkpoints of the other panels." if has_grey else ""
     hollow = "Hollow: noisy or drifting." if facets.is_shaky(rows).any() else ""
-    style.caption(
-        figure, table, "Both axes are logarithmic.", hollow, facets.random_remark(rows), grey, fewer
-    )
+    style.caption(figure, table, "Both axes are logarithmic.", hollow, _random_remark(rows), grey, fewer)
     return figure
 
 
@@ -94,7 +121,7 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     if rows.empty:
         return _no_data(title, decode)
     rows, fewer = _fewer(rows.assign(kb_per_token=ranking.cache_kb_per_token(rows)), "kb_per_token")
-    rows = rows.assign(name=ranking.marked(ranking.entry_names(rows), rows))
+    rows = ranking.named(rows)
     entries = rows.sort_values("context").drop_duplicates("name").sort_values(["kb_per_token", "name"])
     figure, (formula, allocated) = facets.listed_panels(list(entries["name"]), 2)
 
@@ -109,11 +136,12 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     _draw_allocated(allocated, rows, list(entries["name"]))
 
     handles, names = allocated.get_legend_handles_labels()
-    style.legend(figure, [*(Patch(color=fill) for fill in colours.values()), *handles], [*colours, *names])
-    figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
-    place = f"Allocated on {'; '.join(style.device_names(rows).unique())}."
-    remarks = ("Sizes are exact. 1 kB is 1,000 bytes.", place, facets.random_remark(rows), fewer)
-    style.caption(figure, ranking.completed(decode), *remarks, intervals=False)
+    patches = {kind: Patch(color=fill) for kind, fill in colours.items()}
+    style.legend(figure, patches | dict(zip(names, handles, strict=True)))
+    figure.suptitle(", ".join(filter(None, [title, _sameness(rows)])), fontweight="bold")
+    place = f"Allocated on {'; '.join(frames.device_names(rows).unique())}."
+    remarks = ("Sizes are exact. 1 kB is 1,000 bytes.", place, _random_remark(rows), fewer)
+    style.caption(figure, ranking.completed(decode), *remarks, intervals="")
     return figure
 
 
@@ -144,7 +172,7 @@ def pareto(decode: pd.DataFrame) -> Figure:
     if scored.empty:
         return style.empty(title, "No checkpoint has a validation loss, so there is no front to draw.")
     shared = ranking.at_shared(scored)
-    rows = shared.assign(place=style.device_names(shared), kb_per_token=ranking.cache_kb_per_token(shared))
+    rows = shared.assign(place=frames.device_names(shared), kb_per_token=ranking.cache_kb_per_token(shared))
     rows["name"] = ranking.entry_names(rows)
     context = f"a context of {rows['context'].iloc[0]:,.0f}"
     # Past the number of distinct looks, only the fronts are named, and the rest are grey.
@@ -161,12 +189,11 @@ def pareto(decode: pd.DataFrame) -> Figure:
     for axes, (heading, own, cost), front in zip(panels, parts, fronts, strict=True):
         x = "tokens_per_s" if cost == "median_ms" else cost
         _draw_front(axes, own, front, x, looks)
-        axes.set_title(facets.wrapped(heading), fontsize="medium")
+        facets.set_title(axes, heading)
         axes.set_xlabel(f"Decode at {context} (tokens/s)" if x != cost else "KV cache per token (kB)")
         notes += [(axes, style.label(row["name"]), row[x], row["val_loss"]) for _, row in front.iterrows()]
-    handles = [Line2D([], [], **look) for look in looks.values()]
-    style.legend(figure, handles, list(looks))
-    figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
+    style.legend(figure, looks)
+    figure.suptitle(", ".join(filter(None, [title, _sameness(rows)])), fontweight="bold")
     remarks = (
         "Line and large marks: the Pareto front. Losses compare only on the same data and vocabulary.",
         _left_out("No loss", measured, scored),
@@ -208,33 +235,26 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
     if not parts:
         return _no_data(title, prefill, decode, batch)
     rows, fewer = _fewer(pd.concat([own.assign(part=part) for part, own in parts.items()], ignore_index=True))
-    rows = rows.assign(place=style.device_names(rows), name=ranking.marked(ranking.entry_names(rows), rows))
+    rows = ranking.named(rows).assign(place=frames.device_names(rows))
     names = sorted(rows["name"].unique(), key=ranking.natural)
     looks = style.marks(rows["place"])
     offsets = dict(zip(looks, np.linspace(-0.4, 0.4, len(looks) + 2)[1:-1], strict=True))
 
     figure, panels = facets.listed_panels(names, rows["part"].nunique(), 0.14 + 0.08 * len(looks))
     for axes, (heading, part) in zip(panels, rows.groupby("part", sort=False), strict=True):
+        rates = part["tokens_per_s"]
         for place, own in part.groupby("place"):
-            y, bars = own["name"].map(names.index) + offsets[place], _rate_bars(own)
-            axes.errorbar(own["tokens_per_s"], y, xerr=bars, markersize=5, elinewidth=0.9, **looks[place])
+            x, y = rates[own.index], own["name"].map(names.index) + offsets[place]
+            bars = style.error_bars(own, x, rate=True)
+            axes.errorbar(x, y, xerr=bars, markersize=5, elinewidth=0.9, **looks[place])
         axes.set(title=heading, xlabel="Throughput (tokens/s)")
-        axes.set_xlim(facets.log_limits(part["tokens_per_s"], _rate_bars(part)))
+        axes.set_xlim(facets.log_limits(rates, style.error_bars(part, rates, rate=True)))
         style.log_axis(axes, "x")
     handles = [Line2D([], [], **look) for look in looks.values()]
-    figure.legend(
-        handles,
-        [place.replace(": ", ":\n", 1) for place in looks],
-        loc="center left",
-        bbox_to_anchor=(1, 0.5),
-        frameon=False,
-    )
-    figure.suptitle(", ".join(filter(None, [title, facets.sameness(rows)])), fontweight="bold")
+    labels = [place.replace(": ", ":\n", 1) for place in looks]
+    figure.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    figure.suptitle(", ".join(filter(None, [title, _sameness(rows)])), fontweight="bold")
     alone = "Only one device was measured: list more under `devices`." if len(looks) == 1 else ""
     every = pd.concat([ranking.completed(table) for table in (prefill, decode, batch) if len(table)])
-    style.caption(figure, every, facets.random_remark(rows), alone, fewer)
+    style.caption(figure, every, _random_remark(rows), alone, fewer)
     return figure
-
-
-def _rate_bars(rows: pd.DataFrame) -> np.ndarray:
-    return style.error_bars(rows, rows["tokens_per_s"], rate=True)

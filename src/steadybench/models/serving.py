@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadybench.report.ranking import SUBJECT, by_subject, completed
+from steadybench.models.ranking import SUBJECT, by_subject, completed
 
 COLUMNS = (
     *(*SUBJECT, "hardware", "context", "memory_budget_mb", "latency_limit_ms", "status", "note"),

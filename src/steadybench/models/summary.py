@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from steadybench.report.ranking import SUBJECT, by_subject, cache_kb_per_token, completed
+from steadybench.models.ranking import SUBJECT, by_subject, cache_kb_per_token, completed
 
 DANTINOX_COLUMNS = (
     *("run", "type", "params_m", "moe", "num_blocks", "dim", "n_heads", "kv_heads", "max_context"),

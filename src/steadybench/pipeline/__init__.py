@@ -7,3 +7,12 @@ RESULTS = Path("results")
 CONFIG_FILES_VARIABLE = "STEADYBENCH_CONFIG_FILES"
 # The process id of the Snakemake that starts the steps on this machine.
 OWNER_VARIABLE = "STEADYBENCH_OWNER"
+
+
+def job_file(results: Path, name: str) -> Path:
+    return results / "work" / "jobs" / f"{name}.json"
+
+
+def made_file(output: Path) -> Path:
+    """What a table, plot or page was last made from."""
+    return output.parent / "work" / "made" / f"{output.name}.json"

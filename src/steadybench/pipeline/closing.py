@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from steadybench.pipeline.merge import read_made
 from steadybench.pipeline.registry import CALIBRATION
-from steadybench.pipeline.selection import read_merged
-from steadybench.records.store import STATUSES
+from steadybench.records.result import STATUSES
 
 MAX_LISTED = 20  # causes for each suite
 
 
 def closing_summary(results: Path, suites: Iterable[str], strict: bool) -> tuple[str, bool]:
-    merged = {suite: found for suite in suites if (found := read_merged(results, suite))}
+    merged = {suite: found for suite in suites if (found := read_made(results / f"{suite}.csv"))}
     lines = []
     for suite, found in merged.items():
         counts = ", ".join(

@@ -20,9 +20,9 @@ from steadybench.files.settings import (
 )
 from steadybench.files.text import read_yaml
 from steadybench.measure.devices import Device
-from steadybench.measure.process import DEFAULT_TIMEOUT_S
 from steadybench.pipeline.placement import parse_devices
 from steadybench.pipeline.registry import CALIBRATION, DEFAULT_SUITES, SUITES
+from steadybench.runner.crew import DEFAULT_TIMEOUT_S
 
 DEFAULT_FILE = Path("config/config.yaml")
 PLOT_FORMATS = ("png", "svg", "pdf")

@@ -1,35 +1,49 @@
 """Answers the questions that the workflow's rules ask.
 
-Finished records stay out of Snakemake's DAG, and a job's output is only a marker. So nothing that Snakemake
-does, such as rerunning an edited rule or cleaning up after a failed group, can repeat or delete a measurement.
+The planner decides what is due, by content. A job's output is only a marker, and a run's DAG holds no finished
+job. So nothing that Snakemake does, such as rerunning an edited rule or cleaning up after a failed group, can
+repeat or delete a measurement.
 """
 
+import fcntl
 import functools
 import json
 import os
 import random
 import shlex
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.atomic import write_atomically
+from steadybench.files.atomic import unwritable, write_atomically
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
-from steadybench.pipeline import CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS
+from steadybench.pipeline import CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS, job_file
 from steadybench.pipeline.closing import closing_summary
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
-from steadybench.pipeline.job import Job, job_file, jobs_folder
+from steadybench.pipeline.internals import Snakemake, measured_input
+from steadybench.pipeline.merge import read_made
 from steadybench.pipeline.placement import estimate_s, resource_names
 from steadybench.pipeline.plan import Planner
-from steadybench.pipeline.registry import LOAD, PLOTS, SUITES, TABLES, enabled_suites, plots_of, with_derived
-from steadybench.pipeline.selection import read_merged
+from steadybench.pipeline.registry import (
+    LOAD,
+    PLOTS,
+    SUITES,
+    TABLES,
+    enabled_suites,
+    plots_of,
+    sources,
+    with_derived,
+)
+from steadybench.records.manifest import manifest_path, save_format_1
+from steadybench.runner.job import Job
 
 WORK = RESULTS / "work"
+RUN_LOCK = WORK / "run.lock"
+WHOLE_MACHINE = 1000  # a timed job takes it all, and any other job 1, whatever --cores says
 # On a cluster, jobs estimated at less than this share an allocation, so that queueing does not dominate.
 SHORT_JOB_S = 120
 JOBS_PER_GROUP = 6
@@ -45,7 +59,23 @@ def _plain_errors() -> Iterator[None]:
 
 
 def marker(suite: str, job: str) -> str:
-    return f"{jobs_folder(RESULTS)}/{job}.{suite}.done"
+    return f"{WORK}/jobs/{job}.{suite}.done"
+
+
+def _claim_folder() -> None:
+    """For as long as this process lives. Snakemake takes its own lock only after planning has written."""
+    try:
+        WORK.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(RUN_LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise unwritable(RUN_LOCK, error) from error
+    with suppress(OSError):  # a file system without locks leaves it to Snakemake's
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            sys.exit(
+                f"steadybench: another run is using {RESULTS}. Wait for it to end; --unlock will not help."
+            )
 
 
 class Dag:
@@ -54,54 +84,50 @@ class Dag:
     step = shlex.join(launch_command("steadybench.pipeline.steps"))
 
     def __init__(self, workflow: Any, overrides: Mapping[str, Any]) -> None:
-        self._workflow = workflow
+        self._snakemake = Snakemake(workflow)
+        self._snakemake.limit("machine", WHOLE_MACHINE)
         os.environ[OWNER_VARIABLE] = str(os.getpid())
-        if workflow.is_main_process:
-            files = [
-                *workflow.config_settings.configfiles,
-                *json.loads(os.environ.get(CONFIG_FILES_VARIABLE, "[]")),
-            ]
+        self.config: dict[str, Any] = {"devices": []}
+        if self._snakemake.is_main_process:
+            files = self._snakemake.config_files
+            given = (
+                [] if files is None else [*files, *json.loads(os.environ.get(CONFIG_FILES_VARIABLE, "[]"))]
+            )
             with _plain_errors():
-                # Under `module`, Snakemake's config files are the importing workflow's.
-                own = workflow.modifier.is_main_snakefile()
-                self.config = load_config(map(Path, files if own else []), overrides)
-        else:
-            self.config = {"devices": []}
+                self.config = load_config(map(Path, given), overrides)
 
     @functools.cached_property
     def _planner(self) -> Planner:
-        # Planning writes some of the rules' inputs, which Snakemake's cached listing of a folder would miss.
-        self._workflow.iocache.deactivate()
-        settings = self._workflow.dag_settings  # not yet set while the Snakefile is read
-        everything = (LOAD, *SUITES)
-        # Told by their outputs, because under `module` the rules may be renamed.
-        outputs = {
-            str(file)
-            for rule in self._workflow.rules
-            if rule.name in settings.forcerun
-            for file in rule.output
-        }
-        forced = [suite for suite in everything if any(file.endswith(f".{suite}.done") for file in outputs)]
-        return Planner(self.config, RESULTS, everything if settings.forceall else forced)
+        snakemake = self._snakemake
+        if snakemake.executes:
+            with _plain_errors():
+                _claim_folder()
+                save_format_1(RESULTS)
+        forced = [
+            suite
+            for suite in (LOAD, *SUITES)
+            if snakemake.forces_all
+            or any(file.endswith(f".{suite}.done") for file in snakemake.forced_outputs)
+        ]
+        return Planner(self.config, RESULTS, forced, snakemake.is_local, snakemake.only_describes)
 
     @property
-    def _executing(self) -> bool:
-        return self._workflow.executor_plugin is not None and not self._workflow.dryrun
+    def _tables(self) -> list[str]:
+        return with_derived(enabled_suites(self.config))
 
     def targets(self, _: Any) -> list[str]:
-        formats = self.config["plot_formats"]
         plots = [
-            f"{plot}.{suffix}"
-            for plot in plots_of(with_derived(enabled_suites(self.config)))
-            for suffix in formats
+            f"{plot}.{suffix}" for plot in plots_of(self._tables) for suffix in self.config["plot_formats"]
         ]
-        tables = [f"{table}.csv" for table in with_derived(enabled_suites(self.config))]
-        return [str(RESULTS / name) for name in (*tables, *plots, "report.html")]
+        return [
+            str(RESULTS / name)
+            for name in (*(f"{table}.csv" for table in self._tables), *plots, "report.html")
+        ]
 
     def job(self, wildcards: Any) -> Job:
-        if self._workflow.is_main_process:
+        if self._snakemake.is_main_process:
             return self._planner.jobs[wildcards.job]
-        return Job.read(RESULTS, wildcards.job)
+        return Job.read(job_file(RESULTS, wildcards.job))
 
     def title(self, wildcards: Any) -> str:
         return self.job(wildcards).title
@@ -109,107 +135,111 @@ class Dag:
     def attempt(self, wildcards: Any, attempt: int) -> int:
         return attempt
 
-    def earlier(self, wildcards: Any) -> list[str]:
+    def measured_files(self, wildcards: Any) -> list[Any]:
+        """The weights, case files, packages or point clouds that the job loads."""
+        return [measured_input(path) for path in self.job(wildcards).subject.files if os.path.exists(path)]
+
+    def earlier_jobs(self, wildcards: Any) -> list[str]:
         return [marker(suite, name) for suite, name in self.job(wildcards).after]
 
     def priority(self, wildcards: Any) -> int:
         """Round 1 of everything, then round 2, each in a seeded shuffle: the intervals must see the drift."""
         job = self.job(wildcards)
         stage = job.round if job.subject.timed else 0
-        return 1000 * (MAX_ROUNDS + 1 - stage) + random.Random(f"{job.keys[0]} {job.round}").randrange(1000)
+        return 1000 * (MAX_ROUNDS + 1 - stage) + random.Random(job.name).randrange(1000)
 
     def group(self, wildcards: Any) -> str | None:
         job = self.job(wildcards)
-        if estimate_s(job.subject) > SHORT_JOB_S or "runtime" in job.device.resources:
+        if (
+            self._snakemake.only_describes
+            or estimate_s(job.subject) > SHORT_JOB_S
+            or "runtime" in job.device.resources
+        ):
             return None
         name = f"round{job.round if job.subject.timed else 0}-{digest(vars(job.device))[:6]}"
-        self._workflow.group_settings.group_components.setdefault(name, JOBS_PER_GROUP)
+        self._snakemake.size_group(name, JOBS_PER_GROUP)
         return name
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
         """What the job's device asks for, else the profile's default."""
-        defaults = self._workflow.resource_settings.default_resources or {}
 
         def getter(name: str) -> Callable[[Any], Any]:
-            fixed = name in defaults and not defaults[name].is_evaluable()
-            default = defaults[name].value if fixed else None
+            default = self._snakemake.default_resource(name)
             return lambda wildcards: self.job(wildcards).resources.get(name, default)
 
         return {name: getter(name) for name in resource_names(self.config["devices"])}
 
     def merge_inputs(self, wildcards: Any) -> list[str]:
-        """The pending jobs, and a file that is renewed whenever the table is out of date."""
-        trigger = WORK / f"{wildcards.suite}.changed"
         if wildcards.suite not in self._planner.plans:
             with _plain_errors():
-                self._plan(wildcards.suite, trigger)
-        jobs = self._planner.plans[wildcards.suite].jobs
-        return [str(trigger), *(marker(job.subject.suite, job.name) for job in jobs)]
+                self._plan(wildcards.suite)
+        return [marker(job.subject.suite, job.name) for job in self._planner.plans[wildcards.suite].jobs]
 
-    def _plan(self, suite: str, trigger: Path) -> None:
-        known = set(self._planner.jobs)
-        plan = self._planner.plan(suite)
-        merged = read_merged(RESULTS, suite)
+    def _plan(self, suite: str) -> None:
+        planner, table, known = self._planner, RESULTS / f"{suite}.csv", set(self._planner.jobs)
+        plan = planner.plan(suite)
+        due = [job for name, job in planner.jobs.items() if name not in known and job.keys]
+        code = planner.keys.code.hashes("steadybench.pipeline.merge", SUITES[suite].export or "", timed=False)
+        made = read_made(table)
+        same = (made.get("state"), made.get("code")) == (plan.state, code) and manifest_path(
+            RESULTS, suite
+        ).exists()
         # A table that could fail the run is merged again, so that a rerun ends the same way.
-        settled = merged.get("state") == plan.state and not merged["failures"] and "ok" in merged["statuses"]
-        if plan.jobs or not settled or not trigger.exists():
-            write_atomically(trigger, str(time.time_ns()))  # Snakemake ignores a mere touch
-        if self._executing:
-            for name in self._planner.jobs.keys() - known:
-                self._planner.jobs[name].write(RESULTS)
-            self._write_if_changed(self._selection_file(suite), plan.selection.to_json())
+        if not same or made["failures"] or "ok" not in made["statuses"]:
+            self._snakemake.force(str(table))
+        for job in due:
+            self._snakemake.force(marker(job.subject.suite, job.name))
+        for line in planner.new_reasons():
+            print(line, file=sys.stderr)
+        if self._snakemake.executes:
+            for job in due:
+                # A scheduler may take a marker from an earlier run for this job's success.
+                Path(marker(job.subject.suite, job.name)).unlink(missing_ok=True)
+                job.write(job_file(RESULTS, job.name))
+            write_atomically(WORK / f"{suite}.plan.json", json.dumps([plan.manifest.to_json(), code]))
+        # A dry run spares the real one the reading of weights, unless that one is under way.
+        if self._snakemake.executes or not any(Path(".snakemake/locks").glob("*")):
+            planner.hashes.save()
 
-    def _selection_file(self, suite: str) -> Path:
-        """Named by its content, so that a second run's plan cannot replace a running one's."""
-        return jobs_folder(RESULTS) / f"{suite}-{self._planner.plans[suite].selection.digest}.selection.json"
+    def _recipe(self, output: str) -> dict[str, Any]:
+        """All that a table, a plot or the page is made from, apart from the content of its inputs."""
+        path, tables = Path(output), self._tables
+        if path.suffix == ".html":
+            code = ["steadybench.report.page", *(name for suite in SUITES.values() for name in suite.answers)]
+            recipe: dict[str, Any] = {"tables": tables, "plots": plots_of(tables)}
+        else:
+            product = (TABLES if path.suffix == ".csv" else PLOTS)[path.stem]
+            # One that is asked for by name gets its sources even if the config leaves them all out.
+            code, tables = (
+                [product.function],
+                sources(product, tables) or sources(product, [*SUITES, *TABLES]),
+            )
+            recipe = {"tables": tables, "settings": self.config[product.section] if product.section else {}}
+        return json.loads(json.dumps(recipe | {"code": self._planner.keys.code.hashes(*code, timed=False)}))
 
-    def selection(self, wildcards: Any) -> str:
-        return str(self._selection_file(wildcards.suite))
+    def recipe(self, wildcards: Any, output: Any) -> str:
+        return shlex.quote(json.dumps(self._recipe(output[0])))
 
-    def _write_if_changed(self, path: Path, content: Any) -> str:
-        text = json.dumps(content)
-        if not path.exists() or path.read_bytes() != text.encode():
-            with _plain_errors():
-                write_atomically(path, text)
-        return str(path)
+    def inputs_of(self, pattern: str) -> Callable[[Any], list[str]]:
+        """`pattern` is the rule's output."""
 
-    def product_inputs(self, wildcards: Any) -> dict[str, Any]:
-        """A product is made again when its tables, its code or its settings change."""
-        product = (TABLES | PLOTS)[wildcards.name]
-        # One that is asked for by name gets its sources even if the config leaves them all out.
-        tables = [
-            name for name in product.tables if name in with_derived(enabled_suites(self.config))
-        ] or product.tables
-        settings = self.config[product.section] if product.section else {}
-        return self._inputs(
-            product.name, product.function, {"tables": tables, "plots": [], "settings": settings}
-        )
+        def tables_and_plots(wildcards: Any) -> list[str]:
+            recipe = self._recipe(output := pattern.format(**wildcards))
+            if read_made(Path(output)) != recipe:
+                self._snakemake.force(output)
+            names = [
+                *(f"{name}.csv" for name in recipe["tables"]),
+                *(f"{name}.png" for name in recipe.get("plots", ())),
+            ]
+            return [str(RESULTS / name) for name in names]
 
-    def report_inputs(self, _: Any) -> dict[str, Any]:
-        recipe = {
-            "tables": with_derived(enabled_suites(self.config)),
-            "plots": plots_of(with_derived(enabled_suites(self.config))),
-        }
-        return self._inputs("report", "steadybench.report.page", recipe)
-
-    def _inputs(self, name: str, code: str, recipe: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "recipe": self._write_if_changed(
-                WORK / f"{name}.recipe.json", recipe | {"code": self._planner.keys.code(code)}
-            ),
-            "tables": [f"{RESULTS}/{table}.csv" for table in recipe["tables"]],
-            "plots": [f"{RESULTS}/{plot}.png" for plot in recipe["plots"]],
-        }
+        return tables_and_plots
 
     def close(self) -> None:
         """Tidy up, print the summary, and exit with status 1 if the run does not count as a success."""
-        planner = self._planner
-        for job in planner.jobs.values():
-            Path(marker(job.subject.suite, job.name)).unlink(missing_ok=True)
-            job_file(RESULTS, job.name).unlink(missing_ok=True)
-        for suite in planner.plans:
-            self._selection_file(suite).unlink(missing_ok=True)
-        summary, success = closing_summary(RESULTS, planner.plans, self.config["strict"])
+        for name in self._planner.jobs:
+            job_file(RESULTS, name).unlink(missing_ok=True)
+        summary, success = closing_summary(RESULTS, self._planner.plans, self.config["strict"])
         print(summary, file=sys.stderr)
         if not success:
             raise SystemExit(1)

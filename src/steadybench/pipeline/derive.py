@@ -8,35 +8,48 @@ import pandas as pd
 
 from steadybench.files.atomic import write_atomically
 from steadybench.measure.suite import Json, resolve
-from steadybench.pipeline.merge import fixed_columns
-from steadybench.pipeline.registry import PLOTS, TABLES
-from steadybench.pipeline.selection import read_merged
-from steadybench.plugin.kinds import Derived
+from steadybench.pipeline.registry import PLOTS, SUITES, TABLES, sources
+from steadybench.plugin.kinds import EVERY_SUITE, Derived
+from steadybench.plugin.registry import blame, is_own, warn
+from steadybench.report.rows import column_names
 from steadybench.report.tables import read_table, write_table
 
 
-def apply(product: Derived, results: Path, tables: Sequence[str], settings: Json) -> Any:
+def apply(product: Derived, folder: Path, tables: Sequence[str], settings: Json) -> Any:
     """A source that is not among `tables` counts as empty, even if an earlier config left its file behind."""
-    sources = [
-        read_table(results / f"{name}.csv") if name in tables else pd.DataFrame(columns=fixed_columns(name))
-        for name in product.tables
-    ]
-    return resolve(product.function)(*sources, **settings)
+    found = {name: read_table(folder / f"{name}.csv") for name in sources(product, tables)}
+    if product.tables == EVERY_SUITE:
+        return resolve(product.function)(found, **settings)
+    for name in set(product.tables) - set(found):
+        found[name] = pd.DataFrame(columns=column_names(SUITES[name].columns if name in SUITES else ()))
+    return resolve(product.function)(*(found[name] for name in product.tables), **settings)
 
 
-def derive(output: Path, recipe: Json) -> None:
-    """`recipe` names the `tables` and `plots` to use, and holds the product's `settings`."""
-    results = output.parent
-    if output.suffix == ".csv":
-        write_table(output, apply(TABLES[output.stem], results, recipe["tables"], recipe["settings"]))
-    elif output.suffix == ".html":
-        from steadybench.report.page import render
+def derive(output: Path, tables: Sequence[str], settings: Json) -> None:
+    """A table or a plot. If a plug-in's fails, its file says why, and the run goes on."""
+    is_table = output.suffix == ".csv"
+    product = (TABLES if is_table else PLOTS)[output.stem]
+    if not is_table:
+        from steadybench.report import style
+    try:
+        made = apply(product, output.parent, tables, settings)
+        write_table(output, made) if is_table else style.save(made, output)
+    except Exception as error:
+        if is_own(product.function):
+            raise
+        warn(cause := blame(product.function, error))
+        if is_table:
+            write_table(output, pd.DataFrame([{"status": "error", "note": cause}]))
+        else:
+            style.save(style.empty(product.name, cause), output)
 
-        tables = {name: read_table(results / f"{name}.csv") for name in recipe["tables"]}
-        plots = {name: results / f"{name}.png" for name in recipe["plots"]}
-        found = [one for name in tables for one in read_merged(results, name).get("environments", [])]
-        write_atomically(output, render(tables, plots, found))
-    else:
-        from steadybench.report.style import save
 
-        save(apply(PLOTS[output.stem], results, recipe["tables"], recipe["settings"]), output)
+def write_page(
+    output: Path, tables: Sequence[str], plots: Sequence[str], environments: Sequence[Json]
+) -> None:
+    from steadybench.report.page import render
+
+    in_order = sorted(tables, key=lambda name: name not in TABLES)
+    frames = {name: read_table(output.parent / f"{name}.csv") for name in in_order}
+    images = {name: output.parent / f"{name}.png" for name in plots}
+    write_atomically(output, render(frames, images, environments, list(SUITES.values())))

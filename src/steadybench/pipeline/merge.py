@@ -1,55 +1,82 @@
-"""Writes a suite's table from its records, and a digest of it for the planner and the closing summary."""
+"""Writes a suite's table and manifest from its records, and a digest for the planner and the closing summary."""
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.hashing import digest
-from steadybench.measure.suite import resolve
+from steadybench.measure.suite import Json, resolve
+from steadybench.pipeline import made_file
 from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES
-from steadybench.pipeline.rows import STANDARD_COLUMNS, Row, make_rows, with_limits
-from steadybench.pipeline.selection import Selection, merged_file, read_merged
-from steadybench.records.index import Index
-from steadybench.records.store import FAILURES
+from steadybench.plugin.registry import blame, is_own, warn
+from steadybench.records.index import Index, Row
+from steadybench.records.manifest import Manifest, Wanted, manifest_path, origin_file, read_manifest
+from steadybench.records.result import FAILURES
+from steadybench.records.store import read_records
+from steadybench.report.limits import add_limits
+from steadybench.report.rows import column_names, make_rows
 from steadybench.report.tables import write_csv
 
 
-def fixed_columns(suite: str) -> list[str]:
-    """Those that the table has even without rows."""
-    own = SUITES[suite].columns if suite in SUITES else ()
-    return list(dict.fromkeys(["case", "device", *own, *STANDARD_COLUMNS]))
+def read_made(output: Path) -> dict[str, Any]:
+    """Empty if it was never made."""
+    try:
+        return dict(json.loads(made_file(output).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
 
 
-def table_rows(selection: Selection, indexes: dict[str, Index]) -> list[Row]:
-    suite, wanted = selection.suite, selection.wanted
-    rows = list(
-        make_rows(
-            wanted[suite], indexes[suite], SUITES[suite].columns, wanted.get(LOAD, ()), indexes.get(LOAD)
-        )
+def _files(manifest: Manifest, indexes: Mapping[str, Index]) -> list[str]:
+    standing = (
+        (name, stored.file)
+        for name, rows in manifest.wanted.items()
+        for row in rows
+        for stored in indexes[name].standing(row.key, row.rounds)
     )
-    if suite == CALIBRATION or CALIBRATION not in wanted:
-        return rows
-    return with_limits(
-        rows, list(make_rows(wanted[CALIBRATION], indexes[CALIBRATION], SUITES[CALIBRATION].columns))
-    )
+    return [f"{name}/{file}" for name, file in sorted(set(standing))]
 
 
-def _environments(rows: list[Row]) -> list[dict[str, Any]]:
+def state_of(manifest: Manifest, indexes: Mapping[str, Index]) -> str:
+    """Changes exactly when the table would: records never change, so their names stand for them."""
+    return digest([manifest.to_json(), _files(manifest, indexes)])
+
+
+def table_rows(
+    suite: str, wanted: Mapping[str, Sequence[Wanted]], indexes: Mapping[str, Index], columns: Sequence[str]
+) -> list[Row]:
+    rows = list(make_rows(wanted[suite], indexes[suite], columns, wanted.get(LOAD, ()), indexes.get(LOAD)))
+    if suite != CALIBRATION and CALIBRATION in wanted:
+        calibration = make_rows(wanted[CALIBRATION], indexes[CALIBRATION], SUITES[CALIBRATION].columns)
+        add_limits([row.cells for row in rows], [row.cells for row in calibration])
+    return rows
+
+
+def write_suite(folder: Path, suite: str, rows: Sequence[Row], columns: Sequence[str]) -> None:
+    """The table, and the suite's export."""
+    write_csv(folder / f"{suite}.csv", (row.cells for row in rows), column_names(columns, rows))
+    if export := suite in SUITES and SUITES[suite].export:
+        try:
+            resolve(export)(rows, folder)
+        except Exception as error:
+            if is_own(export):
+                raise
+            warn(blame(f"the export {export}", error))
+
+
+def environments(rows: Iterable[Row]) -> list[Json]:
     """The distinct ones, apart from readings that change by the minute."""
-    distinct = {}
-    for environment in {
-        id(entry.environment): entry.environment for row in rows for entry in row.entries
-    }.values():
-        steady = {name: value for name, value in environment.items() if name not in ("load_average", "gpu")}
-        distinct[digest(steady)] = environment
-    return list(distinct.values())
+    used = {id(stored.environment): stored.environment for row in rows for stored in row.rounds}
+    return list(
+        {repr(replace(each, load_average=None, gpu=None)): each.to_json() for each in used.values()}.values()
+    )
 
 
-def _failures(rows: list[Row]) -> list[list[Any]]:
+def _failures(rows: Sequence[Row]) -> list[list[Any]]:
     """[subject, device, status, cause, count of points], for the closing summary."""
     causes = Counter(
         (str(cells.get("checkpoint") or cells["case"]), cells["device"], cells["status"], cells["note"])
@@ -59,32 +86,35 @@ def _failures(rows: list[Row]) -> list[list[Any]]:
     return [[*cause, count] for cause, count in causes.items()]
 
 
-def merge(selection: Selection, results: Path) -> None:
-    suite = SUITES[selection.suite]
-    indexes = selection.read_indexes(results)
-    rows = table_rows(selection, indexes)
-    columns = dict.fromkeys([*fixed_columns(suite.name), *(name for row in rows for name in row.cells)])
-    write_csv(results / f"{suite.name}.csv", (row.cells for row in rows), list(columns))
-    if suite.export is not None:
-        resolve(suite.export)([(row.cells, row.rounds) for row in rows], results)
-    merged = {
-        "state": selection.state(indexes),
+def _keep(manifest: Manifest, results: Path) -> None:
+    path = manifest_path(results, manifest.suite)
+    write_atomically(origin_file(results), path.suffixes[-2].lstrip("."))
+    if old := read_manifest(path):
+        once = {*old.dropped, *(row.key for row in old.wanted[old.suite])}
+        manifest.dropped = sorted(once - {row.key for row in manifest.wanted[manifest.suite]})
+        manifest.written_at, manifest.extra = old.written_at, old.extra
+    if old is None or digest(old.to_json()) != digest(manifest.to_json()):
+        manifest.written_at = datetime.now(UTC).isoformat(timespec="microseconds")
+        write_atomically(path, json.dumps(manifest.to_json()))
+
+
+def merge(manifest: Manifest, results: Path, code: Json | None = None) -> None:
+    """`code` is the hash of the merging code, to be noted."""
+    indexes = {
+        name: Index(read_records(results, name), {row.key for row in rows})
+        for name, rows in manifest.wanted.items()
+    }
+    rows = table_rows(manifest.suite, manifest.wanted, indexes, manifest.columns)
+    write_suite(results, manifest.suite, rows, manifest.columns)
+    made = {
+        "state": state_of(manifest, indexes),
+        "code": code,
         "statuses": Counter(row.cells["status"] for row in rows),
         "failures": _failures(rows),
         "first_note": rows[0].cells["note"],
-        "environments": _environments(rows),
-        "selection": selection.to_json(),
+        "environments": environments(rows),
     }
-    write_atomically(merged_file(results, suite.name), json.dumps(merged))
-
-
-def stored_points(results: Path) -> Iterator[tuple[str, Row]]:
-    """(suite, row) for each row of the tables in a results folder, with the rounds behind it."""
-    merged = [found for suite in SUITES if (found := read_merged(results, suite))]
-    if not merged:
-        raise BenchmarkError(
-            f"{results}: not a results folder. Give one in which the workflow has made a table."
-        )
-    for found in merged:
-        selection = Selection.from_json(found["selection"])
-        yield from ((selection.suite, row) for row in table_rows(selection, selection.read_indexes(results)))
+    files = _files(manifest, indexes)
+    del rows, indexes  # the two manifests need the room
+    _keep(replace(manifest, records=files), results)
+    write_atomically(made_file(results / f"{manifest.suite}.csv"), json.dumps(made))

@@ -1,171 +1,288 @@
 """From a config and the stored records to the jobs that are still to run."""
 
-import re
-import time
-import uuid
-from collections.abc import Container
-from dataclasses import dataclass, field, replace
+import functools
+import json
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from steadybench import __version__
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Subject, require_point_count
-from steadybench.pipeline.job import Job, hashes_file
-from steadybench.pipeline.keys import Keys
+from steadybench.pipeline.merge import state_of
 from steadybench.pipeline.placement import job_resources, load_device
-from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES
-from steadybench.pipeline.selection import Selection, Wanted
+from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, failed_subject, sources
+from steadybench.pipeline.reuse import Missing, Site
 from steadybench.plugin.kinds import PlanContext
+from steadybench.plugin.registry import blame, is_plugged_in
 from steadybench.records.index import Index
+from steadybench.records.manifest import Manifest, Wanted
+from steadybench.records.record import Record
 from steadybench.records.store import read_records
+from steadybench.runner.job import Job, Run, cells_of, job_name
+from steadybench.runner.keys import Keys, differences, point_keys
 
-MERGE_CODE = "steadybench.pipeline.rows"
+MAX_REASONS = 4  # in one line
 
 
 @dataclass
-class Task:
-    """A subject on a device."""
+class Assignment:
+    """A subject on a device. Each round that it lacks is a job."""
 
     subject: Subject
     device: Device
+    basis: Json
     keys: list[str]
     rounds: int
-    needs: "Task | None" = None
-
-    def wanted(self) -> list[Wanted]:
-        needs = self.needs.keys if self.needs else []
-        return [
-            Wanted(
-                key,
-                dict(point.params),
-                point.mode,
-                {"case": point.case, "device": self.device.name, **self.subject.columns, **point.columns},
-                self.rounds,
-                needs,
-                point.outcome,
-            )
-            for key, point in zip(self.keys, self.subject.points, strict=True)
-        ]
+    namesakes: int  # earlier subjects of this name on this device
+    needs: "Assignment | None" = None
 
 
 @dataclass
 class SuitePlan:
-    selection: Selection
+    manifest: Manifest
     jobs: list[Job]  # its own, and those that it draws on
-    state: str  # of the selection before those jobs
+    state: str  # of the table, before those jobs
 
 
 @dataclass
 class Planner:
-    """`forced` names the suites to measure again whatever is stored."""
-
     config: Json
     results: Path
-    forced: Container[str] = ()
+    forced: Container[str] = ()  # suites to measure again whatever is stored
+    local: bool = True  # whether the jobs will run on this machine
+    finished_too: bool = False  # also list the rounds that are stored, as jobs without points
     jobs: dict[str, Job] = field(default_factory=dict)
     plans: dict[str, SuitePlan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._context = PlanContext(self.config, self.results / "work", FileMemo(hashes_file(self.results)))
-        self.keys = Keys(self._context.hashes)
-        self._run = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}"
-        self._tasks: dict[str, list[Task]] = {}
+        self.hashes = FileMemo(self.results / "work" / "hashes.json")
+        self.keys = Keys(self.hashes)
+        self._context = PlanContext(self.config, self.results / "work", self.hashes)
+        self._assignments: dict[str, list[Assignment]] = {}
+        self._names: Counter[tuple[str, ...]] = Counter()
+        self._loads: dict[tuple[str, ...], Assignment] = {}
         self._claimed: dict[tuple[str, int], Job] = {}  # equal content under two names is measured once
+        self._latest: dict[tuple[str, str, str], tuple[str, Json]] = {}  # each subject's last time and basis
+        self._reasons: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self._sites: dict[str, tuple[Site, str | None]] = {}
         self._warned: set[str] = set()
 
-    def tasks(self, suite: str) -> list[Task]:
-        if suite not in self._tasks:
-            tasks, count = [], 0
+    @functools.cached_property
+    def _run(self) -> Run:
+        return Run.begin()
+
+    def assignments(self, suite: str) -> list[Assignment]:
+        if suite not in self._assignments:
+            found, count = [], 0
             for device in self.config["devices"]:
-                for subject in SUITES[suite].subjects(self._context, device):
+                for subject in self._subjects(suite, device):
                     count += len(subject.points)
                     require_point_count(suite, count)
                     profile = subject.profile or suite in self.config["profile"]
-                    tasks.append(self._task(replace(subject, profile=profile), device))
+                    found.append(self._assign(replace(subject, suite=suite, profile=profile), device))
             if not count:
                 raise BenchmarkError(
                     f"the config gives the suite `{suite}` nothing to measure. Give it input, or leave it out."
                 )
-            self._tasks[suite] = tasks
-        return self._tasks[suite]
+            self._assignments[suite] = found
+        return self._assignments[suite]
 
-    def _task(self, subject: Subject, device: Device) -> Task:
-        needs = self._task(subject.needs, Device()) if subject.needs else None
+    def _subjects(self, suite: str, device: Device) -> Sequence[Subject]:
+        if not is_plugged_in(SUITES[suite]):
+            return SUITES[suite].subjects(self._context, device)
+        try:
+            subjects = list(SUITES[suite].subjects(self._context, device))
+            json.dumps(list(map(asdict, subjects)))  # as they must be, to reach a worker
+        except BenchmarkError as error:
+            return [failed_subject(suite, str(error))]
+        except (Exception, SystemExit) as error:
+            return [failed_subject(suite, blame(f"the suite {suite}", error))]
+        return subjects or [failed_subject(suite, "the config gives it nothing to measure", "skipped")]
+
+    def _assign(self, subject: Subject, device: Device) -> Assignment:
+        basis = self.keys.basis(subject, device)
+        keys, name = point_keys(basis, subject), (subject.suite, subject.name, device.name)
+        if (*name, *keys) in self._loads:
+            return self._loads[*name, *keys]
+        needs = self._assign(replace(subject.needs, suite=LOAD), Device()) if subject.needs else None
         rounds = (subject.rounds or self.config["rounds"]) if subject.timed else 1
-        return Task(subject, device, self.keys.of(subject, device), rounds, needs)
+        found = Assignment(subject, device, basis, keys, rounds, self._names[name], needs)
+        self._names[name] += 1
+        if subject.suite == LOAD:
+            self._loads[*name, *keys] = found
+        return found
 
     def plan(self, suite: str) -> SuitePlan:
         if suite not in self.plans:
-            own = self.tasks(suite)
-            tasks = {LOAD: [task.needs for task in own if task.needs], suite: own}
+            own = self.assignments(suite)
+            groups = {
+                LOAD: list({id(each.needs): each.needs for each in own if each.needs}.values()),
+                suite: own,
+            }
             if self.config["calibrate"]:
-                tasks[CALIBRATION] = self.tasks(CALIBRATION)
-            wanted = {
-                name: [row for task in group for row in task.wanted()]
-                for name, group in tasks.items()
+                groups[CALIBRATION] = self.assignments(CALIBRATION)
+            indexes = {
+                name: Index(
+                    self._records(name), {key for each in group for key in each.keys}, with_results=False
+                )
+                for name, group in groups.items()
                 if group
             }
-            indexes = {name: self._index(name, rows) for name, rows in wanted.items()}
-            jobs = {
-                job.name: job for name in wanted for task in tasks[name] for job in self._jobs(task, indexes)
+            idle = {id(each.needs) for each in own} - {
+                id(each.needs) for each in own if not self._owner(each)
             }
-            selection = Selection(
-                suite, wanted, self.keys.code(MERGE_CODE, *filter(None, [SUITES[suite].export]))
+            jobs = {
+                job.name: job
+                for name in indexes
+                for each in groups[name]
+                if not (self._owner(each) or id(each) in idle)
+                for job in self._jobs(each, indexes)
+            }
+            products = [product for product in (TABLES | PLOTS).values() if sources(product, [suite])]
+            manifest = Manifest(
+                suite,
+                {
+                    name: [row for each in groups[name] for row in self._rows(each, indexes[name])]
+                    for name in indexes
+                },
+                list(SUITES[suite].columns),
+                list(SUITES[suite].naming),
+                {product.section: self.config[product.section] for product in products if product.section},
             )
-            self.plans[suite] = SuitePlan(selection, list(jobs.values()), selection.state(indexes))
-            self._context.hashes.save()
+            self.plans[suite] = SuitePlan(manifest, list(jobs.values()), state_of(manifest, indexes))
         return self.plans[suite]
 
-    def _index(self, suite: str, rows: list[Wanted]) -> Index:
-        records = read_records(self.results, suite, warn=suite not in self._warned)
+    def new_reasons(self) -> list[str]:
+        """A line for each cause of measuring again, or of not measuring, since the last call."""
+        reasons, self._reasons = self._reasons, defaultdict(set)
+        return [
+            f"{suite}: {min(names) if len(names) == 1 else f'{len(names)} subjects'}: {reason}"
+            for (suite, reason), names in reasons.items()
+        ]
+
+    def _records(self, suite: str) -> Iterator[tuple[Path, Record]]:
+        for path, record in read_records(self.results, suite, warn=suite not in self._warned):
+            name = (suite, record.subject, record.device["name"])
+            if record.points and record.points[-1].measured_at > self._latest.get(name, ("",))[0]:
+                self._latest[name] = (
+                    record.points[-1].measured_at,
+                    record.basis or {"release": record.steadybench},
+                )
+            yield path, record
         self._warned.add(suite)
-        return Index(records, {row.key for row in rows}, samples=False)
 
-    def _missing_rounds(self, task: Task, key: str, index: Index) -> list[int]:
-        if task.subject.suite in self.forced or (task.needs and LOAD in self.forced):
-            return list(range(1, task.rounds + 1))
-        entries = {number: index.newest(key, number) for number in range(1, task.rounds + 1)}
-        if any(entry and entry.settled and entry.status == "skipped" for entry in entries.values()):
-            return []
-        return [number for number, entry in entries.items() if entry is None or not entry.settled]
+    def _site(self, device: Device) -> tuple[Site, str | None]:
+        if device.name not in self._sites:
+            site = Site.local(device) if self.local else Site(device)
+            self._sites[device.name] = site, site.other_owner(self.results) if self.local else None
+        return self._sites[device.name]
 
-    def _is_declined(self, load: Task, index: Index) -> bool:
+    def _owner(self, assignment: Assignment) -> str | None:
+        """Why nothing may be measured here under this device's name."""
+        owner = assignment.subject.suite != LOAD and self._site(assignment.device)[1]
+        advice = "To measure here, give this machine's device another name"
+        return (
+            f"not measured here: the device {assignment.device.name} is {owner}. {advice}" if owner else None
+        )
+
+    def _rows(self, assignment: Assignment, index: Index) -> Iterator[Wanted]:
+        subject, needs = assignment.subject, assignment.needs.keys if assignment.needs else []
+        for key, point in zip(assignment.keys, subject.points, strict=True):
+            outcome, cells = point.outcome, cells_of(subject, point, assignment.device)
+            if (reason := self._owner(assignment)) and not (outcome or index.rounds(key)):
+                outcome = ("skipped", reason)
+                self._reasons[subject.suite, reason].add(subject.name)
+            yield Wanted(key, dict(point.params), point.mode, cells, assignment.rounds, needs, outcome)
+
+    def _is_declined(self, load: Assignment, index: Index) -> bool:
         """Whether the load has already ruled out everything that needs it."""
-        for key, point in zip(load.keys, load.subject.points, strict=True):
-            entry = index.newest(key, 1)
-            if point.outcome or ((key, 1) not in self._claimed and entry and entry.status != "ok"):
-                return True
-        return False
+        return any(
+            point.outcome
+            or ((key, 1) not in self._claimed and any(last.status != "ok" for last in index.rounds(key)[-1:]))
+            for key, point in zip(load.keys, load.subject.points, strict=True)
+        )
 
-    def _jobs(self, task: Task, indexes: dict[str, Index]) -> list[Job]:
-        if task.needs and self._is_declined(task.needs, indexes[LOAD]):
+    def _jobs(self, assignment: Assignment, indexes: dict[str, Index]) -> list[Job]:
+        subject, index = assignment.subject, indexes[assignment.subject.suite]
+        if assignment.needs and self._is_declined(assignment.needs, indexes[LOAD]):
             return []
-        points = {
-            key: point for key, point in zip(task.keys, task.subject.points, strict=True) if not point.outcome
+        forced = subject.suite in self.forced or bool(assignment.needs and LOAD in self.forced)
+        site = self._site(assignment.device)[0] if subject.suite != LOAD else self._load_site
+        missing = {
+            key: site.missing(index.rounds(key), assignment.rounds, forced)
+            for key, point in zip(assignment.keys, subject.points, strict=True)
+            if not point.outcome
         }
-        missing = {key: self._missing_rounds(task, key, indexes[task.subject.suite]) for key in points}
-        for number in range(1, task.rounds + 1):
-            keys = [key for key in points if number in missing[key] and (key, number) not in self._claimed]
-            if keys:
-                subject = replace(task.subject, points=tuple(points[key] for key in keys), needs=None)
-                job = self._new_job(task, subject, keys, number)
-                self._claimed |= {(key, number): job for key in keys}
-        return [self._claimed[key, number] for key in points for number in missing[key]]
+        listed = []
+        for number in range(1, assignment.rounds + 1):
+            due = {
+                key: found
+                for key, found in missing.items()
+                if number in found.rounds and (key, number) not in self._claimed
+            }
+            if due and not forced:
+                self._explain(assignment, due, index)
+            if due or (missing and self.finished_too):
+                listed.append(self._job(assignment, due, number))
+        return listed + [
+            self._claimed[key, number] for key, found in missing.items() for number in found.rounds
+        ]
 
-    def _new_job(self, task: Task, subject: Subject, keys: list[str], number: int) -> Job:
-        needs = [key for key in (task.needs.keys if task.needs else []) if (key, 1) in self._claimed]
+    @functools.cached_property
+    def _load_site(self) -> Site:
+        return Site.local(Device()) if self.local else Site(Device())
+
+    def _explain(self, assignment: Assignment, due: dict[str, Missing], index: Index) -> None:
+        subject = assignment.subject
+        causes = sorted({found.reason for found in due.values() if found.reason})
+        latest = self._latest.get((subject.suite, subject.name, assignment.device.name))
+        if latest and not any(map(index.rounds, assignment.keys)):
+            old = latest[1]
+            release = f"steadybench {old.get('release')} -> {__version__}"
+            causes = [release] if "release" in old else differences(old, assignment.basis)
+        if causes:
+            more = f"; and {len(causes) - MAX_REASONS} more" * (len(causes) > MAX_REASONS)
+            self._reasons[subject.suite, f"measuring again: {'; '.join(causes[:MAX_REASONS])}{more}"].add(
+                subject.name
+            )
+
+    def _job(self, assignment: Assignment, due: dict[str, Missing], number: int) -> Job:
+        name = job_name(assignment.subject, assignment.device, number, assignment.namesakes)
+        if name in self.jobs:
+            return self.jobs[name]
+        points = dict(zip(assignment.keys, assignment.subject.points, strict=True))
+        subject = replace(assignment.subject, points=tuple(points[key] for key in due), needs=None)
+        needs = assignment.needs.keys if assignment.needs else []
+        awaited = [key for key in needs if (key, 1) in self._claimed]
         slots = [
-            *((key, 1) for key in needs),
-            *((key, earlier) for key in keys for earlier in range(1, number)),
+            *((key, 1) for key in awaited),
+            *((key, earlier) for key in due for earlier in range(1, number)),
         ]
         after = {(job.subject.suite, job.name) for job in map(self._claimed.get, slots) if job}
-        slug = re.sub(r"[^A-Za-z0-9_]+", "-", f"{subject.name[:40]}-{task.device.name[:16]}").strip("-")
-        name = f"{slug or subject.suite}-r{number}-{self._run}-{len(self.jobs)}"
-        timeout_s = self.config["timeout_s"]
-        placed = load_device(self.config["devices"]) if subject.suite == LOAD else task.device
-        resources = job_resources(subject, placed, timeout_s)
-        self.jobs[name] = Job(
-            name, subject, keys, task.device, number, timeout_s, sorted(after), needs, resources
+        if self.finished_too:
+            before = (assignment, number - 1) if number > 1 else (assignment.needs, 1)
+            after |= {(job.subject.suite, job.name) for job in self._listed(*before)}
+        suite, timeout_s = SUITES.get(subject.suite), self.config["timeout_s"]
+        placed = load_device(self.config["devices"]) if subject.suite == LOAD else assignment.device
+        job = self.jobs[name] = Job(
+            *(name, self._run, subject, assignment.device, number, assignment.basis, list(due)),
+            generations=[found.generation for found in due.values()],
+            columns=list(suite.columns if suite else ()),
+            naming=list(suite.naming if suite else ()),
+            timeout_s=timeout_s,
+            needs=needs,
+            after=sorted(after),
+            awaited=awaited,
+            hashes=self.hashes.known(subject.files),
+            resources=job_resources(subject, placed, timeout_s),
         )
-        return self.jobs[name]
+        self._claimed |= {(key, number): job for key in due}
+        return job
+
+    def _listed(self, assignment: Assignment | None, number: int) -> list[Job]:
+        name = assignment and job_name(assignment.subject, assignment.device, number, assignment.namesakes)
+        return [self.jobs[name]] if name and name in self.jobs else []

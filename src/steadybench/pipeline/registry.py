@@ -18,9 +18,9 @@ _RESERVED = {
 }
 
 
-def failed_subject(suite: str, cause: str) -> Subject:
+def failed_subject(suite: str, cause: str, status: str = "error") -> Subject:
     """The one row of a suite that cannot list its own."""
-    return Subject(suite, suite, "", (Point(suite, outcome=("error", cause)),))
+    return Subject(suite, suite, "", (Point(suite, outcome=(status, cause)),))
 
 
 def _stand_in(name: str, cause: str) -> Suite:

@@ -15,8 +15,8 @@ from steadybench.pipeline.derive import apply
 from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
 from steadybench.pipeline.registry import TABLES
-from steadybench.pipeline.supervisor import supervise
 from steadybench.report.tables import write_table
+from steadybench.runner.supervisor import supervise
 
 PathLike = str | os.PathLike[str]
 
@@ -37,7 +37,7 @@ def _summary(folders: Sequence[Path], settings: dict[str, Any]) -> pd.DataFrame:
             print(f"[{number}/{len(jobs)}] {job.title}", file=sys.stderr, flush=True)
             supervise(job, planner.results)
         for plan in plans:
-            merge(plan.selection, planner.results)
+            merge(plan.manifest, planner.results)
         return apply(summary, planner.results, summary.tables, {})
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from steadybench.errors import BenchmarkError
+from steadybench.files.atomic import write_atomically
 from steadybench.measure.lock import machine_lock
-from steadybench.pipeline import OWNER_VARIABLE, RESULTS
+from steadybench.pipeline import OWNER_VARIABLE, RESULTS, job_file, made_file
 
 OWNER_POLL_S = 1.0
 
@@ -35,23 +36,30 @@ def _end_with(owner: int) -> None:
 def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
     # Each step imports only what it needs: a run has hundreds of them.
     if args.step == "measure":
-        from steadybench.pipeline.job import Job
-        from steadybench.pipeline.supervisor import supervise
+        from steadybench.runner.job import Job
+        from steadybench.runner.supervisor import supervise
 
-        supervise(Job.read(RESULTS, args.input), RESULTS, args.attempt, log)
+        supervise(Job.read(job_file(RESULTS, args.input)), RESULTS, args.attempt, log)
         args.output.touch()
         return
+    from steadybench.pipeline.merge import merge, read_made
+    from steadybench.records.manifest import Manifest
+
     with machine_lock(timed=False):
-        given = json.loads(Path(args.input).read_bytes())
         if args.step == "merge":
-            from steadybench.pipeline.merge import merge
-            from steadybench.pipeline.selection import Selection
+            given, code = json.loads(Path(args.input).read_bytes())
+            merge(Manifest.from_json(given), RESULTS, code)
+            return
+        from steadybench.pipeline.derive import derive, write_page
 
-            merge(Selection.from_json(given), RESULTS)
+        recipe = json.loads(args.input)
+        if args.output.suffix == ".html":
+            made = (read_made(RESULTS / f"{name}.csv") for name in recipe["tables"])
+            found = [each for table in made for each in table.get("environments", ())]
+            write_page(args.output, recipe["tables"], recipe["plots"], found)
         else:
-            from steadybench.pipeline.derive import derive
-
-            derive(args.output, given)
+            derive(args.output, recipe["tables"], recipe["settings"])
+        write_atomically(made_file(args.output), args.input)
 
 
 def main() -> int:

@@ -5,7 +5,7 @@ from steadybench.files.settings import Setting, boolean, choice, integer, list_o
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import CaseMaker, Point, Subject
 from steadybench.plugin.kinds import Backend, Derived, Engine, Format, PlanContext, Source, Suite, Target
-from steadybench.plugin.model import Call, Model, engine_builder, prompt, require_agreement, step_tokens
+from steadybench.plugin.model import Call, Model, engine_builder
 
 __all__ = [
     "Backend",
@@ -30,8 +30,5 @@ __all__ = [
     "integer",
     "list_of",
     "positive_number",
-    "prompt",
-    "require_agreement",
-    "step_tokens",
     "text",
 ]

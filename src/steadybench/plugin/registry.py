@@ -96,6 +96,12 @@ def installed(kind: type[Kind]) -> Installed[Kind]:
     return _installed[kind]
 
 
+def is_plugged_in(suite: Suite) -> bool:
+    """Whether it comes from another package."""
+    own = (point for point in _entry_points() if point.group == "steadybench.suites" and is_own(point.value))
+    return all(point.name != suite.name for point in own)
+
+
 def named(kind: type[Kind], aliases: Iterable[tuple[str, str]] = ()) -> Parser:
     """Parses a plug-in's name. A broken one may be named too: its rows then say what is wrong."""
     return lambda value: choice(*installed(kind).working, *installed(kind).broken, aliases=dict(aliases))(

@@ -1,100 +1,117 @@
-"""Records on disk: `results/records/<suite>/<job>.json`.
+"""Records on disk: `results/records/<suite>/<name>.json`.
 
-A running job keeps its finished points in `<job>.partial.json`, which reads like any record, so they outlive it.
+A running job adds a line for each finished point to `<name>.partial.jsonl`. That reads like any record, so the
+points outlive the job.
 """
 
 import json
-import math
+import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.atomic import write_atomically
+from steadybench.files.atomic import unwritable, write_atomically
+from steadybench.records import format1
+from steadybench.records.record import FORMAT, Record, StoredPoint
 
-FORMAT = 1
-FAILURES = ("wrong", "oom", "timeout", "crashed", "error")
-STATUSES = ("ok", "skipped", *FAILURES)
-PARTIAL_SUFFIX = ".partial.json"
-_RESULT_TYPES = {
-    **dict.fromkeys(("case", "group", "mode", "device", "status", "notes"), str),
-    **dict.fromkeys(("params", "workload", "details", "readings"), dict),
-    **dict.fromkeys(("samples_ms", "rated"), list),
-    **dict.fromkeys(("retry", "checked"), bool),
-    **dict.fromkeys(("warmup", "repeats"), int),
-    "calls_per_sample": object,
-}
+PARTIAL_SUFFIX = ".partial.jsonl"
 
 
-class NewerFormat(BenchmarkError):
-    """Written by a later release."""
+class Unreadable(BenchmarkError):
+    """Not damaged: written by a later release, or out of reach just now."""
 
 
-@dataclass
-class Record:
-    suite: str
-    subject: str
-    device: dict[str, Any]
-    round: int
-    environment: dict[str, Any] = field(default_factory=dict)
-    probes: list[dict[str, float]] = field(default_factory=list)
-    points: list[dict[str, Any]] = field(default_factory=list)  # each has key, measured_at and result
-
-
-def record_path(results: Path, suite: str, job: str) -> Path:
-    return results / "records" / suite / f"{job}.json"
+def record_path(results: Path, suite: str, name: str) -> Path:
+    return results / "records" / suite / f"{name}.json"
 
 
 def partial_path(path: Path) -> Path:
     return path.with_suffix(PARTIAL_SUFFIX)
 
 
+def _compact(data: Any) -> str:
+    return json.dumps(data, separators=(",", ":"))
+
+
 def write_record(path: Path, record: Record) -> None:
-    write_atomically(path, json.dumps({"format": FORMAT, **vars(record)}, separators=(",", ":")))
+    write_atomically(path, _compact(record.to_json()))
 
 
-def _is_sound(point: dict[str, Any]) -> bool:
-    result = point["result"]
-    samples = result["samples_ms"]
-    return (
-        isinstance(point["key"], str)
-        and isinstance(point["measured_at"], str)
-        and result.keys() == _RESULT_TYPES.keys()
-        and all(isinstance(result[name], kind) for name, kind in _RESULT_TYPES.items())
-        and result["status"] in STATUSES
-        and len(samples) == result["repeats"]
-        and (not samples or (min(samples) > 0 and math.isfinite(sum(samples))))
-        and math.isfinite(sum(result["readings"].values()))
-    )
+class Journal:
+    """Use as a context manager, which ends by writing the whole record. Each point costs one short write."""
+
+    def __init__(self, path: Path, record: Record) -> None:
+        self._path, self._record, self._conditions = path, record, record.conditions()
+
+    def __enter__(self) -> "Journal":
+        write_atomically(partial_path(self._path), _compact(self._record.to_json()) + "\n")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._record.points:
+            write_record(self._path, self._record)
+        partial_path(self._path).unlink(missing_ok=True)
+
+    def add(self, point: StoredPoint) -> None:
+        before, self._conditions = self._conditions, self._record.conditions()
+        changed = {name: value for name, value in self._conditions.items() if value != before[name]}
+        try:
+            with partial_path(self._path).open("a") as file:
+                print(_compact(changed | {"points": [point.to_json()]}), file=file, flush=True)
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise unwritable(partial_path(self._path), error) from error
+        self._record.points.append(point)
+
+
+def _from_journal(content: bytes) -> Any:
+    """A last line without its end was cut short, and holds nothing."""
+    data, *additions = map(json.loads, content.split(b"\n")[:-1])
+    return data | {
+        **{name: value for addition in additions for name, value in addition.items()},
+        "points": [point for line in (data, *additions) for point in line["points"]],
+    }
 
 
 def read_record(path: Path) -> Record:
     try:
-        data = json.loads(path.read_bytes())
-        if (version := data.pop("format")) > FORMAT:
-            raise NewerFormat(
+        content = path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
+    try:
+        data = _from_journal(content) if path.suffix == ".jsonl" else json.loads(content)
+        if (version := data["format"]) > FORMAT:
+            raise Unreadable(
                 f"{path}: has format {version}, and this release reads up to {FORMAT}. Upgrade to use it."
             )
-        record = Record(**data)
-        sound = (
-            isinstance(record.round, int)
-            and isinstance(record.environment.get("hardware", {}), dict)
-            and all(min(probe.values()) > 0 for probe in record.probes)
-            and all(map(_is_sound, record.points))
-        )
-        if not sound:
-            raise ValueError("a field has an impossible value")
-    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        record = Record.from_json(data)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BenchmarkError(
             f"{path}: damaged record ({error}). Its points are measured again; `steadybench prune` removes it."
         ) from error
-    return record
+    return format1.upgraded(record) if version == 1 else record
 
 
-def record_files(results: Path, suite: str) -> list[Path]:
-    return sorted((results / "records" / suite).glob("[!.]*.json"))
+def stored_suites(results: Path) -> list[str]:
+    return sorted(path.name for path in (results / "records").glob("[!.]*") if path.is_dir())
+
+
+def record_files(results: Path, suite: str) -> Iterator[Path]:
+    folder = results / "records" / suite
+    try:
+        names = set(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        raise BenchmarkError(
+            f"{folder}: cannot be read ({error.strerror}). Check its permissions."
+        ) from error
+    for name in sorted(names):
+        finished = name.endswith(PARTIAL_SUFFIX) and f"{name.removesuffix(PARTIAL_SUFFIX)}.json" in names
+        if name.endswith((".json", PARTIAL_SUFFIX)) and not name.startswith(".") and not finished:
+            yield folder / name
 
 
 def read_records(results: Path, suite: str, warn: bool = False) -> Iterator[tuple[Path, Record]]:

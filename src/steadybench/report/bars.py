@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import style
+from steadybench.report import frames, style
 from steadybench.report.units import duration
 
 ROW_INCHES = 0.3
@@ -37,19 +37,13 @@ def _label_rows(axes: Axes, names: Sequence[str], texts: Sequence[str]) -> None:
     right.tick_params(length=0)
 
 
-def caption(figure: Figure, table: pd.DataFrame, *remarks: str) -> None:
-    """The usual footnote, whose word for the intervals would here mean the bars themselves."""
-    style.caption(figure, table, *remarks)
-    figure.texts[-1].set_text(figure.texts[-1].get_text().replace("Bars:", "Lines:", 1))
-
-
 def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *remarks: str) -> Figure:
     """Each measured row's median, a panel for each device. Unchecked rows are orange."""
-    rows = style.measured(table)
+    rows = frames.measured(table)
     if rows.empty:
         reasons = "; ".join(table["note"].dropna().astype(str).unique()[:2])
         return style.empty(title, f"Nothing was measured. {reasons[:300]}")
-    groups = list(rows.groupby(style.device_names(rows), sort=False))
+    groups = list(rows.groupby(frames.device_names(rows), sort=False))
     tallest = max(len(group) for _, group in groups)
     figure, panels = style.panels(len(groups), 2, (7.0, 1.3 + ROW_INCHES * min(tallest, MAX_ROWS)))
     for axes, (device, group) in zip(panels, groups, strict=True):
@@ -58,7 +52,7 @@ def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *rem
         axes.set_title(f"{title}\n{device}")
     unchecked = "Orange: output not checked." if not _checked(rows).all() else ""
     cut = f"Only the first {MAX_ROWS} rows of each device are drawn." if tallest > MAX_ROWS else ""
-    caption(figure, table, unchecked, cut, *remarks)
+    style.caption(figure, table, unchecked, cut, *remarks, intervals="Lines")
     return figure
 
 

@@ -1,8 +1,7 @@
-"""Layouts that stay legible for one checkpoint and for dozens."""
+"""Layouts that stay legible for one subject and for dozens."""
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from steadybench.report import style
-from steadybench.report.ranking import entry_names, marked, natural
 
-LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
 DODGE_SHARE = 0.012  # of the axis, between lines, so that their bars do not hide each other
@@ -23,70 +20,35 @@ TITLE_CHARS = 60
 SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
 
 
-@dataclass(frozen=True)
-class Facet:
-    title: str
-    rows: pd.DataFrame  # with the column `line`; those not in `looks` are the grey background
-    looks: dict[str, dict[str, Any]]
-
-
-def wrapped(title: str) -> str:
-    return "\n".join(textwrap.fill(line, TITLE_CHARS) for line in title.splitlines())
-
-
-def sameness(rows: pd.DataFrame) -> str:
-    """The engine and dtype, where all rows share them."""
-    return ", ".join(rows[column].iloc[0] for column in ("engine", "dtype") if rows[column].nunique() == 1)
-
-
-def random_remark(rows: pd.DataFrame) -> str:
-    return "†\N{NO-BREAK SPACE}Random weights." if (rows["weights"] == "random").any() else ""
+def set_title(axes: Axes, *lines: str) -> None:
+    axes.set_title("\n".join(textwrap.fill(line, TITLE_CHARS) for line in lines if line), fontsize="medium")
 
 
 def is_shaky(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["flags"].str.contains("noisy|drifting")
 
 
-def line_facets(rows: pd.DataFrame) -> list[Facet]:
-    """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
-    rows = rows.assign(place=style.device_names(rows), line=marked(entry_names(rows), rows))
-    keys = ["place"]
-    if rows["line"].nunique() > LINES_PER_PANEL:
-        rows, keys = rows.assign(line=marked(rows["checkpoint"], rows)), ["place", "engine", "dtype"]
-    lines = sorted(rows["line"].unique(), key=natural)
-    parts = np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
-    return [
-        Facet("\n".join(filter(None, [key[0], sameness(own)])), own, style.styles(part))
-        for key, own in rows.groupby(keys, sort=False)
-        for part in parts
-        if own["line"].isin(part).any()
-    ]
-
-
-def draw_lines(axes: Axes, facet: Facet, x: str, y: str, rate: bool) -> None:
-    lines = dict(iter(facet.rows.sort_values(x).groupby("line")))
-    for name in lines.keys() - facet.looks.keys():
+def draw_lines(axes: Axes, rows: pd.DataFrame, looks: dict[str, Any], x: str, y: str, rate: bool) -> None:
+    """One for each value of the column `line`. Those not in `looks` are the grey background."""
+    lines = dict(iter(rows.sort_values(x).groupby("line")))
+    for name in lines.keys() - looks.keys():
         axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
     no_line: dict[str, Any] = {"linestyle": "none"}
     handles = {}
-    step = (facet.rows[x].max() / facet.rows[x].min()) ** DODGE_SHARE
-    for number, (name, look) in enumerate(facet.looks.items()):
+    step = (rows[x].max() / rows[x].min()) ** DODGE_SHARE
+    for number, (name, look) in enumerate(looks.items()):
         if (line := lines.get(name)) is not None:
-            line = line.assign(**{x: line[x] * step ** (number - (len(facet.looks) - 1) / 2)})
+            line = line.assign(**{x: line[x] * step ** (number - (len(looks) - 1) / 2)})
             bars = style.error_bars(line, line[y], rate)
             shaky = line[is_shaky(line)]
             axes.plot(shaky[x], shaky[y], markersize=4.5, mfc="white", zorder=4, **look | no_line)
             axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.45, capsize=2)
             (handles[name],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
-    axes.set_title(wrapped(facet.title), fontsize="medium")
-    legend_below(axes, list(handles.values()), [style.label(name) for name in handles])
-
-
-def legend_below(axes: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    names = [style.label(name) for name in handles]
     columns = 2 if max(map(len, names)) <= SHORT_LABEL_CHARS else 1
     # The pad is in font sizes, so it clears the axis's label whatever the panel's height.
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4}
-    axes.legend(handles, names, ncols=columns, frameon=False, fontsize="small", **place)
+    axes.legend(list(handles.values()), names, ncols=columns, frameon=False, fontsize="small", **place)
 
 
 def log_limits(values: Any, bars: np.ndarray | None = None) -> tuple[float, float]:

@@ -62,6 +62,10 @@ def _place(row: Mapping[str, Any]) -> tuple[str, str]:
     return row.get("device") or "", row.get("hardware") or ""
 
 
+def is_peak(row: Mapping[str, Any]) -> bool:
+    return bool(_amount(row, "peak_gflops_per_s") or _amount(row, "peak_gb_per_s"))
+
+
 def dtype_of(row: Mapping[str, Any]) -> str:
     """A row that names no dtype counts as float32."""
     dtype = row.get("dtype")
@@ -104,8 +108,7 @@ def add_limits(rows: list[dict[str, Any]], calibration: list[dict[str, Any]]) ->
     all_peaks = device_peaks(calibration)
     for row in rows:
         peaks, median_ms = all_peaks.get(_place(row)), _amount(row, "median_ms")
-        is_a_peak = _amount(row, "peak_gflops_per_s") or _amount(row, "peak_gb_per_s")
-        if peaks is None or median_ms is None or row.get("status") != "ok" or is_a_peak:
+        if peaks is None or median_ms is None or row.get("status") != "ok" or is_peak(row):
             continue
         limits = _limits(row, median_ms / 1e3, peaks)
         shares = [limits[column] for column in COLUMNS[:2] if limits[column] is not None]

@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,11 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from steadybench.files.atomic import replacing
+from steadybench.report.frames import measured
 
 # Okabe and Ito's palette without its yellow, which vanishes on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -48,21 +50,11 @@ def empty(title: str, reason: str) -> Figure:
     return figure
 
 
-def measured(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows that have a time."""
-    return table[(table["status"] == "ok") & table["median_ms"].notna()]
-
-
 def label(name: object) -> str:
     """Short enough for a legend or a tick, keeping both ends."""
     text = " ".join(str(name).split())
     half = MAX_LABEL_CHARS // 2
     return text if len(text) <= MAX_LABEL_CHARS else f"{text[: half - 1]}…{text[-half:]}"
-
-
-def device_names(table: pd.DataFrame) -> "pd.Series[str]":
-    """Each row's device with its hardware, such as `cpu: AMD EPYC 7B13, 2 threads`."""
-    return table["device"] + (": " + table["hardware"].fillna("").astype(str)).str.removesuffix(": ")
 
 
 def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
@@ -113,32 +105,26 @@ def log_axis(axes: Axes, which: str, ticks: Iterable[float] | None = None) -> No
     axis.set_minor_formatter(NullFormatter())
 
 
-def legend(figure: Figure, handles: Sequence[Any], names: Sequence[object], title: str | None = None) -> None:
-    """To the right of the panels; the saved image grows to hold it."""
+def legend(figure: Figure, looks: Mapping[Any, Any]) -> None:
+    """Each name's artist or look, to the right of the panels; the saved image grows to hold it."""
     figure.legend(
-        handles,
-        [label(name) for name in names],
-        title=title,
+        [Line2D([], [], **look) if isinstance(look, dict) else look for look in looks.values()],
+        [label(name) for name in looks],
         loc="center left",
         bbox_to_anchor=(1, 0.5),
-        ncols=max(1, -(-len(names) // LEGEND_ROWS)),
+        ncols=max(1, -(-len(looks) // LEGEND_ROWS)),
         frameon=False,
-        fontsize="small" if len(names) > LEGEND_ROWS // 2 else None,
+        fontsize="small" if len(looks) > LEGEND_ROWS // 2 else None,
     )
 
 
-def caption(figure: Figure, table: pd.DataFrame, *remarks: str, intervals: bool = True) -> None:
-    """A footnote that says what the bars are and how many of `table`'s rows are not drawn."""
-    rows = measured(table)
+def caption(figure: Figure, table: pd.DataFrame, *remarks: str, intervals: str = "Bars") -> None:
+    """A footnote that says what shows the `intervals`, if any, and how many of `table`'s rows are not drawn."""
+    has_interval = measured(table)["ci_low_ms"].notna().any()
     missing = table.loc[table["status"] != "ok", "status"].value_counts()
-    bars = "Bars: 95% interval over rounds." if rows["ci_low_ms"].notna().any() else "One round: no interval."
-    parts = [
-        bars if intervals else "",
-        *remarks,
-        "Not drawn: " + ", ".join(f"{n} {status}" for status, n in missing.items()) + "."
-        if len(missing)
-        else "",
-    ]
+    bars = f"{intervals}: 95% interval over rounds." if has_interval else "One round: no interval."
+    counts = ", ".join(f"{n} {status}" for status, n in missing.items())
+    parts = [bars if intervals else "", *remarks, f"Not drawn: {counts}." if counts else ""]
     text = textwrap.fill(" ".join(filter(None, parts)), int(figure.get_figwidth() * 17))
     figure.text(0.01, 0, text, va="top", fontsize="small", color="0.35")
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Never read as numbers or as missing, even for a checkpoint named `007` or `NA`.
 TEXT_COLUMNS = (
-    *("case", "device", "hardware", "status", "note", "flags", "params"),
+    *("case", "device", "hardware", "host", "results", "status", "note", "flags", "params"),
     *("checkpoint", "baseline", "run", "group", "layout", "package", "file"),
 )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import platform
 import subprocess
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
@@ -15,8 +16,10 @@ from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import bundle
 from steadybench.measure.devices import Device
 from steadybench.measure.nvml import list_gpus
-from steadybench.measure.result import BenchmarkResult
 from steadybench.measure.suite import Json
+from steadybench.records.index import Row
+from steadybench.records.record import Environment
+from steadybench.records.result import BenchmarkResult
 
 SCHEMA_VERSION = 1
 MAX_NOTE_CHARS = 80
@@ -47,37 +50,60 @@ def result_row(result: BenchmarkResult, backend: str) -> dict[str, Any]:
     return row
 
 
-def environment(section: Json, device: Device, backends: Mapping[str, Json]) -> dict[str, Any]:
-    """`backends` holds each back end's own environment, as its workers reported it."""
-    versions = {name: found.get("libraries", {}) for name, found in backends.items()}
-    torch_versions = [libraries["torch"] for libraries in versions.values() if libraries.get("torch")]
+def export(rows: Sequence[Row], results: Path) -> None:
+    """A report for each device and hardware, with the samples of a point's rounds pooled."""
+    places = defaultdict(list)
+    for row in rows:
+        places[row.cells["device"], row.cells.get("hardware")].append(row)
+    folder = results / "torch_lattice"
+    for stale in folder.glob("sparse-*"):
+        stale.unlink()
+    for number, (device, hardware) in enumerate([place for place in places if place[1]], 1):
+        own = places[device, hardware] + places.get((device, None), [])
+        backends = {row.cells["backend"]: stored.environment for row in own for stored in row.rounds}
+        found = [result_row(row.pooled(), row.cells["backend"]) for row in own]
+        write_report(
+            folder / f"sparse-{number}.json", conditions(own[0].basis.get("identity", {}), backends), found
+        )
+
+
+def conditions(settings: Json, backends: Mapping[str, Environment]) -> dict[str, Any]:
+    """What the records tell. `backends` holds each back end's own environment."""
+    first = next(iter(backends.values()), Environment())
+    versions = [found.libraries.get("torch") for found in backends.values()]
     return {
         "schema_version": SCHEMA_VERSION,
         "created_at": datetime.now(UTC).isoformat(timespec="seconds"),
-        "git_sha": _git_sha(),
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-        "machine": platform.machine(),
-        "torch_version": torch_versions[0] if torch_versions else metadata.version("torch"),
-        "torch_lattice_version": versions.get("torch_lattice", {}).get("torch-lattice"),
-        **_cuda(device),
-        **{key: section[key] for key in ("allow_tf32", "allow_fp16", "hash_rsv_ratio", "preset", "seed")},
-        "backends": dict(backends),
+        **{
+            "python": first.python,
+            "platform": first.platform,
+            "cuda_device": first.gpu and first.gpu["name"],
+        },
+        **dict.fromkeys(("git_sha", "machine", "cuda_available", "cuda_capability")),
+        "torch_version": next(filter(None, versions), None) or metadata.version("torch"),
+        "torch_lattice_version": backends.get("torch_lattice", Environment()).libraries.get("torch-lattice"),
+        **{
+            key: settings.get(key) for key in ("allow_tf32", "allow_fp16", "hash_rsv_ratio", "preset", "seed")
+        },
+        "backends": {name: found.to_json() for name, found in backends.items()},
     }
 
 
-def _cuda(device: Device) -> dict[str, Any]:
+def this_process(device: Device) -> dict[str, Any]:
+    """What the command can add, as it runs where it measures."""
+    found = {"git_sha": _git_sha(), "python": platform.python_version(), "platform": platform.platform()}
+    own: dict[str, Any] = {**found, "machine": platform.machine(), "cuda_available": False}
     if list_gpus():  # without one, there is no need to import torch
         import torch
 
         if torch.cuda.is_available():
             gpu = torch.cuda.get_device_properties(device.index)
-            return {
+            own |= {
                 "cuda_available": True,
                 "cuda_device": gpu.name,
                 "cuda_capability": [gpu.major, gpu.minor],
             }
-    return {"cuda_available": False, "cuda_device": None, "cuda_capability": None}
+    return own
 
 
 def _git_sha() -> str | None:

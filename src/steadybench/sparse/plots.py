@@ -1,14 +1,11 @@
 """The sparse suite's plots: throughput against size, cold against hot, and back end against back end."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from steadybench.report import style
+from steadybench.report import frames, style
 from steadybench.sparse.catalogue import CATALOGUE
 
 UNIT_LABELS = {"elements": "output values", "n_in": "input voxels", "points": "points", "edges": "map pairs"}
@@ -23,11 +20,11 @@ INPUT = ["place", "layout", "n", "channels", "dtype"]
 
 
 def _timed(table: pd.DataFrame) -> pd.DataFrame:
-    rows = style.measured(table)
+    rows = frames.measured(table)
     if rows.empty:
         return rows
     rates = [rows.at[index, f"{unit}_per_s"] for index, unit in rows["unit"].items()]
-    return rows.assign(place=style.device_names(rows), rate=np.array(rates, float))
+    return rows.assign(place=frames.device_names(rows), rate=np.array(rates, float))
 
 
 def _names(rows: pd.DataFrame, columns: list[str]) -> pd.Series:
@@ -52,7 +49,7 @@ def _cases(rows: pd.DataFrame) -> list[str]:
 
 def _finish(figure: Figure, title: str, rows: pd.DataFrame, looks: dict) -> Figure:
     figure.suptitle(f"{title}\n{_conditions(rows)}".strip())
-    style.legend(figure, [Line2D([], [], **look) for look in looks.values()], list(looks))
+    style.legend(figure, looks)
     return figure
 
 
@@ -65,7 +62,7 @@ def throughput(table: pd.DataFrame) -> Figure:
     has_hot = (rows["mode"] == "hot_op").groupby(rows["case"]).transform("any")
     rows = rows[~has_hot | (rows["mode"] == "hot_op")]
     rows = rows.assign(series=_names(rows, ["layout", "backend", "channels", "dtype", "place"]))
-    looks = style.styles(rows["series"])
+    looks = (style.marks if rows["n"].nunique() == 1 else style.styles)(rows["series"])
     remark = "Mode hot_op where a case has it."
     if rows["n"].nunique() == 1:
         # One size makes no curves, and some sixty panels of lone dots would hide what there is to see.
@@ -75,7 +72,7 @@ def throughput(table: pd.DataFrame) -> Figure:
         axes.set_yticklabels(labels)
         axes.set_xlabel("per second")
         style.caption(figure, table, remark, "Set several `sparse.sizes` to get curves.")
-        return _finish(figure, "Sparse ops: throughput at one size", rows, _unjoined(looks))
+        return _finish(figure, "Sparse ops: throughput at one size", rows, looks)
     cases = _cases(rows)
     inches = SMALL_PANEL_INCHES if len(cases) > 2 else style.PANEL_INCHES
     figure, panels = style.panels(len(cases), max(2, round((0.8 * len(cases)) ** 0.5)), inches)
@@ -114,12 +111,12 @@ def cold_hot(table: pd.DataFrame) -> Figure:
     if rows.empty:
         return style.empty(title, "No case that has a map was timed both cold and hot.")
     rows = rows.assign(series=_names(rows, ["layout", "backend", "place"]))
-    looks = style.styles(rows["series"])
+    looks = style.marks(rows["series"])
     figure, (axes,) = _dot_panels(rows, 1)
     _ratio_dots(axes, rows, looks)
     axes.set_xlabel("cold time / hot time (cold builds the map, hot reuses it)")
     style.caption(figure, table[table["case"].isin(mapped)], *_ratio_remarks(rows))
-    return _finish(figure, title, rows, _unjoined(looks))
+    return _finish(figure, title, rows, looks)
 
 
 def backends(table: pd.DataFrame) -> Figure:
@@ -134,7 +131,7 @@ def backends(table: pd.DataFrame) -> Figure:
         reason = "No point was timed on two back ends. Try `sparse: {backends: [builtin, spconv]}`."
         return style.empty(title, reason)
     rows = rows.assign(series=_names(rows, ["layout", "place"]))
-    looks = style.styles(rows["series"])
+    looks = style.marks(rows["series"])
     parts = list(rows.groupby(["backend", rows["mode"] == "hot_op"], sort=False))
     figure, panels = _dot_panels(rows, len(parts))
     for axes, ((backend, hot), part) in zip(panels, parts, strict=True):
@@ -143,7 +140,7 @@ def backends(table: pd.DataFrame) -> Figure:
         axes.set_xlabel(f"time / {base}'s time\n(above 1: {base} is faster)")
         axes.tick_params(labelleft=axes is panels[0])
     style.caption(figure, table, *_ratio_remarks(rows))
-    return _finish(figure, title, rows.assign(backend=None), _unjoined(looks))
+    return _finish(figure, title, rows.assign(backend=None), looks)
 
 
 def _ratios(above: pd.DataFrame, below: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -163,10 +160,6 @@ def _ratio_remarks(rows: pd.DataFrame) -> list[str]:
     return remarks
 
 
-def _unjoined(looks: dict) -> dict:
-    return {name: look | {"linestyle": ""} for name, look in looks.items()}
-
-
 def _dot_panels(rows: pd.DataFrame, count: int) -> tuple[Figure, list[Axes]]:
     width = DOT_PANEL_INCHES * (1 + (count - 1) / 2) / count
     return style.panels(count, count, (width, MARGIN_INCHES + ROW_INCHES * max(4, rows["case"].nunique())))
@@ -178,7 +171,7 @@ def _dots(
     """A row of dots for each case, top down in the catalogue's order."""
     cases = cases or _cases(rows)
     heights = rows["case"].map(cases.index).to_numpy(float)
-    for number, (series, look) in enumerate(_unjoined(looks).items()):
+    for number, (series, look) in enumerate(looks.items()):
         own = (rows["series"] == series).to_numpy()
         if own.any():
             fan = SPREAD_ROWS * ((number + 0.5) / len(looks) - 0.5)

@@ -214,6 +214,7 @@ SUITE = Suite(
     naming=("backend", "dtype"),
     parameters=("mode", "layout", "n", "channels"),
     answers=("steadybench.sparse.answers:answers",),
+    export="steadybench.sparse.export:export",
     backends="backends",
     rank=20,
 )

@@ -17,8 +17,16 @@ from steadybench.models import costs
 from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
-from steadybench.plugin import model as cases
 from steadybench.plugin.kinds import Source
+from steadybench.plugin.logits import (
+    LOAD_CHECK_TOKENS,
+    prompt,
+    require_agreement,
+    require_step_agreement,
+    step_tokens,
+    tolerance,
+)
+from steadybench.plugin.model import Call
 
 
 class DecoderEngine:
@@ -35,7 +43,7 @@ class DecoderEngine:
         self.max_context = self.architecture.max_context
         self.ops, self.device, self.dtype, self.note = ops, device, ops.dtype.name, note
         self._contexts = [context for context in contexts if context <= self.max_context]
-        self._tolerance = cases.tolerance(self.dtype, self.architecture.experts is not None)
+        self._tolerance = tolerance(self.dtype, self.architecture.experts is not None)
         self._filled: _FilledSequence | None = None
         self._checking_steps: dict[int, Program] = {}
 
@@ -53,23 +61,21 @@ class DecoderEngine:
 
     def validate(self) -> dict[str, Any]:
         notes = list(self.stored.notes)
-        length = min(cases.LOAD_CHECK_TOKENS, self.max_context)
-        tokens = cases.prompt(self.architecture.vocab_size, length)[None]
+        length = min(LOAD_CHECK_TOKENS, self.max_context)
+        tokens = prompt(self.architecture.vocab_size, length)[None]
         try:
             full = self.full_pass(tokens)
             stepped = self.model.logits(tokens, cached=True)
         except SkipCase:  # it may yet fit an accelerator, or in bfloat16
             notes.append("too large to check in float32 on the host; each point checks its own output")
         else:
-            cases.require_agreement(
-                stepped, full, self._tolerance, "cached decoding disagrees with the full pass"
-            )
+            require_agreement(stepped, full, self._tolerance, "cached decoding disagrees with the full pass")
         return costs.describe(self.architecture) | {"note": "; ".join(notes)}
 
-    def prefill(self, length: int) -> cases.Call:
+    def prefill(self, length: int) -> Call:
         model = self.model
         program = self._fitting_prefill(length, wanted=1)
-        tokens = cases.prompt(self.architecture.vocab_size, length)
+        tokens = prompt(self.architecture.vocab_size, length)
         inputs = model.put(tokens[None]), model.put(np.array([length - 1], np.int32)), model.tables(length)
 
         def run() -> Any:
@@ -80,15 +86,15 @@ class DecoderEngine:
             cache = jax.device_get(program.compiled(model.weights, *inputs)[1])
             stepped = self._last_step(tokens, cache)
             what = "the prefill disagrees with a decode step on its cache"
-            cases.require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what)
+            require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what)
 
         allocated = sum(
             leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(program.compiled.out_info[1])
         )
         work = costs.prefill_work(self.architecture, self.dtype, length)
-        return cases.Call(run, check, work, self._details(program, 1, length, allocated))
+        return Call(run, check, work, self._details(program, 1, length, allocated))
 
-    def decode(self, batch_size: int, context: int) -> cases.Call:
+    def decode(self, batch_size: int, context: int) -> Call:
         model = self.model
         cache_bytes = costs.cache_bytes(self.architecture, self.dtype, batch_size, context)
         require_memory(cache_bytes, self.device, "the cache")
@@ -98,7 +104,7 @@ class DecoderEngine:
         require_memory(cache_bytes + max(program.working_bytes, staging_bytes), self.device)
         # The last position is left empty, so a step that failed to write it would fail its check.
         cache = model.new_cache(batch_size, context, sequence.cache(), filled=context - 1)
-        tokens = cases.step_tokens(self.architecture.vocab_size, batch_size, context)
+        tokens = step_tokens(self.architecture.vocab_size, batch_size, context)
         inputs = model.put(tokens), model.put(np.int32(context - 1)), model.tables(context)
         expected = sequence.logits[context]
 
@@ -108,11 +114,11 @@ class DecoderEngine:
             return logits
 
         def check(logits: Any) -> None:
-            cases.require_step_agreement(np.asarray(logits), expected, self._tolerance)
+            require_step_agreement(np.asarray(logits), expected, self._tolerance)
 
         allocated = sum(array.nbytes for array in cache)
         work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
-        return cases.Call(run, check, work, self._details(program, batch_size, context, allocated))
+        return Call(run, check, work, self._details(program, batch_size, context, allocated))
 
     def estimates(self, program: Program) -> dict[str, float | None]:
         return program.estimates()
@@ -146,7 +152,7 @@ class DecoderEngine:
         def fill(length: int) -> _FilledSequence:
             ends = sorted({context, *self._contexts})
             program = self._fitting_prefill(length, len(ends))
-            tokens = cases.prompt(self.architecture.vocab_size, length)[None]
+            tokens = prompt(self.architecture.vocab_size, length)[None]
             wanted = np.array(ends, np.int32) - 1
             logits, cache = program.compiled(self.model.weights, tokens, wanted, self.model.tables(length))
             return _FilledSequence(dict(zip(ends, np.array(logits)[0], strict=True)), jax.device_get(cache))

@@ -21,8 +21,16 @@ from steadybench.models import costs
 from steadybench.models.architecture import DTYPE_BYTES, Architecture
 from steadybench.models.readers import huggingface
 from steadybench.models.readers.safetensors_index import index_safetensors
-from steadybench.plugin import model as cases
 from steadybench.plugin.kinds import Source
+from steadybench.plugin.logits import (
+    LOAD_CHECK_TOKENS,
+    prompt,
+    require_agreement,
+    require_step_agreement,
+    step_tokens,
+    tolerance,
+)
+from steadybench.plugin.model import Call, engine_builder
 
 # What a forward pass and its output may call the cache, by model and by release of transformers.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
@@ -40,7 +48,7 @@ def open_engine(source: Source, dtype: str, contexts: list[int], device: Device)
     return TransformersEngine(source, dtype, device)
 
 
-build = cases.engine_builder(open_engine)
+build = engine_builder(open_engine)
 
 
 class TransformersEngine:
@@ -69,7 +77,7 @@ class TransformersEngine:
             raise Unsupported(
                 f"{source.config_path}: this model keeps no cache, so it has no decode step to time."
             )
-        self._tolerance = cases.tolerance(dtype, self._has_experts())
+        self._tolerance = tolerance(dtype, self._has_experts())
 
     @functools.cached_property
     def model(self) -> Any:
@@ -101,8 +109,8 @@ class TransformersEngine:
         return model.to(self.device.torch).eval()
 
     def validate(self) -> dict[str, Any]:
-        length = min(cases.LOAD_CHECK_TOKENS, self.max_context or cases.LOAD_CHECK_TOKENS)
-        tokens = cases.prompt(self.text_config.vocab_size, length)[None]
+        length = min(LOAD_CHECK_TOKENS, self.max_context or LOAD_CHECK_TOKENS)
+        tokens = prompt(self.text_config.vocab_size, length)[None]
         try:
             full, _ = self._forward(self._tensor(tokens), None, last_only=False)
         except SkipCase:  # it may yet fit an accelerator, or in bfloat16
@@ -113,32 +121,30 @@ class TransformersEngine:
             logits, cache = self._forward(self._tensor(tokens[:, position : position + 1]), cache)
             stepped.append(_numpy(logits))
         what = "cached decoding disagrees with the full pass"
-        cases.require_agreement(np.concatenate(stepped, axis=1), _numpy(full), self._tolerance, what)
+        require_agreement(np.concatenate(stepped, axis=1), _numpy(full), self._tolerance, what)
         return self._description(self._cache_sizes[0])
 
-    def prefill(self, length: int) -> cases.Call:
+    def prefill(self, length: int) -> Call:
         self._require_memory(1, length)
-        tokens = self._tensor(cases.prompt(self.text_config.vocab_size, length)[None])
+        tokens = self._tensor(prompt(self.text_config.vocab_size, length)[None])
         allocated = _tensor_bytes(self._forward(tokens, None)[1])
 
         def check(logits: Any) -> None:
             stepped, _ = self._forward(tokens[:, -1:], self._filled_cache(1, length - 1))
             what = "the prefill disagrees with a decode step"
-            cases.require_agreement(_numpy(logits), _numpy(stepped), self._tolerance, what)
+            require_agreement(_numpy(logits), _numpy(stepped), self._tolerance, what)
 
         work = {"tokens": length}
         if self.architecture:
             work = costs.prefill_work(self.architecture, self.dtype, length)
-        return cases.Call(
-            lambda: self._forward(tokens, None)[0], check, work, self._details(1, length, allocated)
-        )
+        return Call(lambda: self._forward(tokens, None)[0], check, work, self._details(1, length, allocated))
 
-    def decode(self, batch_size: int, context: int) -> cases.Call:
+    def decode(self, batch_size: int, context: int) -> Call:
         self._require_memory(batch_size, context)
         vocab_size = self.text_config.vocab_size
-        expected = _numpy(self._forward(self._tensor(cases.prompt(vocab_size, context)[None]), None)[0])[0]
+        expected = _numpy(self._forward(self._tensor(prompt(vocab_size, context)[None]), None)[0])[0]
         cache = self._filled_cache(batch_size, context - 1)
-        tokens = self._tensor(cases.step_tokens(vocab_size, batch_size, context)[:, None])
+        tokens = self._tensor(step_tokens(vocab_size, batch_size, context)[:, None])
         allocated = _tensor_bytes(self._forward(tokens, copy.deepcopy(cache))[1])
         rewind = _rewinder(cache)
 
@@ -148,12 +154,12 @@ class TransformersEngine:
             return logits
 
         def check(logits: Any) -> None:
-            cases.require_step_agreement(_numpy(logits)[:, 0], expected, self._tolerance)
+            require_step_agreement(_numpy(logits)[:, 0], expected, self._tolerance)
 
         work = {"tokens": batch_size}
         if self.architecture:
             work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
-        return cases.Call(run, check, work, self._details(batch_size, context, allocated))
+        return Call(run, check, work, self._details(batch_size, context, allocated))
 
     def _from_config(self) -> Any:
         import torch
@@ -186,7 +192,7 @@ class TransformersEngine:
     def _filled_cache(self, batch_size: int, length: int) -> Any:
         if length == 0:
             return None
-        tokens = self._tensor(cases.prompt(self.text_config.vocab_size, length)[None])
+        tokens = self._tensor(prompt(self.text_config.vocab_size, length)[None])
         cache = self._forward(tokens, None)[1]
         if batch_size > 1 and _holds_only_keys_and_values(cache):
             cache.batch_repeat_interleave(batch_size)

@@ -8,16 +8,10 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from steadybench.plugin.kinds import Suite
 from steadybench.report.page import caveats
 from steadybench.report.page.answers import answers
 from steadybench.report.page.grids import grid
-
-_FIRST_PLOTS = ("decode_scaling", "prefill_scaling", "batch_scaling", "kv_cache", "pareto", "head_to_head")
-_FIRST_TABLES = ("summary", "serving", "head_to_head", "decode", "prefill", "batch")
-
-
-def _ordered(names: Any, first: Sequence[str]) -> list[str]:
-    return sorted(names, key=lambda name: first.index(name) if name in first else len(first))
 
 
 def _image(name: str, path: Path) -> dict[str, Any]:
@@ -27,9 +21,12 @@ def _image(name: str, path: Path) -> dict[str, Any]:
 
 
 def render(
-    tables: Mapping[str, pd.DataFrame], plots: Mapping[str, Path], environments: Sequence[Mapping[str, Any]]
+    tables: Mapping[str, pd.DataFrame],
+    plots: Mapping[str, Path],
+    environments: Sequence[Mapping[str, Any]],
+    suites: Sequence[Suite],
 ) -> str:
-    """`plots` are PNG files. Every value is escaped, so whatever a user named stays text."""
+    """Shows all in the order given. `plots` are PNG files. Values are escaped, so a user's names stay text."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -37,12 +34,12 @@ def render(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    points = caveats.all_points(tables)
+    points = caveats.all_points(tables, suites)
     return templates.get_template("report.html").render(
         overview=caveats.overview(points),
-        answers=answers(tables),
-        plots=[_image(name, plots[name]) for name in _ordered(plots, _FIRST_PLOTS)],
-        tables={name: grid(tables[name]) for name in _ordered(tables, _FIRST_TABLES)},
+        answers=answers(tables, suites),
+        plots=[_image(name, path) for name, path in plots.items()],
+        tables={name: grid(table) for name, table in tables.items()},
         failures=grid(caveats.causes(points, failed=True)),
         skips=grid(caveats.causes(points, failed=False)),
         warnings=caveats.warnings(points),

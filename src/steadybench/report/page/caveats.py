@@ -6,13 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT
+from steadybench.plugin.kinds import Suite
+from steadybench.report.frames import device_names, measured
+from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT, is_peak
 from steadybench.stats.rounds import DRIFT_LIMIT, NOISY_SPREAD, ROUND_RANGE_LIMIT
 
-_DERIVED = ("summary", "serving")  # their rows repeat the points of other tables
-_NAMING = ("checkpoint", "engine", "package", "file", "implementation", "backend", "case", "dtype", "level")
-_PARAMETERS = ("mode", "layout", "params", "context", "batch_size", "n", "k", "m", "channels")
-_TEXTS = ("device", "status", "note", "flags", "measured_at", "checked")
+_TEXTS = ("device", "hardware", "status", "note", "flags", "measured_at", "checked")
 _TIMES = ("median_ms", "ci_low_ms", "ci_high_ms")
 MAX_LISTED_POINTS = 6
 FLAG_MEANINGS = {
@@ -37,41 +36,42 @@ def _word(value: Any) -> str:
     return "" if pd.isna(value) else str(value)
 
 
-def parameters(row: Mapping[str, Any]) -> str:
-    words = {name: _word(row[name]) for name in _PARAMETERS if name in row}
+def parameters(row: Mapping[str, Any], columns: Sequence[str]) -> str:
+    words = {name: _word(row[name]) for name in columns if name in row}
     return ", ".join(
         word if isinstance(row[name], str) else f"{name} {word}" for name, word in words.items() if word
     )
 
 
-def all_points(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """The rows of every suite, in the same few columns."""
+def all_points(tables: Mapping[str, pd.DataFrame], suites: Sequence[Suite]) -> pd.DataFrame:
+    """The rows of every suite, in the same few columns. A derived table's would only repeat them."""
+    derived = {table.name for suite in suites for table in suite.tables}
+    declared = {suite.name: (suite.naming, suite.parameters) for suite in suites}
     points = []
     for name, table in tables.items():
-        if name in _DERIVED or "status" not in table:
+        if name in derived or "status" not in table:
             continue
-        wanted = [column for column in (*_NAMING, *_PARAMETERS, *_TEXTS, *_TIMES) if column in table]
-        for row in table[wanted].to_dict("records"):
-            names = (
-                _word(row.get(column)) for column in _NAMING if (column, row.get(column)) != ("case", name)
-            )
+        naming, varied = declared.get(name, ((), ("mode", "params")))
+        split = naming.index("dtype") if "dtype" in naming else len(naming)
+        naming = (*naming[:split], "case", *naming[split:])
+        for row in table.to_dict("records"):
+            names = (_word(row.get(key)) for key in naming if (key, row.get(key)) != ("case", name))
+            subject = ", ".join(dict.fromkeys(filter(None, names)))
             points.append(
-                {
-                    "table": name,
-                    "subject": ", ".join(dict.fromkeys(filter(None, names))),
-                    "point": parameters(row),
-                }
+                {"table": name, "subject": subject, "point": parameters(row, varied), "peak": is_peak(row)}
                 | {column: _word(row.get(column)) for column in _TEXTS}
                 | {column: row.get(column) for column in _TIMES}
             )
-    return pd.DataFrame(points, columns=["table", "subject", "point", *_TEXTS, *_TIMES])
+    found = pd.DataFrame(points, columns=["table", "subject", "point", "peak", *_TEXTS, *_TIMES])
+    several = len(set(found["hardware"]) - {""}) > 1
+    return found.assign(device=device_names(found)) if several else found
 
 
 def overview(points: pd.DataFrame) -> dict[str, Any]:
-    measured, skipped = (int((points["status"] == status).sum()) for status in ("ok", "skipped"))
+    ok, skipped = (int((points["status"] == status).sum()) for status in ("ok", "skipped"))
     dates = sorted({date[:10] for date in points["measured_at"] if date})
     return {
-        **{"measured": measured, "skipped": skipped, "failed": len(points) - measured - skipped},
+        **{"measured": ok, "skipped": skipped, "failed": len(points) - ok - skipped},
         "flagged": len(flagged(points)),
         "dates": " to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
     }
@@ -98,9 +98,9 @@ def flagged(points: pd.DataFrame) -> pd.DataFrame:
 
 def warnings(points: pd.DataFrame) -> list[tuple[str, int, str]]:
     """Each doubt, the number of points that have it, and what it means."""
-    timed = points[(points["status"] == "ok") & points["median_ms"].notna()]
+    timed = measured(points)
     counts = Counter(flag for flags in points["flags"] for flag in flags.split())
-    counts["one round"] = int(timed.loc[timed["table"] != "calibration", "ci_low_ms"].isna().sum())
+    counts["one round"] = int((timed["ci_low_ms"].isna() & ~timed["peak"]).sum())
     counts["unchecked"] = int((timed["checked"] == "False").sum())
     return [(flag, count, FLAG_MEANINGS.get(flag, "")) for flag, count in counts.most_common() if count]
 

@@ -11,7 +11,7 @@ SIGNIFICANT_DIGITS = 4
 # Shown on request: how a row was measured, counts of work, and the sizes of an architecture.
 _DETAILS = frozenset(
     (
-        *("hardware", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
+        *("hardware", "host", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
         *("first_call_ms", "compile_ms", "cores_used", "peak_host_mb", "peak_device_mb", "weights_file"),
         *("flops", "bytes", "xla_flops", "xla_bytes", "flops_per_s", "bytes_per_s", "tokens", "trace"),
         *("decode_gflops", "prefill_gflops", "decode_arith_int", "prefill_arith_int", "decode_tflops_s"),

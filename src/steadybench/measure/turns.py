@@ -1,12 +1,8 @@
-"""What a worker does in a comparison. Each public function answers a `Worker.call`."""
+"""What a worker does when it takes turns with another. Each public function answers a `Worker.call`."""
 
 import math
-import sys
-from pathlib import Path
 from typing import Any
 
-from steadybench.cases.loading import is_local
-from steadybench.cases.survey import survey
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import Sampling
 from steadybench.measure.sampler import warm_up
@@ -46,22 +42,3 @@ def take_turn(session: Session, calls: int) -> float:
     if not 0 < seconds < math.inf:
         raise BenchmarkError(f"the timer read {seconds} s for {calls} calls, which cannot be a time")
     return float(seconds / calls)
-
-
-def list_cases(session: Session) -> dict[str, Any]:
-    """The points of a file of cases, as this worker's Python and search path see them."""
-    return survey(Path(session.subject.source["path"]))
-
-
-def require_no_import_from(session: Session, folder: str) -> None:
-    """A revision that borrows code from the working tree would be compared with itself."""
-    for name, module in list(sys.modules.items()):
-        # vars(), because a lazy module would answer getattr by importing something.
-        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-        if not (isinstance(file, str) and Path(file).is_absolute()):
-            continue
-        if Path(file).resolve().is_relative_to(folder) and is_local(Path(file)):
-            raise BenchmarkError(
-                f"`{name}` was imported from the working tree ({file}), not from the revision. "
-                "Commit it, or name its folder in PYTHONPATH."
-            )

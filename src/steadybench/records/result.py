@@ -1,17 +1,13 @@
 """One round of one point."""
 
-import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
-from steadybench.files.bundle import PACKAGE
-from steadybench.measure.memory import is_out_of_memory
 from steadybench.stats.samples import quantile
 
-MAX_NOTE_CHARS = 1000
+FAILURES = ("wrong", "oom", "timeout", "crashed", "error")
+STATUSES = ("ok", "skipped", *FAILURES)
 
 
 def plain(value: Any) -> Any:
@@ -84,22 +80,3 @@ class BenchmarkResult:
     def to_json(self) -> dict[str, Any]:
         derived = ("skipped", "median_ms", "min_ms", "p90_ms", "p95_ms", "units")
         return self.stored() | {name: getattr(self, name) for name in derived}
-
-
-def outcome_of(error: BaseException) -> dict[str, Any]:
-    """The `status`, `notes` and `retry` of a point that raised `error`."""
-    if isinstance(error, SkipCase):
-        return {"status": "skipped", "notes": f"SkipCase: {error}", "retry": error.transient}
-    status = "wrong" if isinstance(error, WrongOutput) else "oom" if is_out_of_memory(error) else "error"
-    notes = " ".join(str(error).split())[:MAX_NOTE_CHARS]
-    if not isinstance(error, BenchmarkError | WrongOutput):
-        notes = f"{type(error).__name__}: {notes}{_users_line(error)}"
-    return {"status": status, "notes": notes, "retry": False}
-
-
-def _users_line(error: BaseException) -> str:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        path = Path(frame.filename)
-        if path.is_file() and not path.is_relative_to(PACKAGE) and "/lib/python" not in frame.filename:
-            return f" ({path.name}, line {frame.lineno})"
-    return ""

@@ -1,40 +1,33 @@
 """roofline.png: every row with known work, under the limits of its device."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from steadybench.report import facets, ranking, style
+from steadybench.report import facets, frames, style
 from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device_peaks, dtype_of
 
 TITLE = "Roofline"
-SUITES = ("prefill", "decode", "batch", "sparse", "matmul", "hat", "cases")
 CROWD = 200  # a suite with more points gets smaller marks, under the others
-_OVER_PEAK_LOOK: dict[str, Any] = {
-    "marker": "o",
-    "markersize": 12,
-    "mfc": "none",
-    "mec": "black",
-    "ls": "none",
-}
+_OVER_PEAK_LOOK: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": "black", "ls": "none"}
 
 
-def roofline(calibration: pd.DataFrame, *tables: pd.DataFrame) -> Figure:
-    """`tables` are those of `SUITES`, in that order."""
-    all_peaks = device_peaks(calibration.to_dict("records"))
-    kept = [*ranking.SUBJECT, "hardware", "status", "flags", "flops", "bytes", "median_ms"]
+def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
+    all_peaks = device_peaks(frames.completed(tables.get("calibration")).to_dict("records"))
+    usual = frames.completed(None)
     parts = [
-        ranking.completed(table)[[*kept, "ci_low_ms", "ci_high_ms"]].assign(suite=suite)
-        for suite, table in zip(SUITES, tables, strict=True)
+        frames.completed(table)[usual.columns].assign(suite=suite)
+        for suite, table in tables.items()
+        # A table with neither work nor times, as one of ratios, has no rows to miss here.
+        if suite != "calibration" and len(table) and ("flops" in table or len(frames.timed(table)))
     ]
-    every = pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
-    measured = ranking.timed(every)
-    rows = measured[(measured["flops"] > 0) & (measured["bytes"] > 0)]
+    every = pd.concat(parts or [usual.assign(suite="")], ignore_index=True)
+    measured = frames.measured(every)
+    rows = measured[measured[["flops", "bytes", "median_ms"]].gt(0).all(axis=1)]
     rows = rows.assign(
         intensity=rows["flops"] / rows["bytes"], gflops=rows["flops"] / rows["median_ms"] / 1e6
     )
@@ -42,7 +35,7 @@ def roofline(calibration: pd.DataFrame, *tables: pd.DataFrame) -> Figure:
     if not places:
         return style.empty(TITLE, "No device is calibrated, and no measured row has known FLOPs and bytes.")
 
-    looks = style.marks(SUITES)
+    looks = style.marks(rows["suite"])
     figure, panels = style.panels(len(places), 2, inches=(7.0, 4.8))
     for axes, (device, hardware) in zip(panels, places, strict=True):
         own = rows[(rows["device"] == device) & (rows["hardware"] == hardware)]
@@ -50,37 +43,27 @@ def roofline(calibration: pd.DataFrame, *tables: pd.DataFrame) -> Figure:
         peaks = all_peaks.get((device, hardware))
         _draw_roofs(axes, own, peaks or Peaks())
         doubt = " (not calibrated)" if peaks is None else " (calibrated while busy)" if peaks.busy else ""
-        axes.set_title(facets.wrapped(f"{device}: {hardware}{doubt}"), fontsize="medium")
+        facets.set_title(axes, f"{device}: {hardware}{doubt}")
         axes.set(xlabel="Arithmetic intensity (FLOP/byte)", ylabel="Speed (GFLOP/s)")
-    handles = {name: Line2D([], [], **looks[name]) for name in rows["suite"].unique()}
     if rows["flags"].str.contains(OVER_PEAK_FLAG).any():
-        handles["over the peak: a measuring fault"] = Line2D([], [], **_OVER_PEAK_LOOK)
-    if handles:
-        style.legend(figure, list(handles.values()), list(handles))
+        looks["over the peak: a measuring fault"] = _OVER_PEAK_LOOK
+    if looks:
+        style.legend(figure, looks)
     figure.suptitle(TITLE, fontweight="bold")
     unknown = len(measured) - len(rows)
     remarks = (
         "Marks: median times. Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
         f"Rows without both FLOPs and bytes: {unknown:,}." if unknown else "",
     )
-    style.caption(figure, every, *remarks, intervals=False)
+    style.caption(figure, every, *remarks, intervals="")
     return figure
 
 
 def _draw_points(axes: Axes, rows: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> None:
     for suite, own in rows.groupby("suite"):
-        crowded = len(own) > CROWD
-        sns.scatterplot(
-            x=own["intensity"],
-            y=own["gflops"],
-            ax=axes,
-            color=looks[suite]["color"],
-            marker=looks[suite]["marker"],
-            s=14 if crowded else 30,
-            alpha=0.5 if crowded else 0.9,
-            linewidth=0.3,
-            zorder=3 if crowded else 4,
-        )
+        size, alpha, zorder = (14, 0.5, 3) if len(own) > CROWD else (30, 0.9, 4)
+        look: dict[str, Any] = looks[suite] | {"linestyle": "-", "linewidth": 0.3, "edgecolor": "white"}
+        axes.scatter(own["intensity"], own["gflops"], size, alpha=alpha, zorder=zorder, **look)
     faults = rows[rows["flags"].str.contains(OVER_PEAK_FLAG)]
     axes.plot(faults["intensity"], faults["gflops"], zorder=5, **_OVER_PEAK_LOOK)
 
@@ -100,11 +83,7 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
     style.log_axis(axes, "x")
     style.log_axis(axes, "y")
 
-    text: dict[str, Any] = {
-        "textcoords": "offset points",
-        "fontsize": "x-small",
-        "color": "0.2",
-    }
+    text: dict[str, Any] = {"textcoords": "offset points", "fontsize": "x-small", "color": "0.2"}
     for roof, dtypes in roofs.items():
         axes.plot(
             [roof / max(slopes.values()) if slopes else left, right], [roof, roof], color="0.2", zorder=3.5

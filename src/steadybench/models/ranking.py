@@ -1,36 +1,22 @@
-"""Which rows of a model table can be compared, and which of them lead. Plots and the report share it."""
+"""Which rows of a model table can be compared, and which of them lead. Plots and answers share it."""
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from steadybench.report import frames
+
 SUBJECT = ["checkpoint", "engine", "dtype", "device"]
-# Rounds taken at different times on a shared machine differ by this much for identical code.
-CLOSE_RATIO = 1.10
-# Single rounds of identical code can differ by most of this.
-CLOSE_RATIO_WITHOUT_INTERVAL = 2.0
-
-_TEXT = (*SUBJECT, "hardware", "status", "note", "flags", "type", "weights")
+_TEXTS = (*SUBJECT, "type", "weights")
 _NUMBERS = (
-    *("median_ms", "ci_low_ms", "ci_high_ms", "context", "batch_size", "tokens_per_s", "val_loss"),
-    *("kv_cache_mb", "kv_cache_allocated_mb", "weights_mb", "peak_memory_mb", "max_context"),
-    *("flops", "bytes", "xla_flops"),
+    *("context", "batch_size", "tokens_per_s", "val_loss", "max_context", "xla_flops"),
+    *("kv_cache_mb", "kv_cache_allocated_mb", "weights_mb", "peak_memory_mb"),
 )
-
-
-def completed(table: pd.DataFrame) -> pd.DataFrame:
-    """A copy with every column that is read here, even if no point got far enough to fill it."""
-    table = table.reindex(columns=list(dict.fromkeys([*table.columns, *_TEXT, *_NUMBERS])))
-    texts = {name: table[name].astype(object).fillna("").astype(str) for name in _TEXT}
-    numbers = {name: pd.to_numeric(table[name], errors="coerce").astype(float) for name in _NUMBERS}
-    return table.assign(**texts, **numbers).reset_index(drop=True)
-
-
-def timed(table: pd.DataFrame) -> pd.DataFrame:
-    table = completed(table)
-    return table[(table["status"] == "ok") & table["median_ms"].notna()]
+completed = partial(frames.completed, texts=_TEXTS, numbers=_NUMBERS)
+timed = partial(frames.timed, texts=_TEXTS, numbers=_NUMBERS)
 
 
 def natural(name: str) -> list[Any]:
@@ -58,9 +44,10 @@ def entry_names(rows: pd.DataFrame) -> "pd.Series[str]":
     return names
 
 
-def marked(names: "pd.Series[str]", rows: pd.DataFrame) -> "pd.Series[str]":
-    """With a dagger after each name whose weights are random."""
-    return names.where(rows["weights"] != "random", names + " †")
+def named(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the column `name`, which ends in a dagger where the weights are random."""
+    names = entry_names(rows)
+    return rows.assign(name=names.where(rows["weights"] != "random", names + " †"))
 
 
 def at_shared(rows: pd.DataFrame, parameter: str = "context") -> pd.DataFrame:
@@ -81,14 +68,3 @@ def pareto_front(rows: pd.DataFrame, cost: str) -> pd.DataFrame:
     best = distinct[~(distinct["val_loss"] >= distinct["val_loss"].cummin().shift())]
     pairs = set(zip(best[cost], best["val_loss"], strict=True))
     return rows.loc[[pair in pairs for pair in zip(rows[cost], rows["val_loss"], strict=True)]]
-
-
-def too_close(first: Any, second: Any) -> bool:
-    """Whether stored rounds cannot say which of two rows does its work sooner. Both need `cost`, the time
-    per unit of work."""
-    ahead, behind = sorted((first, second), key=lambda row: row["cost"])
-    worst = ahead["cost"] * ahead["ci_high_ms"] / ahead["median_ms"]
-    best = behind["cost"] * behind["ci_low_ms"] / behind["median_ms"]
-    if pd.isna(worst) or pd.isna(best):
-        return bool(behind["cost"] < CLOSE_RATIO_WITHOUT_INTERVAL * ahead["cost"])
-    return bool(behind["cost"] < CLOSE_RATIO * ahead["cost"] or worst >= best)

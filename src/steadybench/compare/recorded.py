@@ -1,0 +1,68 @@
+"""The job of `steadybench compare`, so that its pairs are stored like any other evidence."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from steadybench.compare.head_to_head import VERDICT_COLUMNS, evidence
+from steadybench.compare.live import LiveComparison
+from steadybench.compare.points import Comparison, Match, row_for
+from steadybench.compare.render import params_label
+from steadybench.measure.suite import Point, Subject
+from steadybench.plugin.kinds import Suite
+from steadybench.runner.command import measure_now
+from steadybench.runner.loop import Runner
+from steadybench.runner.rounds import Evidence
+
+SUITE = Suite(
+    "compare",
+    lambda context, device: (),
+    columns=("a", "b", "suite", "mode", "params", *VERDICT_COLUMNS, "threshold_pct", "a_ms", "b_ms"),
+    naming=("a", "b", "suite"),
+)
+
+
+def run_recorded(
+    comparison: LiveComparison, matches: Sequence[Match], names: tuple[str, str], results: Path
+) -> list[Comparison]:
+    bench, rows = comparison.runner.bench, []
+    planned = [row_for(match.subjects[1], point) for match in matches for _, point in match.points]
+    sides = [[match.subjects[side] for match in matches] for side in (0, 1)]
+    subject = Subject(
+        SUITE.name,
+        " against ".join(names[::-1]),
+        builder="",
+        points=tuple(
+            Point(
+                row.case,
+                row.params,
+                row.mode,
+                {"suite": row.suite, "mode": row.mode, "params": params_label(row)},
+            )
+            for row in planned
+        ),
+        identity={letter: [each.identity for each in own] for letter, own in zip("ab", sides, strict=True)}
+        | {"names": names, "budget_s": comparison.budget_s, "threshold": comparison.threshold},
+        columns={"a": names[0], "b": names[1], "threshold_pct": comparison.threshold * 100},
+        files={path: content for own in sides for each in own for path, content in each.files.items()},
+        code=tuple(
+            dict.fromkeys(name for own in sides for each in own for name in (each.builder, *each.code))
+        ),
+        method=f"{__name__}:run_recorded",
+    )
+
+    def method(runner: Runner, subject: Subject, check: bool, trace_stem: Path | None) -> Iterator[Evidence]:
+        comparison.runner = runner
+        rows.extend(comparison.run(matches))
+        for point, row in zip(subject.points, rows, strict=True):
+            yield evidence(subject, point, bench.device, comparison, row, ("a_ms", "b_ms"))
+
+    list(
+        measure_now(
+            SUITE, subject, bench.device, results, bench.timeout_s, bench.log, None, method, bench.hashes
+        )
+    )
+    # A comparison often runs in a repository that must stay clean.
+    with contextlib.suppress(OSError), (results / "records" / SUITE.name / ".gitignore").open("x") as file:
+        file.write("*\n")
+    return rows

@@ -1,0 +1,88 @@
+"""What the report says of the model suites."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from steadybench.models import ranking
+from steadybench.report.frames import places
+from steadybench.report.page.answers import Answer, Line, Race, Tables, listed
+from steadybench.report.page.grids import figure
+
+_QUESTIONS = {
+    "decode": "Decode at a context of {:,.0f}",
+    "prefill": "Prefill of {:,.0f} tokens",
+    "batch": "Best batch at a context of {:,.0f}",
+}
+
+
+def answers(tables: Tables) -> Iterator[Answer | Race]:
+    timed = {name: ranking.timed(tables.get(name)) for name in _QUESTIONS}
+    for name, rows in timed.items():
+        yield from _races(rows, _QUESTIONS[name])
+    yield from _smallest_cache(timed["decode"])
+    yield _pareto(timed["decode"], *timed.values())
+    yield _serving(ranking.completed(tables.get("serving")), *timed.values())
+
+
+def _races(rows: pd.DataFrame, question: str) -> Iterator[Race]:
+    remark = "† Random weights: real times, but no loss." if (rows["weights"] == "random").any() else ""
+    batches = [f"in batches of {size:,.0f}" if size > 1 else "" for size in rows["batch_size"]]
+    for _, own in places(ranking.named(rows).assign(rate=rows["tokens_per_s"], detail=batches)):
+        best = ranking.at_shared(own).sort_values("rate", ascending=False, kind="stable")
+        best = best.drop_duplicates("name")
+        absent = own["name"].nunique() - len(best)
+        note = f"Not measured at this length: {absent} more" if absent else ""
+        yield Race(question.format(best["context"].iloc[0]), best, "tokens/s", note, remark)
+
+
+def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
+    rows = ranking.named(decode.dropna(subset=["kv_cache_mb"]).assign(engine=""))
+    if rows.empty:
+        return
+    rows = rows.assign(size=ranking.cache_kb_per_token(rows)).sort_values("context").drop_duplicates("name")
+    groups = list(rows.groupby("size"))
+    lines = [Line("", listed(list(groups[0][1]["name"])), f"{groups[0][0]:,.6g} kB a token.")]
+    for question, (size, own) in zip(("Next", "Largest"), groups[1:2] + groups[2:][-1:], strict=False):
+        times = f", {size / groups[0][0]:.3g} times as much" if groups[0][0] else ""
+        lines.append(Line(question, listed(list(own["name"])), f"{size:,.6g} kB a token{times}."))
+    yield Answer("Smallest cache", lines, "The KV cache of one sequence, by formula.", rank=10)
+
+
+def _pareto(decode: pd.DataFrame, *others: pd.DataFrame) -> Answer:
+    scored = decode[np.isfinite(decode["val_loss"])]
+    if scored.empty:
+        lines = [Line("", "None", "No checkpoint has a validation loss.")] if len(decode) else []
+        return Answer("Pareto front", lines, rank=10)
+    rows = ranking.at_shared(scored)
+    rows = rows.assign(size=ranking.cache_kb_per_token(rows))
+    fronts = [
+        (f"Loss against decode at a context of {own['context'].iloc[0]:,.0f}{place}", own, "median_ms", "ms")
+        for place, own in places(ranking.named(rows), *others)
+    ]
+    caches = ranking.named(rows.assign(engine="")).drop_duplicates("name")
+    fronts += [("Loss against cache", caches, "size", "kB")]
+    lines = []
+    for question, own, cost, unit in fronts:
+        for number, row in enumerate(ranking.pareto_front(own, cost).to_dict("records")):
+            detail = f"loss {figure(row['val_loss'])}, {figure(row[cost], 3)} {unit} a token"
+            lines.append(Line("" if number else question, row["name"], detail))
+    absent = decode["checkpoint"].nunique() - rows["checkpoint"].nunique()
+    remark = "No other checkpoint is better in both, going by medians. Losses compare only on the same data."
+    remark += f" Without a loss or that context: {absent}." if absent else ""
+    return Answer("Pareto front", lines, remark, rank=10, max_lines=None)
+
+
+def _serving(table: pd.DataFrame, *others: pd.DataFrame) -> Answer:
+    lines = []
+    for place, own in places(ranking.named(table[table["hardware"] != ""]), *others):
+        for (budget_mb, limit_ms), rows in own.groupby(["memory_budget_mb", "latency_limit_ms"], sort=False):
+            question = f"Within {figure(budget_mb)} MB and {figure(limit_ms)} ms a token{place}"
+            if rows["tokens_per_s"].isna().all():
+                lines.append(Line(question, "None", "No measured batch is within both limits."))
+                continue
+            best = rows.loc[rows["tokens_per_s"].idxmax()]
+            detail = f"{figure(best['tokens_per_s'], 3)} tokens/s in batches of {best['batch_size']:,.0f}."
+            lines.append(Line(question, best["name"], f"{detail} Limit: {best['limited_by']}."))
+    return Answer("Serving", lines, "From measured batches only. Memory is the weights and the KV cache.")

@@ -1,0 +1,164 @@
+"""The rows that results folders hold, from their records alone."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.patterns import distinct_names
+from steadybench.pipeline.merge import table_rows
+from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES
+from steadybench.records import format1
+from steadybench.records.index import Index, Row
+from steadybench.records.manifest import Manifest, Wanted, read_manifests
+from steadybench.records.record import Record
+from steadybench.records.store import read_records, stored_suites
+
+
+@dataclass
+class Table:
+    columns: Sequence[str] = ()
+    naming: Sequence[str] = ()
+    rows: list[Row] = field(default_factory=list)
+
+    def point(self, row: Row) -> str:
+        """Equal for two measurements of one point, whatever their keys."""
+        names = [row.cells.get(name) for name in ("case", "device", *self.naming)]
+        return json.dumps([names, row.wanted.params, row.wanted.mode], sort_keys=True)
+
+
+class Folder:
+    """Without `as_of`, each table as its manifest has it, and the points that no manifest knows.
+
+    With that time, the latest measurement of each point up to then, whether or not a config still asks for it.
+    """
+
+    def __init__(self, results: Path, as_of: str | None = None) -> None:
+        self._results, self._as_of = results, as_of
+        self._manifests = read_manifests(results)
+        self.suites = sorted({*stored_suites(results), *(each.suite for each in self._manifests)} - {LOAD})
+        if not self.suites:
+            raise BenchmarkError(f"{results}: not a results folder. Give the one that holds `records/`.")
+        self.settings = {
+            name: values for each in self._manifests[::-1] for name, values in each.settings.items()
+        }
+        self.left_out = 0  # stored points that no row shows
+        self._described: dict[str, dict[str, Wanted]] = defaultdict(dict)
+        self._layouts: dict[str, Record | Manifest] = {each.suite: each for each in self._manifests[::-1]}
+        self._load_keys: dict[str | None, set[str]] = defaultdict(set)
+        self._shared = {name: Index(self._records(name), None) for name in (LOAD, CALIBRATION)}
+
+    def _records(self, suite: str) -> Iterator[tuple[Path, Record]]:
+        """Notes on the way what each key's latest record says of its row."""
+        described = self._described[suite]
+        said_at: dict[str, str] = {}
+        for path, record in read_records(self._results, suite, warn=True):
+            record.points = [
+                point for point in record.points if not self._as_of or point.measured_at <= self._as_of
+            ]
+            self._layouts.setdefault(suite, record)
+            if suite == LOAD:
+                self._load_keys[record.subject] |= {point.key for point in record.points}
+            elif record.format == 1 and len(keys := self._load_keys[format1.load_subject(record)]) == 1:
+                record.needs = list(keys)  # of several, which one it was is not known
+            for point in record.points:
+                rounds = max(record.round, described[point.key].rounds if point.key in described else 0)
+                if point.measured_at >= said_at.get(point.key, ""):
+                    said_at[point.key], result = point.measured_at, point.result
+                    described[point.key] = Wanted(
+                        point.key, result.params, result.mode, point.cells, 0, record.needs
+                    )
+                described[point.key].rounds = rounds
+            yield path, record
+
+    def table(self, suite: str, last_merge_only: bool = False) -> Table:
+        indexes = {suite: self._shared.get(suite) or Index(self._records(suite), None), **self._shared}
+        layout = SUITES.get(suite) or self._layouts.get(suite)
+        table = Table(layout.columns, layout.naming) if layout else Table()
+        manifests = [each for each in self._manifests if each.suite == suite]
+        if last_merge_only and manifests:
+            table.rows = table_rows(suite, manifests[0].wanted, indexes, table.columns)
+            return table
+        shown: dict[str, set[str]] = defaultdict(set)
+        for group in self._groups(suite, manifests, indexes, table.columns):
+            named = [(table.point(row), row.cells.get("hardware", ""), row) for row in group]
+            for point, hardware, row in named:
+                if not (point in shown and (not hardware or hardware in shown[point])):
+                    table.rows.append(row)
+            for point, hardware, _ in named:
+                shown[point].add(hardware)
+        listed = {} if self._as_of else {row.key for each in manifests for row in each.wanted[suite]}
+        first_at = {
+            key: rounds[0].measured_at
+            for key in self._described[suite]
+            if (rounds := indexes[suite].rounds(key))
+        }
+        table.rows.sort(key=lambda row: "" if row.wanted.key in listed else first_at[row.wanted.key])
+        self.left_out += len(first_at.keys() - {row.wanted.key for row in table.rows})
+        return table
+
+    def _groups(
+        self, suite: str, manifests: Sequence[Manifest], indexes: dict[str, Index], columns: Sequence[str]
+    ) -> Iterator[list[Row]]:
+        """Rows, the latest first. Those of one group never take each other's place."""
+        others = dict(self._described[suite])
+        for manifest in manifests[::-1] if self._as_of else manifests:
+            own = manifest.wanted[suite]
+            if self._as_of:  # only for cells that a record lacks
+                others |= {row.key: row for row in own if row.key in others and manifest.format == 1}
+            else:
+                yield table_rows(suite, manifest.wanted, indexes, columns)
+                for key in (*manifest.dropped, *(row.key for row in own)):
+                    others.pop(key, None)
+        calibration = [] if suite == CALIBRATION or not others else self._calibration()
+        rows = table_rows(suite, {CALIBRATION: calibration, suite: list(others.values())}, indexes, columns)
+        yield from (
+            [row] for row in sorted(rows, key=lambda row: row.cells.get("measured_at", ""), reverse=True)
+        )
+
+    def _calibration(self) -> list[Wanted]:
+        left_out, rows = self.left_out, self.table(CALIBRATION).rows
+        self.left_out = left_out
+        return list({row.wanted.key: row.wanted for row in rows}.values())
+
+
+def combined(folders: dict[Path, dict[str, Table]]) -> dict[str, Table]:
+    """One table for each suite. Rows are never pooled across folders, and each says which it came from.
+
+    Plots and answers keep rows apart by `hardware`. So where folders have hardware of one name, but from other
+    hosts or for the same point, the folder's name joins it.
+    """
+    tables: dict[str, Table] = {}
+    seen: dict[Any, tuple[str, list[str]]] = {}
+    hosts: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    clashing = set()
+    for label, own in zip(
+        distinct_names([path.resolve() for path in folders]), folders.values(), strict=True
+    ):
+        for suite, table in own.items():
+            rows = tables.setdefault(suite, Table(table.columns, table.naming)).rows
+            for row in table.rows:
+                hardware, times = (
+                    row.cells.get("hardware", ""),
+                    [row.cells.get("measured_at", ""), row.cells["status"]],
+                )
+                first = seen.setdefault((suite, table.point(row), hardware), (label, times))
+                if first[0] != label and first[1] == times:
+                    continue  # a copy of the same records
+                clashing |= {hardware} if first[0] != label and suite != CALIBRATION else set()
+                if own_hosts := {stored.environment.host or "" for stored in row.rounds}:
+                    hosts[hardware][label] |= own_hosts
+                row.cells |= (
+                    {"results": label, "host": " ".join(sorted(own_hosts))} if len(folders) > 1 else {}
+                )
+                rows.append(row)
+    clashing |= {
+        name for name, found in hosts.items() if not set.intersection(*found.values()) and len(found) > 1
+    }
+    for row in (row for table in tables.values() for row in table.rows):
+        if row.cells.get("hardware") and row.cells["hardware"] in clashing:
+            row.cells["hardware"] += f" ({row.cells['results']})"
+    return tables

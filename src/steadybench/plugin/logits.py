@@ -1,0 +1,52 @@
+"""The tokens that every engine is given, and the check of the logits that it gives back."""
+
+import numpy as np
+
+from steadybench.errors import WrongOutput
+
+LOAD_CHECK_TOKENS = 12  # past DantinoX's default window of 5, and still quick for a large model
+# The error allowed between two ways to one token's logits, as a share of their spread (both root
+# mean squares). Rounding gives about 1e-6 in float32 and 1e-2 in bfloat16; unrelated logits give 1.4.
+TOLERANCES = {"float32": 1e-3, "bfloat16": 0.15}
+# In bfloat16, rounding can send a token to another expert.
+ROUTED_BFLOAT16_TOLERANCE = 0.7
+
+
+def prompt(vocab_size: int, length: int) -> np.ndarray:
+    """Seeded token ids. A shorter prompt is the start of a longer one."""
+    return (np.random.default_rng(0).random(length) * vocab_size).astype(np.int32)
+
+
+def step_tokens(vocab_size: int, batch_size: int, context: int) -> np.ndarray:
+    """The first and last sequences go on with the prompt, so that they can be checked.
+
+    The others get other tokens: if all were alike, they would all choose the same experts.
+    """
+    tokens = np.random.default_rng(1).integers(vocab_size, size=batch_size, dtype=np.int32)
+    tokens[[0, -1]] = prompt(vocab_size, context)[-1]
+    return tokens
+
+
+def tolerance(dtype: str, has_experts: bool) -> float:
+    return ROUTED_BFLOAT16_TOLERANCE if has_experts and dtype == "bfloat16" else TOLERANCES[dtype]
+
+
+def require_agreement(logits: np.ndarray, expected: np.ndarray, allowed: float, what: str) -> None:
+    """Both are [..., vocabulary]; every token's logits must agree."""
+    if not (np.isfinite(logits).all() and np.isfinite(expected).all()):
+        raise WrongOutput("the logits are not finite: the weights hold NaN or overflow")
+    error = np.sqrt(np.square(logits - expected, dtype=np.float64).mean(-1))
+    # Logits that are all alike have no spread, but are rounded all the same.
+    spread = np.maximum(expected.std(-1, dtype=np.float64), 0.01 * np.abs(expected).max(-1))
+    if (error > allowed * spread).any():
+        worst = (error / np.maximum(spread, np.finfo(np.float32).tiny)).max()
+        raise WrongOutput(
+            f"{what}: the logits differ by {worst:.2g} of their spread, and {allowed} is allowed"
+        )
+
+
+def require_step_agreement(logits: np.ndarray, expected: np.ndarray, allowed: float) -> None:
+    """For the logits [batch, vocabulary] of `step_tokens`."""
+    if not np.isfinite(logits).all():
+        raise WrongOutput("the logits are not finite: the weights hold NaN or overflow")
+    require_agreement(logits[[0, -1]], expected, allowed, "the decode step disagrees with the full pass")

@@ -1,0 +1,1 @@
+"""The one way from subjects to records: workers, their loop, keys, jobs and the supervisor."""

@@ -1,0 +1,106 @@
+"""The loop that starts, loads and replaces workers, one or several at a time. A crash costs one point."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import signature
+from steadybench.measure.environment import machine
+from steadybench.measure.remote import WorkerFailure
+from steadybench.measure.suite import Point, Subject
+from steadybench.records.record import Environment
+from steadybench.runner.crew import Bench, Crew, Unmeasured
+
+Found = TypeVar("Found")
+
+
+@dataclass
+class Runner:
+    """Its caller holds the machine's lock. `environments` and `probes` fill in as it goes."""
+
+    bench: Bench
+    environments: dict[int, Environment] = field(default_factory=dict)  # by side
+    probes: list[dict[str, float]] = field(default_factory=list)
+    start_s: float = 0.0  # what the latest workers took to start and load, for each of their points
+    _signatures: dict[str, list[int]] = field(default_factory=dict)
+
+    def serve(
+        self,
+        subjects: Sequence[Subject],
+        step: Callable[[Crew, Sequence[Point]], Found],
+        first: int = 0,
+        probed: bool = False,
+        side: int = 0,
+    ) -> Iterator[Found | Unmeasured]:
+        """For each point in order, `step(crew, that point of each subject)`, or why there is nothing.
+
+        The subject numbered `first` starts first, and they are the sides from `side` on. Raises BenchmarkError
+        if the device cannot be used or a subject's files change.
+        """
+        waiting = deque(zip(*(subject.points for subject in subjects), strict=True))
+        while waiting:
+            start, here = time.monotonic(), machine(self.bench.device)
+            self.environments |= dict.fromkeys(range(side, side + len(subjects)), here)
+            self._require_unchanged_files(subjects)
+            rest = [
+                replace(subject, points=points)
+                for subject, points in zip(subjects, zip(*waiting, strict=True), strict=True)
+            ]
+            with Crew(rest, self.bench, first) as crew:
+                try:
+                    self._load(crew, side, probed)
+                except Unmeasured as failure:
+                    yield from [failure] * len(waiting)
+                    return
+                self.start_s = (time.monotonic() - start) / len(waiting)
+                while waiting:
+                    try:
+                        found: Found | Unmeasured = step(crew, waiting.popleft())
+                    except Unmeasured as failure:
+                        found = failure
+                    self._require_unchanged_files(subjects)
+                    yield found
+                    # Running out of memory can leave a library unusable.
+                    if not crew.alive or (isinstance(found, Unmeasured) and found.out_of_memory):
+                        break
+                else:
+                    if probed:
+                        self._probe(crew, settle=False)
+
+    def _load(self, crew: Crew, first_side: int, probed: bool) -> None:
+        for side, described in enumerate(crew.together("describe"), first_side):
+            known = self.environments[side]
+            hardware = known.hardware
+            if hardware and described["tpu"]:
+                hardware = replace(hardware, accelerator=described["tpu"])
+            self.environments[side] = replace(known, hardware=hardware, **described["software"])
+        try:
+            crew.load()
+        finally:
+            self._require_unchanged_files(crew.subjects)
+        if probed:
+            self._probe(crew, settle=True)
+            if not crew.alive:
+                raise Unmeasured([WorkerFailure("crashed", "the worker died while probing the device")])
+        crew.start_timing()
+
+    def _probe(self, crew: Crew, settle: bool) -> None:
+        with contextlib.suppress(WorkerFailure):  # as for want of memory: the points still count
+            self.probes.append(crew.call(0, "probe", settle=settle))
+
+    def _require_unchanged_files(self, subjects: Sequence[Subject]) -> None:
+        """Samples from before and after an edit would make a figure that belongs to neither."""
+        for path, expected in (file for subject in subjects for file in subject.files.items()):
+            with contextlib.suppress(OSError):
+                mark = signature(path)
+                if mark == self._signatures.get(path) or self.bench.hashes.get(Path(path)) == expected:
+                    self._signatures[path] = mark
+                    continue
+            raise BenchmarkError(
+                f"{path}: changed or vanished during the run. Run again once it is complete."
+            )

@@ -1,0 +1,134 @@
+"""Runs one job and stores whatever came of it. A failed point is a stored result, not a failed job."""
+
+import contextlib
+import itertools
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from steadybench import __version__
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo
+from steadybench.measure.lock import machine_lock
+from steadybench.measure.suite import resolve
+from steadybench.records.record import Record, StoredPoint
+from steadybench.records.result import FAILURES
+from steadybench.records.store import Journal, partial_path, read_record, record_path
+from steadybench.runner.crew import Bench
+from steadybench.runner.job import Job, cells_of
+from steadybench.runner.loop import Runner
+from steadybench.runner.rounds import Evidence, Method, unmeasured
+
+# Snakemake starts a job again if its supervisor dies. The last attempt only writes off what is left, so that
+# the merge can go ahead even if every attempt at measuring would end the same way.
+ATTEMPTS = 3
+LOST = "the job was stopped from outside, as by a signal or a scheduler's time or memory limit"
+PROGRESS_EVERY_S = 5.0
+
+
+def _attempt_path(results: Path, suite: str, stem: str, attempt: int) -> Path:
+    """Each attempt has a record of its own, as it may run on other hardware."""
+    return record_path(results, suite, stem if attempt == 1 else f"{stem}-attempt{attempt}")
+
+
+def _attempts(results: Path, suite: str, stem: str) -> Iterator[Path]:
+    """The records, whole or partial, of the job's attempts so far."""
+    for attempt in itertools.count(1):
+        path = _attempt_path(results, suite, stem, attempt)
+        stored = next(filter(Path.exists, (path, partial_path(path))), None)
+        if stored is None:
+            return
+        yield stored
+
+
+def _statuses(records: Iterable[Path]) -> dict[str, set[str]]:
+    statuses: dict[str, set[str]] = {}
+    for path in records:
+        with contextlib.suppress(BenchmarkError):  # a damaged record holds nothing
+            for point in read_record(path).points:
+                statuses.setdefault(point.key, set()).add(point.result.status)
+    return statuses
+
+
+def _worth_trying(job: Job, results: Path) -> list[int]:
+    """What just failed or was skipped in the load or an earlier round would only do so again."""
+    stems = ((suite, f"{name}-{job.run.id}") for suite, name in job.after)
+    earlier = _statuses(path for stem in stems for path in _attempts(results, *stem))
+    if any(earlier.get(key) != {"ok"} for key in job.awaited):
+        return []
+    return [number for number, key in enumerate(job.keys) if earlier.get(key, {"ok"}) == {"ok"}]
+
+
+def empty_record(job: Job) -> Record:
+    return Record(
+        *(job.subject.suite, job.subject.name, asdict(job.device), job.round),
+        steadybench=__version__,
+        commit=job.run.commit,
+        job=job.name,
+        basis=job.basis,
+        files=job.subject.files,
+        needs=job.needs,
+        columns=job.columns,
+        naming=job.naming,
+    )
+
+
+def stored_point(job: Job, number: int, evidence: Evidence) -> StoredPoint:
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
+    cells = cells_of(job.subject, job.subject.points[number], job.device)
+    return StoredPoint(job.keys[number], now, evidence[0], cells, evidence[1], job.generations[number])
+
+
+def run_job(
+    job: Job,
+    results: Path,
+    attempt: int = 1,
+    log: IO[bytes] | None = None,
+    trace_stem: Path | None = None,
+    method: Method | None = None,
+) -> Iterator[tuple[Record, StoredPoint]]:
+    """Each point as soon as it is stored. The machine's lock is held meanwhile."""
+    subject, stem = job.subject, f"{job.name}-{job.run.id}"
+    # Counted on disk, as Snakemake's count starts afresh on a cluster's node and includes jobs that never began.
+    before = list(_attempts(results, subject.suite, stem))
+    finished = _statuses(before)
+    numbers = [number for number in _worth_trying(job, results) if job.keys[number] not in finished]
+    if not numbers:
+        return
+    # The point that was under way may be what brought the last attempt down.
+    lost = len(numbers) if attempt >= ATTEMPTS else int(bool(before))
+    points = tuple(subject.points[number] for number in numbers)
+    runner = Runner(Bench(job.device, job.timeout_s, log, FileMemo(known=job.hashes)))
+    check = job.round == 1 or subject.check_every_round
+    evidence: Iterator[Evidence] = itertools.chain(
+        ((unmeasured(subject, point, job.device, "crashed", LOST), []) for point in points[:lost]),
+        (method or resolve(subject.method))(runner, replace(subject, points=points[lost:]), check, trace_stem)
+        if points[lost:]
+        else (),
+    )
+    record = empty_record(job)
+    path = _attempt_path(results, subject.suite, stem, len(before) + 1)
+    with machine_lock(subject.timed), Journal(path, record) as journal:
+        for number, found in zip(numbers, evidence, strict=True):
+            sides = [runner.environments[side] for side in sorted(runner.environments)]
+            record.environment = sides[-1] if sides else record.environment
+            record.sides, record.probes = sides if len(sides) > 1 else [], runner.probes
+            journal.add(point := stored_point(job, number, found))
+            yield record, point
+
+
+def supervise(job: Job, results: Path, attempt: int = 1, log: IO[bytes] | None = None) -> None:
+    """A job of the workflow, which shows its failures and now and then its progress."""
+    traced = job.round == 1 and job.subject.profile
+    stem = results / "traces" / job.subject.suite / f"{job.name}-{job.run.id}" if traced else None
+    shown_at = time.monotonic()
+    for done, (_, point) in enumerate(run_job(job, results, attempt, log, stem), 1):
+        result = point.result
+        if result.status in FAILURES or time.monotonic() - shown_at > PROGRESS_EVERY_S:
+            shown_at = time.monotonic()
+            with contextlib.suppress(OSError):  # the terminal may be gone; the record matters more
+                print(f"  {done}/{len(job.keys)} {result.case}: {result.status}", file=sys.stderr, flush=True)
