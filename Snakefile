@@ -1,4 +1,4 @@
-# Checkpoints, sparse ops and kernels in; tables, plots and a report out. See docs/workflow.md.
+# Checkpoints, sparse ops and kernels in; tables, plots and a report out. See docs/reference/workflow.md.
 from snakemake.utils import min_version
 
 min_version("9.27")

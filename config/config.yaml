@@ -1,4 +1,4 @@
-# Every key is optional: docs/config.md lists them, and `steadybench init FILE` writes them all.
+# Every key is optional: docs/reference/config.md lists them, and `steadybench init FILE` writes them all.
 
 # checkpoints: [runs, hf:HuggingFaceTB/SmolLM2-135M-Instruct]
 # suites: [prefill, decode, batch]

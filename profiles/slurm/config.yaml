@@ -1,5 +1,5 @@
 # snakemake --workflow-profile slurm
-# Each job's cores, memory and time are estimated. Partitions and GPUs are set by device: see docs/cluster.md.
+# Each job's cores, memory and time are estimated. Partitions and GPUs are set by device: see docs/reference/cluster.md.
 executor: slurm
 jobs: 50
 keep-going: true

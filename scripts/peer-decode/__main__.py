@@ -1,4 +1,4 @@
-"""Time our engines against transformers and llama.cpp, and print the table of docs/engines.md.
+"""Time our engines against transformers and llama.cpp, and print the table of docs/reference/engines.md.
 
     python scripts/peer-decode                      # every case, 3 rounds
     python scripts/peer-decode --cases b1-64 tiny --rounds 1 --results peers.jsonl

@@ -1,6 +1,6 @@
 """How often are verdicts wrong? Run `python scripts/study-verdicts FILE`; it resumes from the trials in FILE.
 
-The peer needs `pip install pyperf`. docs/verdict-accuracy.md has the method and the figures.
+The peer needs `pip install pyperf`. docs/reference/verdict-accuracy.md has the method and the figures.
 """
 
 import argparse

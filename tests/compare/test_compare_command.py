@@ -198,7 +198,7 @@ def test_a_new_benchmark_times_an_old_revision_against_the_working_tree(reposito
 
 
 def test_the_documented_gate_stops_a_regression(repository):
-    page = (Path(__file__).parents[2] / "docs" / "compare.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "guide" / "compare.md").read_text()
     workflow = yaml.safe_load(re.search(r"```yaml\n(on:.*?)```", page, re.DOTALL)[1])
     (step,) = (step["run"] for step in workflow["jobs"]["speed"]["steps"] if "compare" in step.get("run", ""))
     git("update-ref", "refs/remotes/origin/main", "HEAD")

@@ -1,4 +1,4 @@
-"""The package's floors: see docs/development.md."""
+"""The package's floors: see docs/reference/development.md."""
 
 import subprocess
 import sys

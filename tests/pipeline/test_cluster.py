@@ -13,7 +13,7 @@ NOTE_JOB = "open('jobs', 'a').write(os.environ['SLURM_JOB_ID'] + ' ' + os.enviro
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("STEADYBENCH_TEST_SLURM") not in ("short", "full"),
-    reason="needs a throw-away Slurm and STEADYBENCH_TEST_SLURM=short or full: see docs/development.md",
+    reason="needs a throw-away Slurm and STEADYBENCH_TEST_SLURM=short or full: see docs/reference/development.md",
 )
 slow = pytest.mark.skipif(
     os.environ.get("STEADYBENCH_TEST_SLURM") != "full", reason="needs STEADYBENCH_TEST_SLURM=full"

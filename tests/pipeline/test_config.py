@@ -68,7 +68,7 @@ def test_init_writes_the_defaults_and_never_overwrites(project, capsys):
 
 
 def test_every_key_is_documented():
-    docs = "".join(path.read_text() for path in (bundle() / "docs").glob("*.md"))
+    docs = "".join(path.read_text() for path in (bundle() / "docs" / "reference").glob("*.md"))
     keys = [
         key for name, entry in SCHEMA.items() for key in ([name] if isinstance(entry, Setting) else entry)
     ]

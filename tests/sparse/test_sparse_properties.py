@@ -314,7 +314,7 @@ def test_the_default_is_tuned_and_falls_back_without_a_compiler(monkeypatch):
 
 
 def test_the_example_in_the_docs_runs():
-    page = (Path(__file__).parents[2] / "docs" / "sparse-ops.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "sparse-ops.md").read_text()
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     assert names["weight"].grad.shape == (27, 8, 16)

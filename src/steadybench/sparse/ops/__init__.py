@@ -1,4 +1,4 @@
-"""Every sparse op, with autograd. docs/sparse-ops.md defines them."""
+"""Every sparse op, with autograd. docs/reference/sparse-ops.md defines them."""
 
 from steadybench.sparse.ops.convolution import (
     conv,
