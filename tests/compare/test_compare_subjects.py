@@ -4,11 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from steadybench.cli.main import main
+from steadybench.compare import live
 from steadybench.compare.plots import forest_plot
 from steadybench.compare.suite import subjects
 from steadybench.errors import BenchmarkError
@@ -16,6 +18,7 @@ from steadybench.measure.devices import Device
 from steadybench.pipeline.config import parse_config
 from steadybench.plugin import PlanContext
 from steadybench.report.tables import read_table
+from steadybench.runner.rounds import take_round
 
 MODEL = "{dim: 16, n_heads: 2, head_size: 8, kv_heads: 2, num_blocks: %d, vocab_size: 32, max_context: %d}"
 CONFIG = {"checkpoints": ["runs"], "random_weights": True, "baseline": "base", "calibrate": False}
@@ -39,6 +42,20 @@ def test_two_checkpoints_meet_at_a_context_that_both_can_hold(capsys):
     (row,) = one_pair(capsys, "runs/base", "runs/=$deep$", "--suites", "decode", "--random-weights")
     assert (row["case"], row["params"]["context"], row["checked"], row["pairs"]) == ("decode", 128, True, 1)
     assert row["ratio"] > 0
+
+
+def test_a_side_that_fails_its_load_check_gets_no_ratio(capsys, monkeypatch):
+    def deep_is_wrong(runner, load, *rest):
+        ((result, pairs),) = take_round(runner, load, *rest)
+        assert (load.suite, result.status, result.details["dim"]) == ("load", "ok", 16)
+        yield replace(result, status="wrong", notes="off") if "deep" in load.name else result, pairs
+
+    monkeypatch.setattr(live, "take_round", deep_is_wrong)
+    assert main(["compare", "runs/base", "runs/=$deep$", "--random-weights", "--json", "-"]) == 1
+    rows = json.loads(capsys.readouterr().out)
+    assert [(row["verdict"], row["ratio"], row["note"]) for row in rows] == [
+        ("newly_fails", None, "B wrong: off")
+    ] * 2
 
 
 def test_an_engine_that_does_not_apply_is_skipped(capsys):

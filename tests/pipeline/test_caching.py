@@ -38,7 +38,8 @@ def store_pending(project, cpu=None, ms=1.0, **options):
     for job in plan.jobs:
         record = empty_record(job)
         record.environment = machine(job.device)
-        record.environment.hardware.cpu = cpu or record.environment.hardware.cpu
+        if cpu:
+            record.environment.hardware.cpu, record.environment.host = cpu, "elsewhere"
         for number, point in enumerate(job.subject.points):
             result = unmeasured(job.subject, point, job.device, "ok", "")
             result.samples_ms, result.repeats = [ms * job.round] * 2, 2

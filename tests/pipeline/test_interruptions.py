@@ -68,7 +68,7 @@ def test_ctrl_c_stops_everything_and_the_next_run_goes_on(project, stuck):
 
 def test_a_second_run_is_refused_and_a_killed_snakemake_leaves_no_orphan(project, stuck):
     run, worker, supervisor = stuck
-    assert "--unlock" in project.run(TABLE, code=1)
+    assert "another run is using" in project.run(TABLE, code=1)
     run.kill()
     run.wait()
     project.wait_for(lambda: is_gone(worker) and is_gone(supervisor))
@@ -77,6 +77,18 @@ def test_a_second_run_is_refused_and_a_killed_snakemake_leaves_no_orphan(project
     project.run("--unlock", TABLE)
     project.run(TABLE)
     assert (project.statuses(), project.started()) == (ALL_OK, ["b", "c"])
+
+
+def test_a_dry_or_refused_run_changes_nothing(project, stuck):
+    def files():
+        return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in project.results.rglob("*.*")}
+
+    before = files()
+    project.config |= {"suites": ["matmul"], "rounds": 4, "serving": {"latency_limit_ms": 1}}
+    project.run("-n", "-F")
+    project.run("--dag")
+    project.run(code=1)
+    assert files() == before
 
 
 def test_kills_at_random_moments_lose_no_record(project):

@@ -1,6 +1,7 @@
 """The workflow as Snakemake runs it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -111,6 +112,33 @@ def test_checkpoints_become_tables_plots_and_a_report(project):
     assert "=1+1" in (project.results / "report.html").read_text()
 
 
+def test_the_dag_shows_finished_jobs_under_stable_names_with_their_inputs(project):
+    project.cases("a")
+    before = re.findall(r'label = "cases\\njob: ([\w-]+)', project.run("--dag", "dot", TABLE))
+    project.run(TABLE)
+    os.utime("bench.py")
+    assert (
+        re.findall(r"job: ([\w-]+).*dashed", project.run("--dag", "dot", TABLE)) == before
+        and len(before) == 2
+    )
+    jobs = [
+        line
+        for line in project.run(TABLE, "--detailed-summary").splitlines()
+        if line.startswith("results/work")
+    ]
+    assert [str(project.folder / "bench.py") in line for line in jobs] == [True, True]
+
+
+def test_an_input_that_vanishes_during_the_run_costs_only_its_rows(project):
+    for name in "ab":
+        project.cases(name, file=f"{name}.py")
+    project.on_setup("a", "Path('b.py').unlink(missing_ok=True)")
+    project.config["rounds"] = 3
+    project.run(TABLE)
+    assert project.statuses() == {"a": "ok", "b": "error"}
+    assert "changed or vanished" in project.rows()[1]["note"]
+
+
 def test_another_workflow_can_import_this_one(project):
     project.cases("a")
     Path("Snakefile").write_text(f"""
@@ -118,11 +146,17 @@ module bench:
     snakefile: {str(bundle() / "Snakefile")!r}
     config: config["bench"]
 use rule * from bench as bench_*
+
+rule count:
+    input: "results/cases.csv"
+    output: "count.txt"
+    shell: "wc -l < {{input}} > {{output}}"
 """)
     Path("theirs.json").write_text(str({"theirs": 1, "bench": project.config}))
-    command = [sys.executable, "-m", "snakemake", TABLE, "--cores", "1", "--configfile", "theirs.json"]
+    command = [sys.executable, "-m", "snakemake", "count.txt", "--cores", "1", "--configfile", "theirs.json"]
     subprocess.run(command, check=True)
     assert (project.statuses(), project.started()) == ({"a": "ok"}, ["a", "a"])
+    assert Path("count.txt").read_text().strip() == "2"
     subprocess.run(command, check=True)
     assert project.started() == []
     subprocess.run([*command, "-R", "bench_cases"], check=True)

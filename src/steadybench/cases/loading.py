@@ -4,9 +4,7 @@ import importlib.machinery as machinery
 import importlib.util
 import numbers
 import re
-import site
 import sys
-import sysconfig
 import traceback
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -16,16 +14,11 @@ from types import CodeType
 from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase
-from steadybench.files.bundle import PACKAGE
+from steadybench.files.bundle import is_local
 from steadybench.measure.case import MODES, BenchmarkCase, Params
 
 MAX_POINTS = 10_000  # in one file; a mistaken grid should fail at once, not run for a week
 MAX_LABEL_CHARACTERS = 80
-_INSTALLED = (
-    PACKAGE,
-    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")),
-    *(Path(folder).resolve() for folder in (*site.getsitepackages(), site.getusersitepackages())),
-)
 
 
 @dataclass(frozen=True)
@@ -33,13 +26,6 @@ class UserPoint:
     case: BenchmarkCase
     params: Params  # as the user wrote them
     label: dict[str, Any]  # the same as JSON, and unique among the entries of that name
-
-
-def is_local(path: Path) -> bool:
-    """Whether a file is the user's own, so that its content counts, and not a library's, whose version does."""
-    path = path.resolve()
-    in_library = {"site-packages", "dist-packages"}.intersection(path.parts)
-    return not in_library and not any(path.is_relative_to(folder) for folder in _INSTALLED)
 
 
 class _SourceOnlyLoader(machinery.SourceFileLoader):

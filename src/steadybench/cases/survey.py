@@ -11,8 +11,9 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadybench.cases.loading import is_local, load_entries
+from steadybench.cases.loading import load_entries
 from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.files.bundle import is_local
 
 if TYPE_CHECKING:
     from steadybench.measure.worker import Session
@@ -47,20 +48,6 @@ def survey(path: Path) -> dict[str, Any]:
 def list_cases(session: "Session") -> dict[str, Any]:
     """The same in a worker, as its Python and search path see the file."""
     return survey(Path(session.subject.source["path"]))
-
-
-def require_no_import_from(session: "Session", folder: str) -> None:
-    """A revision that borrows code from the working tree would be compared with itself."""
-    for name, module in list(sys.modules.items()):
-        # vars(), because a lazy module would answer getattr by importing something.
-        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-        if not (isinstance(file, str) and Path(file).is_absolute()):
-            continue
-        if Path(file).resolve().is_relative_to(folder) and is_local(Path(file)):
-            raise BenchmarkError(
-                f"`{name}` was imported from the working tree ({file}), not from the revision. "
-                "Commit it, or name its folder in PYTHONPATH."
-            )
 
 
 def _add_deferred_imports(files: set[Path]) -> set[str]:

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from steadybench.cases.loading import is_local
 from steadybench.errors import BenchmarkError
+from steadybench.files.bundle import is_local
 
 WORKING_TREE = "."
 OWN_PACKAGE = Path("src/steadybench")
@@ -89,7 +89,8 @@ class Tree:
             return {}
         homes = {
             "measure.turns": ("get_ready", "warm", "take_turn"),
-            "cases.survey": ("list_cases", "require_no_import_from"),
+            "cases.survey": ("list_cases",),
+            "measure.worker": ("require_no_import_from",),
         }
         return {
             f"steadybench.{home}:{name}": f"steadybench.compare.turns:{name}"

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
+from steadybench.files.bundle import is_local
 from steadybench.measure import probes
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
@@ -83,6 +84,20 @@ def measure(
     if session.subject.profile:
         _add_kernel_time(ready, result, Path(trace) if trace else None)
     return result.stored()
+
+
+def require_no_import_from(session: Session, folder: str) -> None:
+    """A revision that borrows code from the working tree would be compared with itself."""
+    for name, module in list(sys.modules.items()):
+        # vars(), because a lazy module would answer getattr by importing something.
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        if not (isinstance(file, str) and Path(file).is_absolute()):
+            continue
+        if Path(file).resolve().is_relative_to(folder) and is_local(Path(file)):
+            raise BenchmarkError(
+                f"`{name}` was imported from the working tree ({file}), not from the revision. "
+                "Commit it, or name its folder in PYTHONPATH."
+            )
 
 
 def _add_kernel_time(ready: ReadyPoint, result: BenchmarkResult, trace: Path | None) -> None:

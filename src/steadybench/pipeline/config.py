@@ -33,7 +33,7 @@ SCHEMA: Schema = {
     "suites": Setting(
         DEFAULT_SUITES,
         list_of(_suite_name, allow_empty=True, split=True),
-        "what to run; hat and cases join when they are given input",
+        "what to run; some others join when they are given input",
     ),
     "devices": Setting(
         [Device()], parse_devices, "cpu, cuda:0, tpu:0, auto, or {name, kind, index, threads, resources}"

@@ -62,6 +62,7 @@ def marker(suite: str, job: str) -> str:
     return f"{WORK}/jobs/{job}.{suite}.done"
 
 
+@functools.cache  # a workflow may import this one twice
 def _claim_folder() -> None:
     """For as long as this process lives. Snakemake takes its own lock only after planning has written."""
     try:
@@ -74,7 +75,7 @@ def _claim_folder() -> None:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             sys.exit(
-                f"steadybench: another run is using {RESULTS}. Wait for it to end; --unlock will not help."
+                f"steadybench: another run is using {RESULTS}. Wait for it to end; it needs no --unlock."
             )
 
 

@@ -76,13 +76,17 @@ def environments(rows: Iterable[Row]) -> list[Json]:
     )
 
 
-def _failures(rows: Sequence[Row]) -> list[list[Any]]:
+def _failures(rows: Sequence[Row], naming: Sequence[str]) -> list[list[Any]]:
     """[subject, device, status, cause, count of points], for the closing summary."""
-    causes = Counter(
-        (str(cells.get("checkpoint") or cells["case"]), cells["device"], cells["status"], cells["note"])
-        for cells in (row.cells for row in rows)
-        if cells["status"] in FAILURES
-    )
+
+    def name(cells: Json) -> str:
+        """A case that is named after a suite tells nothing apart."""
+        return str(
+            cells.get(naming[0], cells["case"]) if naming and cells["case"] in SUITES else cells["case"]
+        )
+
+    failed = (row.cells for row in rows if row.cells["status"] in FAILURES)
+    causes = Counter((name(cells), cells["device"], cells["status"], cells["note"]) for cells in failed)
     return [[*cause, count] for cause, count in causes.items()]
 
 
@@ -110,7 +114,7 @@ def merge(manifest: Manifest, results: Path, code: Json | None = None) -> None:
         "state": state_of(manifest, indexes),
         "code": code,
         "statuses": Counter(row.cells["status"] for row in rows),
-        "failures": _failures(rows),
+        "failures": _failures(rows, manifest.naming),
         "first_note": rows[0].cells["note"],
         "environments": environments(rows),
     }

@@ -193,8 +193,8 @@ class Planner:
         subject, needs = assignment.subject, assignment.needs.keys if assignment.needs else []
         for key, point in zip(assignment.keys, subject.points, strict=True):
             outcome, cells = point.outcome, cells_of(subject, point, assignment.device)
-            if (reason := self._owner(assignment)) and not (outcome or index.rounds(key)):
-                outcome = ("skipped", reason)
+            if reason := self._owner(assignment):
+                outcome = outcome or (None if index.rounds(key) else ("skipped", reason))
                 self._reasons[subject.suite, reason].add(subject.name)
             yield Wanted(key, dict(point.params), point.mode, cells, assignment.rounds, needs, outcome)
 

@@ -1,6 +1,7 @@
 """Which stored rounds a run may count as its own, and why it must measure the others again."""
 
 import contextlib
+import platform
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from steadybench.measure.tpu import count_tpus
 from steadybench.records.index import Round
 from steadybench.records.record import Environment, Hardware
 from steadybench.records.store import read_records, stored_suites
-from steadybench.toolchain.cpu import cpu_name
 
 _AUTOMATIC_NAME = r"(cpu|cuda:\d+|tpu:\d+)(-\d+t)?"
 
@@ -81,7 +81,7 @@ class Site:
         for suite in () if re.fullmatch(_AUTOMATIC_NAME, self.device.name) else stored_suites(results):
             for _, record in read_records(results, suite):
                 if record.device["name"] == self.device.name and (other := record.environment.hardware):
-                    if self._has_processor(other) or (other.cpu == cpu_name() and not other.accelerator):
+                    if self._has_processor(other) or record.environment.host == platform.node():
                         return None
                     owner = other.label
         return owner

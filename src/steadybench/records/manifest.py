@@ -16,7 +16,7 @@ from typing import Any
 from steadybench.files.atomic import write_atomically
 from steadybench.files.hashing import digest
 from steadybench.records import format1
-from steadybench.records.record import FORMAT, Json, from_json, to_json
+from steadybench.records.record import FORMAT, Json, from_json, require, to_json
 
 SUFFIX = ".manifest"
 
@@ -53,7 +53,25 @@ class Manifest:
         wanted = {name: [from_json(Wanted, row) for row in rows] for name, rows in data["wanted"].items()}
         if data["format"] > FORMAT or data["suite"] not in wanted or not re.fullmatch(r"\w+", data["suite"]):
             raise ValueError("it is of a later release, or names no suite")
-        return from_json(Manifest, data, wanted=wanted)
+        manifest = from_json(Manifest, data, wanted=wanted)
+        texts = [manifest.written_at, *manifest.columns, *manifest.naming, *manifest.dropped]
+        require(isinstance(manifest.settings, dict), all(isinstance(text, str) for text in texts))
+        for row in (row for rows in wanted.values() for row in rows):
+            texts = [
+                row.key,
+                row.mode,
+                row.cells["case"],
+                row.cells["device"],
+                *row.needs,
+                *(row.outcome or ()),
+            ]
+            sound = (
+                isinstance(row.rounds, int)
+                and isinstance(row.params, dict)
+                and len(row.outcome or ()) in (0, 2)
+            )
+            require(sound, all(isinstance(text, str) for text in texts))
+        return manifest
 
     def to_json(self) -> dict[str, Any]:
         return to_json(self, wanted={name: list(map(to_json, rows)) for name, rows in self.wanted.items()})
@@ -86,7 +104,7 @@ def _of_format_1(results: Path) -> dict[Path, Manifest]:
     found: dict[Path, Manifest] = {}
     for data in format1.last_merges(results):
         path = results / "records" / f"{data['suite']}.format1-{digest(data)[:12]}{SUFFIX}"
-        with contextlib.suppress(ValueError, TypeError, AttributeError):
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
             found |= {} if path.exists() else {path: Manifest.from_json(data)}
     return found
 

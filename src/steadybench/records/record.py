@@ -109,7 +109,7 @@ class StoredPoint:
         point = from_json(StoredPoint, data, result=result, pairs=pairs)
         point.extra = {**point.extra, "result": given} if given else point.extra
         samples = result.samples_ms
-        _require(
+        require(
             isinstance(point.key, str),
             isinstance(point.measured_at, str),
             isinstance(point.cells, dict),
@@ -159,7 +159,7 @@ class Record:
             sides=list(map(Environment.from_json, data.get("sides", ()))),
             points=list(map(StoredPoint.from_json, data["points"])),
         )
-        _require(
+        require(
             isinstance(record.round, int),
             all(isinstance(text, str) for text in (record.subject, record.device["name"], *record.needs)),
             all(isinstance(text, str) for text in (*record.columns, *record.naming)),
@@ -178,6 +178,6 @@ class Record:
         return {"format": self.format} | to_json(self, **self.conditions(), points=points)
 
 
-def _require(*conditions: bool) -> None:
+def require(*conditions: bool) -> None:
     if not all(conditions):
         raise ValueError("a field has an impossible value")

@@ -14,7 +14,7 @@ from typing import Any
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import unwritable, write_atomically
 from steadybench.records import format1
-from steadybench.records.record import FORMAT, Record, StoredPoint
+from steadybench.records.record import FORMAT, Record, StoredPoint, require
 
 PARTIAL_SUFFIX = ".partial.jsonl"
 
@@ -87,6 +87,7 @@ def read_record(path: Path) -> Record:
                 f"{path}: has format {version}, and this release reads up to {FORMAT}. Upgrade to use it."
             )
         record = Record.from_json(data)
+        require(version == 1 or all({"case", "device"} <= point.cells.keys() for point in record.points))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BenchmarkError(
             f"{path}: damaged record ({error}). Its points are measured again; `steadybench prune` removes it."

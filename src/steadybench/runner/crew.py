@@ -98,7 +98,7 @@ class Crew:
         try:
             value = self.workers[side].call(function, **arguments)
             if guarded and (folder := self.subjects[side].source.get(FORBIDDEN_FOLDER)):
-                self.workers[side].call("steadybench.cases.survey:require_no_import_from", folder=folder)
+                self.workers[side].call("require_no_import_from", folder=folder)
             return value
         finally:
             self.signal(side, signal.SIGSTOP)

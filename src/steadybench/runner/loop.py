@@ -45,7 +45,7 @@ class Runner:
         waiting = deque(zip(*(subject.points for subject in subjects), strict=True))
         while waiting:
             start, here = time.monotonic(), machine(self.bench.device)
-            self.environments |= dict.fromkeys(range(side, side + len(subjects)), here)
+            self.environments = dict.fromkeys(range(side, side + len(subjects)), here) | self.environments
             self._require_unchanged_files(subjects)
             rest = [
                 replace(subject, points=points)
