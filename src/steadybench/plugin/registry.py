@@ -5,13 +5,13 @@ import re
 import sys
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 from steadybench.files.bundle import bundle
 from steadybench.files.settings import Parser, choice
-from steadybench.plugin.kinds import Backend, Engine, Format, Suite
+from steadybench.plugin.kinds import Backend, Derived, Engine, Format, Suite
 
 GROUPS = {Suite: "suites", Engine: "engines", Format: "formats", Backend: "backends"}
 NAME_PATTERN = r"[a-z][a-z0-9_]*"  # a name becomes a config key, a rule and a file
@@ -39,10 +39,7 @@ def _entry_points() -> list[EntryPoint]:
     if (project := bundle() / "pyproject.toml").is_file():
         declared = tomllib.loads(project.read_text("utf-8"))["project"]["entry-points"]
         own = [EntryPoint(name, value, group) for group in groups for name, value in declared[group].items()]
-    return [
-        *own,
-        *sorted((point for point in found if not is_own(point.value)), key=lambda point: point.value),
-    ]
+    return own + sorted((point for point in found if not is_own(point.value)), key=lambda point: point.value)
 
 
 def modules_beside(module: str) -> set[str]:
@@ -69,6 +66,14 @@ def _load(point: EntryPoint, kind: type[Kind]) -> Kind:
         raise TypeError(f"it is a {type(offered).__name__}, and must be a steadybench.plugin.{kind.__name__}")
     if offered.name != point.name:
         raise ValueError(f"it calls itself {offered.name!r}, and must have its entry point's name")
+    field: Any
+    for field in fields(kind):  # a tuple that lacks its comma would stop every command later
+        value, many = getattr(offered, field.name), get_origin(field.type) is tuple
+        each, items = (get_args(field.type)[0], value) if many else (field.type, [value])
+        for item in items if isinstance(items, tuple | list) else [None]:
+            if each in (str, int, Derived, str | None) and not isinstance(item, each):
+                wanted = "a tuple of " * many + getattr(each, "__name__", "str")
+                raise TypeError(f"its `{field.name}` is {value!r:.60}, and must be {wanted}")
     return offered
 
 
