@@ -23,11 +23,12 @@ PADDING = 1.02
 
 
 def _labels(rows: pd.DataFrame) -> list[str]:
-    varying = [name for name in ("engine", "dtype", "device") if rows[name].nunique() > 1]
+    varying = [name for name in ("engine", "dtype", "device", "hardware") if rows[name].nunique() > 1]
 
     def label(row: pd.Series) -> str:
         size = f"{row['batch_size']:.0f} x " if row["case"] == "batch" else ""
         parts = [style.label(row["checkpoint"]), *(style.label(row[name]) for name in varying)]
+        parts += [f"against {style.label(row['baseline'])}"] * (rows["baseline"].nunique() > 1)
         return f"{', '.join(parts)}: {row['case']} {size}{row['context']:.0f}"
 
     return [label(row) for _, row in rows.iterrows()]
@@ -39,7 +40,8 @@ def forest_plot(table: pd.DataFrame) -> Figure:
         return style.empty(TITLE, "No checkpoint was compared with the baseline; head_to_head.csv says why.")
     rows = compared.sort_values(["case", "batch_size", "context", "ratio"]).head(MAX_ROWS)
     figure, (axes,) = style.panels(inches=(WIDTH_INCHES, MARGIN_INCHES + ROW_INCHES * len(rows)))
-    threshold = rows["threshold_pct"].iloc[0] / 100
+    thresholds = rows["threshold_pct"].astype(float).fillna(0).unique()
+    threshold = thresholds[0] / 100 if len(thresholds) == 1 else 0  # rows of several runs may share none
     ratios = rows["ratio"].astype(float)
     lows, highs = rows["ci_low"].astype(float).fillna(0), rows["ci_high"].astype(float).fillna(float("inf"))
     left = min(max(lows.min(), ratios.min() / MAX_OVERHANG), 1 / (1 + threshold)) / PADDING
@@ -57,13 +59,16 @@ def forest_plot(table: pd.DataFrame) -> Figure:
     style.log_axis(axes, "x")
     axes.set_xlabel("time over the baseline's (lower is faster)")
     devices = ", ".join(frames.device_names(rows).unique())
-    axes.set_title(f"{TITLE} against {style.label(rows['baseline'].iloc[0])}")
+    axes.set_title(
+        TITLE + f" against {style.label(rows['baseline'].iloc[0])}" * (rows["baseline"].nunique() == 1)
+    )
     verdicts = [verdict for verdict in LOOKS if verdict in set(rows["verdict"])]
     style.legend(figure, {name: {"color": LOOKS[name][0], "marker": LOOKS[name][1]} for name in verdicts})
     missing = len(table) - len(rows)
     caption = (
-        f"Bars: 95% intervals, jointly for a checkpoint's points; one that meets the edge goes beyond it. "
-        f"Band: the threshold of {threshold * 100:g}%. Numbers: tokens of context. On {devices}."
+        "Bars: 95% intervals, jointly for a checkpoint's points; one that meets the edge goes beyond it. "
+        + (f"Band: the threshold of {threshold * 100:g}%. " if threshold else "")
+        + f"Numbers: tokens of context. On {devices}."
         + (f" Not drawn: {missing} of the table's rows." if missing else "")
     )
     figure.text(0.01, 0, textwrap.fill(caption, 135), va="top", fontsize="small", color="0.35")

@@ -13,7 +13,8 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.bundle import bundle
 from steadybench.models import hub
 from steadybench.models.source import inspect_folder
-from steadybench.plugin.kinds import Source
+from steadybench.plugin.kinds import Format, Source
+from steadybench.plugin.registry import installed
 
 DEFAULT_FOLDER = "runs"
 MAX_CHECKPOINTS = 10_000  # a pattern that matches more is taken for a mistake
@@ -66,6 +67,8 @@ def _expand(entry: str) -> list[Found]:
         )
     folders = [Path(os.path.abspath(match)) for match in matches if os.path.isdir(match)]
     checkpoints = [each for folder in folders for each in _within(folder)]
+    if not checkpoints and folders and (broken := installed(Format).broken):  # it may be of that format
+        return [Found(folders[0], folders[0].parts, problem=" ".join(broken.values()))]
     if not checkpoints:
         cause = "holds no checkpoint" if folders else "is not a folder"
         raise BenchmarkError(

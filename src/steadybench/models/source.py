@@ -43,7 +43,7 @@ def inspect_folder(folder: Path) -> Source | None:
         try:
             if source := kind.inspect(folder, files):
                 found.append(replace(source, format=name, reader=kind.reader))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if kind in (DANTINOX, HUGGINGFACE):
                 raise
             fault = (

@@ -161,8 +161,8 @@ def _engine(name: str, device: Device, context: PlanContext) -> tuple[Engine, Js
     if (slot := f"engine {name} {device.name}") not in context.shared:
         engine = installed(Engine).working.get(name) or Engine(name, "")
         try:
-            context.shared[slot] = engine, engine.identity(device), installed(Engine).broken.get(name)
-        except Exception as error:
+            context.shared[slot] = engine, {**engine.identity(device)}, installed(Engine).broken.get(name)
+        except (Exception, SystemExit) as error:
             context.shared[slot] = engine, {}, blame(f"the engine {name}", error)
     return context.shared[slot]
 

@@ -34,7 +34,7 @@ def derive(output: Path, tables: Sequence[str], settings: Json) -> None:
     try:
         made = apply(product, output.parent, tables, settings)
         write_table(output, made) if is_table else style.save(made, output)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if is_own(product.function):
             raise
         warn(cause := blame(product.function, error))

@@ -62,7 +62,7 @@ def write_suite(folder: Path, suite: str, rows: Sequence[Row], columns: Sequence
     if export := suite in SUITES and SUITES[suite].export:
         try:
             resolve(export)(rows, folder)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if is_own(export):
                 raise
             warn(blame(f"the export {export}", error))

@@ -95,7 +95,7 @@ class Planner:
         if not is_plugged_in(SUITES[suite]):
             return SUITES[suite].subjects(self._context, device)
         try:
-            subjects = list(SUITES[suite].subjects(self._context, device))
+            subjects = [each for each in SUITES[suite].subjects(self._context, device) if each.points]
             json.dumps(list(map(asdict, subjects)))  # as they must be, to reach a worker
         except BenchmarkError as error:
             return [failed_subject(suite, str(error))]

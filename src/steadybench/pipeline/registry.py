@@ -7,7 +7,7 @@ from dataclasses import replace
 from steadybench.files.settings import Setting
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.plugin.kinds import EVERY_SUITE, Derived, Suite
-from steadybench.plugin.registry import NAME_PATTERN, installed, warn
+from steadybench.plugin.registry import NAME_PATTERN, blame, installed, is_plugged_in, warn
 
 CALIBRATION = "calibration"  # joins every run, because every table takes its limits from it
 LOAD = "load"  # holds the subjects that others need; it has jobs and records, but no table
@@ -71,7 +71,9 @@ def _products(kind: str) -> dict[str, Derived]:
 
 
 SUITES = _suites()
-DEFAULT_SUITES = [name for name, suite in SUITES.items() if suite.joins is None and name != CALIBRATION]
+DEFAULT_SUITES = [
+    name for name, suite in SUITES.items() if not (suite.joins or is_plugged_in(suite) or name == CALIBRATION)
+]
 TABLES, PLOTS = _products("tables"), _products("plots")
 
 
@@ -79,7 +81,11 @@ def enabled_suites(config: Json) -> list[str]:
     def enabled(suite: Suite) -> bool:
         if suite.name == CALIBRATION:
             return bool(config["calibrate"])
-        return suite.name in config["suites"] or (suite.joins is not None and suite.joins(config))
+        try:
+            return suite.name in config["suites"] or (suite.joins is not None and suite.joins(config))
+        except (Exception, SystemExit) as error:
+            warn(blame(f"the suite {suite.name}", error))
+            return False
 
     return [name for name, suite in SUITES.items() if enabled(suite)]
 

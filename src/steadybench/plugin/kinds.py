@@ -68,7 +68,8 @@ class Suite:
     plots: tuple[Derived, ...] = ()
     # Each names a function from all tables, by name, to what the report opens with: see `report.page.answers`.
     answers: tuple[str, ...] = ()
-    # For a suite that is not run by default: whether the (whole) config gives it input, so that it joins.
+    # Whether the (whole) config gives it input, so that it runs without being named. Ours that lack this
+    # run by default.
     joins: Callable[[Json], bool] | None = None
     # Names a function `(rows, results_folder)` that writes another tool's format whenever the table is made.
     # Each row has the table's `cells`, and the stored `rounds` behind them.

@@ -10,7 +10,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, TypeVar, get_args, get_origin
 
 from steadybench.files.bundle import bundle
-from steadybench.files.settings import Parser, choice
+from steadybench.files.settings import Parser, choice, parse_section
 from steadybench.plugin.kinds import Backend, Derived, Engine, Format, Suite
 
 GROUPS = {Suite: "suites", Engine: "engines", Format: "formats", Backend: "backends"}
@@ -66,14 +66,23 @@ def _load(point: EntryPoint, kind: type[Kind]) -> Kind:
         raise TypeError(f"it is a {type(offered).__name__}, and must be a steadybench.plugin.{kind.__name__}")
     if offered.name != point.name:
         raise ValueError(f"it calls itself {offered.name!r}, and must have its entry point's name")
+    return _well_typed(offered)
+
+
+def _well_typed(offered: Kind) -> Kind:
+    """A slip such as a tuple that lacks its comma would otherwise stop every command later."""
     field: Any
-    for field in fields(kind):  # a tuple that lacks its comma would stop every command later
+    for field in fields(offered):
         value, many = getattr(offered, field.name), get_origin(field.type) is tuple
         each, items = (get_args(field.type)[0], value) if many else (field.type, [value])
         for item in items if isinstance(items, tuple | list) else [None]:
             if each in (str, int, Derived, str | None) and not isinstance(item, each):
                 wanted = "a tuple of " * many + getattr(each, "__name__", "str")
                 raise TypeError(f"its `{field.name}` is {value!r:.60}, and must be {wanted}")
+    if isinstance(offered, Suite):  # each raises for what is not a Setting, or not a function's name
+        parse_section({}, {**offered.settings, offered.name: offered.section})
+        for product in (*offered.tables, *offered.plots):
+            is_own(product.function)
     return offered
 
 

@@ -13,7 +13,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter, NullLocator
 
 from steadybench.files.atomic import replacing
 from steadybench.report.frames import measured
@@ -130,5 +130,9 @@ def caption(figure: Figure, table: pd.DataFrame, *remarks: str, intervals: str =
 
 
 def save(figure: Figure, path: Path) -> None:
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(axis.get_major_formatter(), LogFormatter):  # its labels are formulas, which are off
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
     with replacing(path) as temporary:
         figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")

@@ -17,7 +17,7 @@ from steadybench.measure.suite import Point, Subject, resolve
 
 def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
     adapter, module, how_to_install = subject.source["library"]
-    if find_spec(module) is None:
+    if find_spec(module.partition(".")[0]) is None:
         raise SkipCase(how_to_install, transient=True)
     from steadybench.sparse.cases.assemble import make_case
 

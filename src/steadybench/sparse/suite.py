@@ -76,14 +76,14 @@ def _backend_subjects(
     own_identity: Json = {}
     fault, outcome = installed(Backend).broken.get(name), None
     try:
-        own_identity = library.identity(device)
-    except Exception as error:
+        own_identity = {**library.identity(device)}
+    except (Exception, SystemExit) as error:
         fault = blame(f"the back end {name}", error)
     if fault:
         outcome = ("error", fault)
     elif device.kind == "tpu":
         outcome = ("skipped", "the sparse ops are written in torch, for CPUs and CUDA")
-    elif python is None and find_spec(library.module) is None:
+    elif python is None and find_spec(library.module.partition(".")[0]) is None:
         outcome = ("skipped", library.how_to_install)
     identity = {
         "backend": name,

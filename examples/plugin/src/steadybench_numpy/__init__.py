@@ -23,7 +23,6 @@ SORTING = Suite(
     columns=("kind", "size", "elements_per_s"),
     parameters=("kind", "size"),
     plots=(Derived("sorting", "steadybench_numpy.plots:throughput"),),
-    joins=lambda config: False,  # it runs only when `suites` names it
 )
 
 NUMPY = Engine(
