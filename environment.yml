@@ -9,6 +9,7 @@ dependencies:
   - matplotlib-base
   - ml_dtypes
   - msgpack-python
+  - msgspec>=0.19
   - numpy>=2
   - pandas
   - pip

@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from steadybench.files.bundle import bundle
@@ -21,7 +22,7 @@ from steadybench.measure.environment import machine
 from steadybench.pipeline import RESULTS
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.plan import Planner
-from steadybench.records.store import record_path, write_record
+from steadybench.records.store import encoded, record_path
 from steadybench.runner.rounds import unmeasured
 from steadybench.runner.supervisor import empty_record, stored_point
 
@@ -58,7 +59,10 @@ def make_records() -> int:
             result.samples_ms = [round(dice.uniform(1, 1.1), 9) for _ in range(SAMPLES)]
             result.repeats = SAMPLES
             record.points.append(stored_point(job, number, (result, [])))
-        write_record(record_path(RESULTS, record.suite, f"{job.name}-{job.run.id}"), record)
+        path = record_path(RESULTS, record.suite, f"{job.name}-{job.run.id}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(encoded(record))
+    os.sync()
     return len(planner.jobs)
 
 
@@ -93,7 +97,8 @@ def main() -> None:
         os.chdir(root / str(count))
         Path("c.json").write_text(json.dumps(CONFIG))
         make_checkpoints(count)
-        records = make_records()
+        with ProcessPoolExecutor(1) as apart:  # a child starts with its parent's peak memory
+            records = apart.submit(make_records).result()
         merge_s, merge_mb, _ = run_workflow()
         rerun_s, _, output = run_workflow()
         if "Nothing to be done" not in output:

@@ -7,7 +7,7 @@ from statistics import median
 from workloads import EXTRA_STEPS, STEPS
 
 from steadybench.compare.stored import Stored, compare_stored
-from steadybench.records.index import Round
+from steadybench.records.index import Row
 from steadybench.records.record import Record, StoredPoint
 from steadybench.records.result import BenchmarkResult
 from steadybench.stats.rounds import interval
@@ -52,13 +52,12 @@ def _pyperf(by_kind: dict) -> dict[str, str]:
 
 def _stored(table: dict) -> list[Stored]:
     rounds = [
-        Round.of(
-            "",
+        Row.of(
             Record("cases", "", {}, number, probes=probes),
             StoredPoint(
                 "", table["at"], BenchmarkResult("work", "", "hot_op", "cpu", {}, samples_ms=[time_ms])
             ),
-        )
+        ).rounds[0]
         for number, (time_ms, probes) in enumerate(zip(table["medians_ms"], table["probes"], strict=True))
     ]
     return [Stored("cases", {}, "hot_op", {"case": "work", "status": "ok"}, rounds)]

@@ -8,8 +8,9 @@ from steadybench.cli.main import main
 from steadybench.compare import render
 from steadybench.compare.points import Comparison
 from steadybench.compare.stored import Stored, compare_stored, environment_differences
-from steadybench.records.index import Round
-from steadybench.records.record import Environment, Record, StoredPoint
+from steadybench.records.environment import Environment
+from steadybench.records.index import Row
+from steadybench.records.record import Record, StoredPoint
 from steadybench.records.result import BenchmarkResult
 
 
@@ -17,7 +18,7 @@ def point(times, probe=100.0, environment=None, status="ok", **cells):
     probes = [{"compute_gflops_per_s": probe, "bandwidth_gb_per_s": 20.0}] if probe else []
     record = Record("cases", "x", {}, 1, environment=Environment(**environment or {}), probes=probes)
     results = (BenchmarkResult("x", "", "hot_op", "cpu", {}, samples_ms=[time]) for time in times)
-    rounds = [Round.of("r.json", record, StoredPoint("", "", result)) for result in results]
+    rounds = [Row.of(record, StoredPoint("", "", result)).rounds[0] for result in results]
     return Stored(
         "cases", {"n": 1}, "hot_op", {"case": "x", "status": status, **cells}, rounds, ["checkpoint"]
     )

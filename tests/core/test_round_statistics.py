@@ -1,10 +1,12 @@
+from statistics import median
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steadybench.stats.rounds import flags, interval
-from steadybench.stats.samples import quantile
+from steadybench.stats.rounds import Rounds, interval
+from steadybench.stats.samples import quantile, relative_spread
 
 times = st.lists(st.floats(1e-6, 1e4), min_size=2, max_size=30)
 
@@ -29,6 +31,22 @@ def test_three_rounds_cover_the_truth_95_times_in_100():
     assert np.mean([low <= 1 <= high for low, high in map(interval, rounds)]) == pytest.approx(
         0.95, abs=0.015
     )
+
+
+@given(st.lists(st.lists(st.floats(0.01, 100), min_size=1, max_size=20), min_size=1, max_size=4))
+def test_rounds_of_any_lengths_are_described_as_each_would_be_alone(samples):
+    def drift(values):
+        third = len(values) // 3
+        return median(values[-third:]) / median(values[:third]) - 1 if third >= 5 else 0
+
+    rounds = Rounds(samples)
+    assert list(rounds.medians) == list(map(median, samples))
+    assert list(rounds.spreads()) == list(map(relative_spread, samples))
+    assert list(rounds.drifts()) == list(map(drift, samples))
+
+
+def flags(samples, probes=()):
+    return Rounds(samples).flags(probes)
 
 
 def test_flags_name_what_is_wrong():

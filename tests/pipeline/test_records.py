@@ -1,6 +1,7 @@
 """What a record holds, and that it survives other releases and a sudden end."""
 
 import json
+import math
 import subprocess
 from pathlib import Path
 
@@ -37,15 +38,16 @@ def test_a_record_says_what_was_measured_with_what_and_where(project):
 def test_unknown_fields_are_kept_and_passed_over(project):
     project.cases("a")
     project.measure()
-    before = project.rows()
+    before, stored = project.rows(), {}
     for path in record_files(project.results, "cases"):
         data = json.loads(path.read_text())
         point, environment = data["points"][0], data["environment"]
         for part in (data, environment, environment["hardware"], point, point["result"]):
             part |= {"later": {"x": [1]}, "extra": 5}
         path.write_text(json.dumps(data))
-        assert read_record(path).to_json() == data
+        stored[path] = data
     assert (project.measure(), project.rows()) == ([], before)
+    assert {path: json.loads(path.read_text()) for path in stored} == stored
     assert list(unused_files(parse_config(project.config), project.results)) == []
 
 
@@ -55,8 +57,8 @@ def a_point(number):
 
 
 def test_storing_costs_linear_time(tmp_path, monkeypatch):
-    written, compact = [], store._compact
-    monkeypatch.setattr(store, "_compact", lambda data: written.append(compact(data)) or written[-1])
+    written, compact = [], store.encoded
+    monkeypatch.setattr(store, "encoded", lambda data: written.append(compact(data)) or written[-1])
     with Journal(path := tmp_path / "r.json", Record("cases", "s", {"name": "cpu"}, 1)) as journal:
         for number in range(200):
             journal.add(a_point(number))
@@ -74,4 +76,15 @@ def test_a_journal_that_was_cut_short_keeps_its_whole_points(tmp_path, cut, kept
         content = partial_path(path).read_bytes()
     partial_path(path).write_bytes(content[: len(content) - cut])
     found = read_record(partial_path(path))
-    assert (found.points, found.environment.host) == (record.points[:kept], "node")
+    assert (store.encoded(found.points), found.environment.host) == (
+        store.encoded(record.points[:kept]),
+        "node",
+    )
+
+
+def test_a_nan_and_a_name_that_is_not_utf_8_are_stored(tmp_path):
+    record = Record("cases", "caf\udce9", {"name": "cpu"}, 1, points=[a_point(1)])
+    record.points[0].result.details = {"loss": math.nan}
+    store.write_record(path := tmp_path / "r.json", record)
+    found = read_record(path)
+    assert found.subject == record.subject and math.isnan(found.points[0].result.details["loss"])

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import tarfile
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -121,7 +122,7 @@ def test_format_1_gives_the_tables_that_its_release_made(old):
 
 def test_every_field_of_a_format_1_record_opens(old):
     for path in old.results.glob("records/*/*"):
-        stored, opened = json.loads(path.read_text()), read_record(path).to_json()
+        stored, opened = json.loads(path.read_text()), asdict(read_record(path))
         for before, after in zip(stored.pop("points"), opened["points"], strict=True):
             assert before.items() <= after.items()
         assert stored.items() <= opened.items()

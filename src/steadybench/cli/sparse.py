@@ -19,7 +19,7 @@ from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
 from steadybench.measure.nvml import list_gpus
 from steadybench.measure.suite import Json, Subject
-from steadybench.records.record import Environment
+from steadybench.records.environment import Environment
 from steadybench.report.units import duration
 from steadybench.runner.command import add_records_argument, measure_now
 from steadybench.runner.crew import DEFAULT_TIMEOUT_S

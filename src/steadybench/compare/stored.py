@@ -4,7 +4,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import median
 
 from steadybench.compare.points import Comparison, Outcome
@@ -142,7 +142,7 @@ def _rounds(point: Stored) -> set[str]:
 def _conditions(points: Iterable[Stored]) -> dict[str, set[str]]:
     conditions = defaultdict(set)
     for environment in {id(each.environment): each.environment for p in points for each in p.rounds}.values():
-        for path, value in leaves(environment.to_json()):
+        for path, value in leaves(asdict(environment)):
             if (name := ".".join(path)) not in PASSING_READINGS:
                 conditions[name].add(str(value))
     return conditions

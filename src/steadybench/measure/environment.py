@@ -12,7 +12,7 @@ from typing import Any
 from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.memory import host_memory
 from steadybench.measure.nvml import describe_gpu
-from steadybench.records.record import Environment, Hardware
+from steadybench.records.environment import Environment, Hardware
 from steadybench.toolchain.cpu import cpu_name
 
 # Variables that change what the libraries compute, or how fast.

@@ -39,6 +39,7 @@ from steadybench.pipeline.registry import (
     with_derived,
 )
 from steadybench.records.manifest import manifest_path, save_format_1
+from steadybench.records.store import encoded
 from steadybench.runner.job import Job
 
 WORK = RESULTS / "work"
@@ -197,7 +198,7 @@ class Dag:
                 # A scheduler may take a marker from an earlier run for this job's success.
                 Path(marker(job.subject.suite, job.name)).unlink(missing_ok=True)
                 job.write(job_file(RESULTS, job.name))
-            write_atomically(WORK / f"{suite}.plan.json", json.dumps([plan.manifest.to_json(), code]))
+            write_atomically(WORK / f"{suite}.plan.json", encoded([plan.manifest, code]))
         # A dry run spares the real one the reading of weights, unless that one is under way.
         if self._snakemake.executes or not any(Path(".snakemake/locks").glob("*")):
             planner.hashes.save()

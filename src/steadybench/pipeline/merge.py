@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from steadybench.plugin.registry import blame, is_own, warn
 from steadybench.records.index import Index, Row
 from steadybench.records.manifest import Manifest, Wanted, manifest_path, origin_file, read_manifest
 from steadybench.records.result import FAILURES
-from steadybench.records.store import read_records
+from steadybench.records.store import encoded, read_records
 from steadybench.report.limits import add_limits
 from steadybench.report.rows import column_names, make_rows
 from steadybench.report.tables import write_csv
@@ -31,7 +31,7 @@ def read_made(output: Path) -> dict[str, Any]:
         return {}
 
 
-def _files(manifest: Manifest, indexes: Mapping[str, Index]) -> list[str]:
+def files_behind(manifest: Manifest, indexes: Mapping[str, Index]) -> list[str]:
     standing = (
         (name, stored.file)
         for name, rows in manifest.wanted.items()
@@ -41,9 +41,9 @@ def _files(manifest: Manifest, indexes: Mapping[str, Index]) -> list[str]:
     return [f"{name}/{file}" for name, file in sorted(set(standing))]
 
 
-def state_of(manifest: Manifest, indexes: Mapping[str, Index]) -> str:
+def state_of(manifest: Manifest, files: Sequence[str]) -> str:
     """Changes exactly when the table would: records never change, so their names stand for them."""
-    return digest([manifest.to_json(), _files(manifest, indexes)])
+    return digest([encoded(manifest), files])
 
 
 def table_rows(
@@ -72,7 +72,7 @@ def environments(rows: Iterable[Row]) -> list[Json]:
     """The distinct ones, apart from readings that change by the minute."""
     used = {id(stored.environment): stored.environment for row in rows for stored in row.rounds}
     return list(
-        {repr(replace(each, load_average=None, gpu=None)): each.to_json() for each in used.values()}.values()
+        {repr(replace(each, load_average=None, gpu=None)): asdict(each) for each in used.values()}.values()
     )
 
 
@@ -96,10 +96,10 @@ def _keep(manifest: Manifest, results: Path) -> None:
     if old := read_manifest(path):
         once = {*old.dropped, *(row.key for row in old.wanted[old.suite])}
         manifest.dropped = sorted(once - {row.key for row in manifest.wanted[manifest.suite]})
-        manifest.written_at, manifest.extra = old.written_at, old.extra
-    if old is None or digest(old.to_json()) != digest(manifest.to_json()):
+        manifest.written_at = old.written_at
+    if old is None or encoded(old) != encoded(manifest):
         manifest.written_at = datetime.now(UTC).isoformat(timespec="microseconds")
-        write_atomically(path, json.dumps(manifest.to_json()))
+        write_atomically(path, encoded(manifest))
 
 
 def merge(manifest: Manifest, results: Path, code: Json | None = None) -> None:
@@ -110,15 +110,15 @@ def merge(manifest: Manifest, results: Path, code: Json | None = None) -> None:
     }
     rows = table_rows(manifest.suite, manifest.wanted, indexes, manifest.columns)
     write_suite(results, manifest.suite, rows, manifest.columns)
+    files = files_behind(manifest, indexes)
     made = {
-        "state": state_of(manifest, indexes),
+        "state": state_of(manifest, files),
         "code": code,
         "statuses": Counter(row.cells["status"] for row in rows),
         "failures": _failures(rows, manifest.naming),
         "first_note": rows[0].cells["note"],
         "environments": environments(rows),
     }
-    files = _files(manifest, indexes)
     del rows, indexes  # the two manifests need the room
     _keep(replace(manifest, records=files), results)
     write_atomically(made_file(results / f"{manifest.suite}.csv"), json.dumps(made))

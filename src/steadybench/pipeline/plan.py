@@ -12,7 +12,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Subject, require_point_count
-from steadybench.pipeline.merge import state_of
+from steadybench.pipeline.merge import files_behind, state_of
 from steadybench.pipeline.placement import job_resources, load_device
 from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, failed_subject, sources
 from steadybench.pipeline.reuse import Missing, Site
@@ -153,7 +153,9 @@ class Planner:
                 list(SUITES[suite].naming),
                 {product.section: self.config[product.section] for product in products if product.section},
             )
-            self.plans[suite] = SuitePlan(manifest, list(jobs.values()), state_of(manifest, indexes))
+            self.plans[suite] = SuitePlan(
+                manifest, list(jobs.values()), state_of(manifest, files_behind(manifest, indexes))
+            )
         return self.plans[suite]
 
     def new_reasons(self) -> list[str]:

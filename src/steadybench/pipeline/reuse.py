@@ -11,8 +11,8 @@ from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import machine
 from steadybench.measure.tpu import count_tpus
+from steadybench.records.environment import Environment, Hardware
 from steadybench.records.index import Round
-from steadybench.records.record import Environment, Hardware
 from steadybench.records.store import read_records, stored_suites
 
 _AUTOMATIC_NAME = r"(cpu|cuda:\d+|tpu:\d+)(-\d+t)?"

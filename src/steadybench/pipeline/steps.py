@@ -44,11 +44,12 @@ def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
         return
     from steadybench.pipeline.merge import merge, read_made
     from steadybench.records.manifest import Manifest
+    from steadybench.records.store import decoded
 
     with machine_lock(timed=False):
         if args.step == "merge":
-            given, code = json.loads(Path(args.input).read_bytes())
-            merge(Manifest.from_json(given), RESULTS, code)
+            manifest, code = decoded(Path(args.input).read_bytes(), tuple[Manifest, dict[str, str]])
+            merge(manifest, RESULTS, code)
             return
         from steadybench.pipeline.derive import derive, write_page
 

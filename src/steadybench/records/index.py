@@ -1,16 +1,22 @@
 """Which stored rounds stand for each key."""
 
+import gc
 import marshal
 import sys
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from steadybench.records.environment import Environment
 from steadybench.records.manifest import Wanted
-from steadybench.records.record import Environment, Json, Record, StoredPoint
+from steadybench.records.record import Json, Record, StoredPoint
 from steadybench.records.result import FAILURES, BenchmarkResult
+
+_fields = attrgetter(*(item.name for item in fields(BenchmarkResult)))
 
 
 @dataclass(slots=True)
@@ -25,7 +31,7 @@ class Round:
     settled: bool  # whether another run could change nothing
     hardware: str  # its label; empty if the job failed before it was known
     environment: Environment
-    probes: list[dict[str, float]]
+    probes: Sequence[Mapping[str, float]]
     packed: bytes
 
     @property
@@ -33,36 +39,41 @@ class Round:
         return BenchmarkResult(*marshal.loads(self.packed))
 
     @staticmethod
-    def of(file: str, record: Record, point: StoredPoint, with_result: bool = True) -> "Round":
-        result, hardware = point.result, record.environment.hardware
-        return Round(
-            *(file, record.round, point.generation, point.measured_at, sys.intern(result.status)),
-            result.status not in FAILURES and not result.retry,
-            sys.intern(hardware.label if hardware else ""),
-            record.environment,
-            record.probes if with_result else _NO_PROBES,
-            marshal.dumps(tuple(vars(result).values())) if with_result else b"",
-        )
+    def all_of(file: str, record: Record, with_results: bool = True) -> Iterator[tuple[str, "Round"]]:
+        """Each with its key."""
+        environment, probes = record.environment, record.probes if with_results else ()
+        label = sys.intern(environment.hardware.label) if environment.hardware else ""
+        for point in record.points:
+            result = point.result
+            settled = result.status not in FAILURES and not result.retry
+            packed = marshal.dumps(_fields(result)) if with_results else b""
+            when = (point.generation, point.measured_at)
+            yield (
+                point.key,
+                Round(file, record.round, *when, result.status, settled, label, environment, probes, packed),
+            )
 
 
-_NO_PROBES: list[dict[str, float]] = []
-
-
-@dataclass
+@dataclass(slots=True)
 class Row:
     wanted: Wanted
     cells: dict[str, Any]
     rounds: list[Round]  # those behind its figures
-    basis: Json
+    settings: Json  # its subject's `identity`, where a record holds it
 
     @staticmethod
     def of(record: Record, point: StoredPoint) -> "Row":
         """For an export of one stored round: with its status and note, but none of the table's figures."""
         result = point.result
         wanted = Wanted(point.key, result.params, result.mode, point.cells, 1, record.needs)
-        rounds = [Round.of("", record, point)] if result.status == "ok" else []
+        rounds = [
+            stored for _, stored in Round.all_of("", replace(record, points=[point])) if stored.status == "ok"
+        ]
         return Row(
-            wanted, {**point.cells, "status": result.status, "note": result.notes}, rounds, record.basis
+            wanted,
+            {**point.cells, "status": result.status, "note": result.notes},
+            rounds,
+            record.basis.get("identity", {}),
         )
 
     def pooled(self) -> BenchmarkResult:
@@ -75,25 +86,40 @@ class Row:
         return replace(results[0], samples_ms=samples, repeats=len(samples))
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Reading makes no cycles, and looking for them among so many objects would add a fifth to its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Index:
+    @_without_collection()
     def __init__(
         self, records: Iterable[tuple[Path, Record]], keys: Container[str] | None, with_results: bool = True
     ) -> None:
         """Keeps the rounds of `keys`, or of all."""
         self._rounds: dict[str, list[Round]] = defaultdict(list)
-        self.bases: dict[str, Json] = {}
-        environments: dict[str, Environment] = {}
+        self.settings: dict[str, Json] = {}
+        environments: dict[str, Environment] = {}  # shared, apart from a reading that changes by the minute
+        last, settings = Environment(), None
         for path, record in records:
-            steady: Mapping[str, Any] = vars(record.environment) | {"load_average": None}
-            record.environment = environments.setdefault(repr(steady), record.environment)
-            name = path.name
-            for point in record.points:
-                if keys is None or point.key in keys:
-                    self._rounds[point.key].append(Round.of(name, record, point, with_results))
+            if vars(last) != (steady := vars(record.environment) | {"load_average": last.load_average}):
+                last = environments.setdefault(repr(steady | {"load_average": None}), record.environment)
+            record.environment = last
+            settings = settings if (own := record.basis.get("identity", {})) == settings else own
+            for key, stored in Round.all_of(path.name, record, with_results):
+                if keys is None or key in keys:
+                    self._rounds[key].append(stored)
                     if with_results:
-                        self.bases.setdefault(point.key, record.basis)
+                        self.settings.setdefault(key, settings)
         for rounds in self._rounds.values():
-            rounds.sort(key=lambda stored: (stored.generation, stored.measured_at))
+            rounds.sort(key=attrgetter("generation", "measured_at"))
 
     def rounds(self, key: str) -> list[Round]:
         """The latest last."""

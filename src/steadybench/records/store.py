@@ -4,19 +4,29 @@ A running job adds a line for each finished point to `<name>.partial.jsonl`. Tha
 points outlive the job.
 """
 
+import contextlib
 import json
+import math
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import unwritable, write_atomically
 from steadybench.records import format1
-from steadybench.records.record import FORMAT, Record, StoredPoint, require
+from steadybench.records.record import FORMAT, Record, StoredPoint
 
 PARTIAL_SUFFIX = ".partial.jsonl"
+_FILLED_IN = ("environment", "sides", "probes")  # while a job runs
+Stored = TypeVar("Stored")
+
+
+class _Format(msgspec.Struct):
+    format: int
 
 
 class Unreadable(BenchmarkError):
@@ -31,22 +41,34 @@ def partial_path(path: Path) -> Path:
     return path.with_suffix(PARTIAL_SUFFIX)
 
 
-def _compact(data: Any) -> str:
-    return json.dumps(data, separators=(",", ":"))
+def encoded(stored: Any) -> str:
+    """Through `json`, which unlike msgspec keeps a NaN in a case's details."""
+    return json.dumps(msgspec.to_builtins(stored), separators=(",", ":"))
+
+
+def decoded(content: bytes, kind: type[Stored]) -> Stored:
+    """Raises ValueError for what is not JSON of that type."""
+    with contextlib.suppress(ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(content, type=kind)
+    try:
+        return msgspec.convert(json.loads(content), kind)  # slower, but reads a NaN or a byte order mark
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from error
 
 
 def write_record(path: Path, record: Record) -> None:
-    write_atomically(path, _compact(record.to_json()))
+    write_atomically(path, encoded(record))
 
 
 class Journal:
     """Use as a context manager, which ends by writing the whole record. Each point costs one short write."""
 
     def __init__(self, path: Path, record: Record) -> None:
-        self._path, self._record, self._conditions = path, record, record.conditions()
+        self._path, self._record = path, record
+        self._conditions: dict[str, Any] = {}
 
     def __enter__(self) -> "Journal":
-        write_atomically(partial_path(self._path), _compact(self._record.to_json()) + "\n")
+        write_atomically(partial_path(self._path), encoded(self._record) + "\n")
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -55,44 +77,63 @@ class Journal:
         partial_path(self._path).unlink(missing_ok=True)
 
     def add(self, point: StoredPoint) -> None:
-        before, self._conditions = self._conditions, self._record.conditions()
-        changed = {name: value for name, value in self._conditions.items() if value != before[name]}
+        now = msgspec.to_builtins({name: getattr(self._record, name) for name in _FILLED_IN})
+        line = (now if now != self._conditions else {}) | {"points": [point]}
         try:
             with partial_path(self._path).open("a") as file:
-                print(_compact(changed | {"points": [point.to_json()]}), file=file, flush=True)
+                print(encoded(line), file=file, flush=True)
                 os.fsync(file.fileno())
         except OSError as error:
             raise unwritable(partial_path(self._path), error) from error
+        self._conditions = now
         self._record.points.append(point)
 
 
-def _from_journal(content: bytes) -> Any:
+def _from_journal(content: bytes) -> bytes:
     """A last line without its end was cut short, and holds nothing."""
-    data, *additions = map(json.loads, content.split(b"\n")[:-1])
-    return data | {
-        **{name: value for addition in additions for name, value in addition.items()},
-        "points": [point for line in (data, *additions) for point in line["points"]],
-    }
+    lines = list(map(json.loads, content.split(b"\n")[:-1]))
+    fields = {name: value for line in lines for name, value in line.items()}
+    return json.dumps(fields | {"points": [point for line in lines for point in line["points"]]}).encode()
+
+
+def _is_sound(record: Record) -> bool:
+    """In what its types cannot say."""
+    return isinstance(record.device["name"], str) and all(
+        len(point.result.samples_ms) == point.result.repeats
+        and math.isfinite(sum(point.result.readings.values()))
+        and (record.format == 1 or ("case" in point.cells and "device" in point.cells))
+        for point in record.points
+    )
+
+
+def _require_known(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise Unreadable(
+            f"{path}: has format {version}, and this release reads up to {FORMAT}. Upgrade to use it."
+        )
 
 
 def read_record(path: Path) -> Record:
     try:
-        content = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            content = file.read()
     except OSError as error:
         raise Unreadable(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
     try:
-        data = _from_journal(content) if path.suffix == ".jsonl" else json.loads(content)
-        if (version := data["format"]) > FORMAT:
-            raise Unreadable(
-                f"{path}: has format {version}, and this release reads up to {FORMAT}. Upgrade to use it."
-            )
-        record = Record.from_json(data)
-        require(version == 1 or all({"case", "device"} <= point.cells.keys() for point in record.points))
+        content = _from_journal(content) if path.name.endswith(PARTIAL_SUFFIX) else content
+        try:
+            record = decoded(content, Record)
+        except ValueError:  # as a later format may well be
+            _require_known(path, decoded(content, _Format).format)
+            raise
+        _require_known(path, record.format)
+        if not _is_sound(record):
+            raise ValueError("a field has an impossible value")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BenchmarkError(
             f"{path}: damaged record ({error}). Its points are measured again; `steadybench prune` removes it."
         ) from error
-    return format1.upgraded(record) if version == 1 else record
+    return format1.upgraded(record) if record.format == 1 else record
 
 
 def stored_suites(results: Path) -> list[str]:

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from steadybench.measure.outputs import TENSOR_COUNTS
 from steadybench.measure.threads import CONTENDED_CORES
 from steadybench.records.index import Index, Round, Row
 from steadybench.records.manifest import Wanted
 from steadybench.records.result import FAILURES, BenchmarkResult
-from steadybench.stats.rounds import flags, interval
-from steadybench.stats.samples import quantile
+from steadybench.stats.rounds import Rounds, interval
+from steadybench.stats.samples import ordered_quantile
 
 STANDARD_COLUMNS = (
     *("status", "note", "median_ms", "ci_low_ms", "ci_high_ms", "min_ms", "p90_ms", "p95_ms"),
@@ -26,14 +28,13 @@ def _notes(*notes: str) -> str:
 
 
 def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[str, Any]:
-    rounds = [result.samples_ms for result in results]
-    medians = [median(samples) for samples in rounds]
-    pooled = sorted(sample for samples in rounds for sample in samples)
+    rounds = Rounds([result.samples_ms for result in results])
+    medians, pooled = rounds.medians.tolist(), np.sort(rounds.pooled)
     low, high = interval(medians) or (None, None)
     probed = [each.probes for each in stored if each.probes]
     # A round's best reading, so that one disturbed probe is not taken for a slower machine.
     probes = [
-        [max(reading[name] for reading in readings) for readings in probed]
+        [max([reading[name] for reading in readings]) for readings in probed]
         for name in (probed[0][0] if probed else ())
     ]
     crowding = {
@@ -41,9 +42,13 @@ def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[
         "shared_gpu": any((each.environment.gpu or {}).get("foreign_processes") for each in stored),
     }
     return {
-        **{"median_ms": median(medians), "ci_low_ms": low, "ci_high_ms": high, "min_ms": pooled[0]},
-        **{"p90_ms": quantile(pooled, 0.9), "p95_ms": quantile(pooled, 0.95), "samples": len(pooled)},
-        "flags": " ".join(flags(rounds, probes) + [name for name, found in crowding.items() if found]),
+        **{"median_ms": median(medians), "ci_low_ms": low, "ci_high_ms": high, "min_ms": float(pooled[0])},
+        **{
+            "p90_ms": ordered_quantile(pooled, 0.9),
+            "p95_ms": ordered_quantile(pooled, 0.95),
+            "samples": len(pooled),
+        },
+        "flags": " ".join(rounds.flags(probes) + [name for name, found in crowding.items() if found]),
     }
 
 
@@ -142,20 +147,21 @@ def make_rows(
     """A row for each point, and for each hardware that it was measured on."""
     loads_by_key = {load.key: load for load in loads}
     for point in wanted:
-        load, basis = _load_cells(point.needs, loads_by_key, load_index), index.bases.get(point.key, {})
+        load, settings = _load_cells(point.needs, loads_by_key, load_index), index.settings.get(point.key, {})
         by_hardware = defaultdict(list)
         for stored in index.standing(point.key, point.rounds):
             by_hardware[stored.hardware].append(stored)
         if "status" in load:
-            yield Row(point, {**point.cells, **load}, [], basis)
+            yield Row(point, {**point.cells, **load}, [], settings)
         elif point.outcome or not by_hardware:
             status, note = point.outcome or ("error", NO_RECORD)
-            yield Row(point, {**load, **point.cells, "status": status, "note": note}, [], basis)
+            yield Row(point, {**load, **point.cells, "status": status, "note": note}, [], settings)
         else:
             # A round that failed before its hardware was known belongs to whichever row there is.
             unplaced = by_hardware.pop("", []) if len(by_hardware) > 1 else []
             yield from (
-                Row(point, *_row(point, own + unplaced, load, columns), basis) for own in by_hardware.values()
+                Row(point, *_row(point, own + unplaced, load, columns), settings)
+                for own in by_hardware.values()
             )
 
 

@@ -30,13 +30,15 @@ def _needs_apostrophe(text: str) -> bool:
 def cell(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if _needs_apostrophe(value) else value
+    if value is None:
+        return ""
     if isinstance(value, numbers.Integral):
         return str(value)
     if isinstance(value, numbers.Real):
         return f"{value:.12g}" if math.isfinite(value) else ""
     if isinstance(value, Mapping | list | tuple):
         return json.dumps(value)
-    return "" if value is None else cell(str(value))
+    return cell(str(value))
 
 
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from steadybench.files.hashing import signature
 from steadybench.measure.environment import machine
 from steadybench.measure.remote import WorkerFailure
 from steadybench.measure.suite import Point, Subject
-from steadybench.records.record import Environment
+from steadybench.records.environment import Environment
 from steadybench.runner.crew import Bench, Crew, Unmeasured
 
 Found = TypeVar("Found")

@@ -7,6 +7,7 @@ import platform
 import subprocess
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -17,8 +18,8 @@ from steadybench.files.bundle import bundle
 from steadybench.measure.devices import Device
 from steadybench.measure.nvml import list_gpus
 from steadybench.measure.suite import Json
+from steadybench.records.environment import Environment
 from steadybench.records.index import Row
-from steadybench.records.record import Environment
 from steadybench.records.result import BenchmarkResult
 
 SCHEMA_VERSION = 1
@@ -63,7 +64,9 @@ def export(rows: Sequence[Row], results: Path) -> None:
         backends = {row.cells["backend"]: stored.environment for row in own for stored in row.rounds}
         found = [result_row(row.pooled(), row.cells["backend"]) for row in own]
         write_report(
-            folder / f"sparse-{number}.json", conditions(own[0].basis.get("identity", {}), backends), found
+            folder / f"sparse-{number}.json",
+            conditions(next((row.settings for row in own if row.settings), {}), backends),
+            found,
         )
 
 
@@ -85,7 +88,7 @@ def conditions(settings: Json, backends: Mapping[str, Environment]) -> dict[str,
         **{
             key: settings.get(key) for key in ("allow_tf32", "allow_fp16", "hash_rsv_ratio", "preset", "seed")
         },
-        "backends": {name: found.to_json() for name, found in backends.items()},
+        "backends": {name: asdict(found) for name, found in backends.items()},
     }
 
 

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 from statistics import median
+from typing import Any
 
 MAD_TO_SIGMA = 1.4826  # for normal data
 MEDIAN_ERROR_FACTOR = 1.2533  # a median's standard error over a mean's
-MIN_DRIFT_SAMPLES = 5  # at each end; with fewer, noise passes for drift
 
 
 def quantile(values: Sequence[float], q: float) -> float:
     """Linear interpolation at rank q * (n - 1)."""
-    ordered = sorted(values)
+    return ordered_quantile(sorted(values), q)
+
+
+def ordered_quantile(ordered: Any, q: float) -> float:
     rank = q * (len(ordered) - 1)
     low, high = ordered[math.floor(rank)], ordered[math.ceil(rank)]
-    return low + (high - low) * (rank % 1)
+    return float(low + (high - low) * (rank % 1))
 
 
 def relative_spread(values: Sequence[float]) -> float:
@@ -26,9 +29,3 @@ def relative_spread(values: Sequence[float]) -> float:
 def median_error(values: Sequence[float]) -> float:
     """The median's relative standard error, were the samples independent."""
     return MEDIAN_ERROR_FACTOR * relative_spread(values) / math.sqrt(len(values))
-
-
-def drift(values: Sequence[float]) -> float:
-    """Relative change from the first third's median to the last third's; 0 with too few values to tell."""
-    third = len(values) // 3
-    return median(values[-third:]) / median(values[:third]) - 1 if third >= MIN_DRIFT_SAMPLES else 0.0
