@@ -107,12 +107,14 @@ class Index:
         self._rounds: dict[str, list[Round]] = defaultdict(list)
         self.settings: dict[str, Json] = {}
         environments: dict[str, Environment] = {}  # shared, apart from a reading that changes by the minute
-        last, settings = Environment(), None
+        last = Environment()
+        settings: Json = {}
         for path, record in records:
             if vars(last) != (steady := vars(record.environment) | {"load_average": last.load_average}):
                 last = environments.setdefault(repr(steady | {"load_average": None}), record.environment)
             record.environment = last
-            settings = settings if (own := record.basis.get("identity", {})) == settings else own
+            if (own := record.basis.get("identity", {})) != settings:  # else shared too
+                settings = own
             for key, stored in Round.all_of(path.name, record, with_results):
                 if keys is None or key in keys:
                     self._rounds[key].append(stored)
