@@ -205,6 +205,17 @@ def test_who_pays_is_not_in_the_key(runs, resources, same):
     assert (runs.plan("decode").jobs == []) == same
 
 
+@pytest.mark.parametrize(
+    "use", ["import steadybench.sparse.keys", "def later(): from steadybench.sparse import keys"]
+)
+def test_what_a_case_file_uses_of_steadybench_is_in_its_key(project, use):
+    Path("b.py").write_text(f"from steadybench import function_case\n{use}\nCASES = [function_case(dict)]")
+    project.config["cases"] = {"files": "b.py"}
+    assert {"steadybench.cases.function", "steadybench.sparse.keys"} <= set(
+        project.plan().jobs[0].subject.code
+    )
+
+
 def test_an_interrupted_force_leaves_no_old_round_standing_whatever_the_clocks_say(runs):
     runs.config["rounds"] = 2
     store_pending(runs)
@@ -226,6 +237,8 @@ def test_an_interrupted_force_leaves_no_old_round_standing_whatever_the_clocks_s
         ("files/settings.py", "MAX_LIST_ITEMS = 5000", "MAX_LIST_ITEMS = 9", True),
         ("models/suite.py", "MAX_CONTEXT = 1 << 24", "MAX_CONTEXT = 9", True),
         ("models/engines/xla.py", "which is very slow", "and that takes long", True),
+        ("measure/remote.py", "the worker {how}", "worker {how}", True),
+        ("hat/batches.py", "name its `deallocator`", "set `deallocator`", True),
         ("models/plots.py", "import pandas as pd", "import pandas", True),
         ("measure/sampler.py", "STEADY_WINDOW = 3", "STEADY_WINDOW = 4", False),
         ("measure/devices.py", '"PJRT_NPROC"', '"OTHER"', False),

@@ -69,8 +69,7 @@ def test_ctrl_c_stops_everything_and_the_next_run_goes_on(project, stuck):
 def test_a_second_run_is_refused_and_a_killed_snakemake_leaves_no_orphan(project, stuck):
     run, worker, supervisor = stuck
     assert "another run is using" in project.run(TABLE, code=1)
-    run.kill()
-    run.wait()
+    run.kill()  # and not yet reaped
     project.wait_for(lambda: is_gone(worker) and is_gone(supervisor))
     project.trail()
     assert "--unlock" in project.run(TABLE, code=1)

@@ -14,6 +14,7 @@ from steadybench.cli.main import main
 from steadybench.files.bundle import bundle
 from steadybench.pipeline.config import load_config
 from steadybench.pipeline.gather import Folder
+from steadybench.pipeline.merge import read_made
 from steadybench.pipeline.prune import unused_files
 from steadybench.records.store import read_record
 from steadybench.toolchain.cpu import cpu_name
@@ -76,9 +77,41 @@ def test_machines_stay_apart_and_are_labelled(project, change):
     project.measure()
     for path in project.results.glob("records/cases/*"):
         path.write_text(path.read_text().replace(old, new))
-    rows = report("ana", "results", "copy")
+    shutil.copytree("results", "second copy")
+    rows = report("ana", "results", "copy", "second copy")
     assert [(row["results"], row["rounds"]) for row in rows] == [("ana", "2"), ("results", "2")]
     assert rows[0]["hardware"] != rows[1]["hardware"]
+
+
+def test_a_manifest_that_is_copied_in_does_not_take_over(project, other_project, monkeypatch):
+    project.cases("a")
+    project.measure()
+    shutil.copytree("results", "before")
+    with monkeypatch.context() as patch:
+        patch.chdir(other_project.folder)
+        other_project.cases("a", "b")
+        other_project.measure()
+    shutil.copytree(other_project.results / "records", "results/records", dirs_exist_ok=True)
+    assert main(["compare", "before", "results", "--json", "out.json"]) == 0
+    assert ["unchanged" in row["note"] for row in json.loads(Path("out.json").read_text())] == [True]
+    state = project.plan().state
+    assert state != read_made(Path(TABLE))["state"] and project.measure() == []
+    shutil.copytree("results/records", "stripped/records")
+    assert report("stripped") == project.rows()
+
+
+def test_a_clone_leaves_behind_what_its_config_drops_and_pruning_makes_no_failure(project):
+    project.cases("a")
+    project.measure()
+    shutil.rmtree("results/work")
+    (manifest,) = project.results.glob("records/*.manifest")
+    manifest.rename(manifest.with_name("cases.elsewhere.manifest"))
+    project.cases("b")
+    project.measure()
+    assert report("results") == project.rows()
+    assert main(["matmul", "--shapes", "8", "--implementations", "torch", "--repeats", "1"]) == 0
+    shutil.rmtree("results/records/cases")
+    assert main(["report", "results", "--out", "pruned"]) == 0 and not Path("pruned/cases.csv").exists()
 
 
 def test_commands_keep_records_that_the_report_shows(project):
@@ -153,8 +186,12 @@ def test_a_new_run_keeps_format_1_whole(old):
     assert records.keys().isdisjoint(str(path.relative_to(old.results)) for path, _ in unused)
     shutil.rmtree("results/work")
     assert report("results") == old.rows()
-    assert contents("out", "*.csv") == tables | {"cases.csv": Path(TABLE).read_bytes()}
-    assert report("results", "--as-of", then) == old_rows
+    assert Path("out/summary.csv").read_bytes() == tables["summary.csv"]
+    with open("out/decode.csv", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert {row.pop("steadybench") for row in rows if row["median_ms"]} == {"0.1.0"}
+    assert all(before.items() <= row.items() for before, row in zip(old.rows("decode"), rows, strict=True))
+    assert report("results", "--as-of", then) == [row | {"steadybench": "0.1.0"} for row in old_rows]
 
 
 def test_compare_reads_format_1(old):

@@ -10,7 +10,9 @@ from steadybench.report.page.grids import figure
 def answers(tables: Tables) -> Iterator[Answer]:
     lines = []
     for name, table in tables.items():
-        if "binding_limit" in table and len(rows := table[table["binding_limit"].fillna("") != ""]):
+        if "binding_limit" in table and len(
+            rows := table[table["binding_limit"].astype(object).fillna("") != ""]
+        ):
             shares = rows[["pct_of_peak_compute", "pct_of_peak_bandwidth"]].max(axis=1)
             span = " to ".join(dict.fromkeys(f"{figure(end, 2)}%" for end in (shares.min(), shares.max())))
             detail = f"{span}. Usual limit: {rows['binding_limit'].mode()[0]}."

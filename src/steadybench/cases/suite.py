@@ -74,6 +74,7 @@ def _subject(path: Path, listing: Json, name: str, modes: Sequence[str]) -> Subj
         source={"path": str(path)},
         columns={"file": name},
         libraries=tuple(listing["libraries"]),
+        code=tuple(listing.get("code", ())),
         files=listing["files"],
     )
 

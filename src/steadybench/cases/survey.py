@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def survey(path: Path) -> dict[str, Any]:
+    before = set(sys.modules)
     try:
         entries = load_entries(path)
     except BenchmarkError as error:
@@ -32,7 +33,9 @@ def survey(path: Path) -> dict[str, Any]:
     )
     files = {Path(origin) for origin in origins if isinstance(origin, str) and os.path.isabs(origin)}
     files = {path} | {file for file in files if file.is_file() and is_local(file)}
-    named = _add_deferred_imports(files)
+    imported = _add_deferred_imports(files)
+    named = {name.partition(".")[0] for name in imported}
+    named |= {"jaxlib"} if "jax" in named else set()
     owners = importlib.metadata.packages_distributions()
     return {
         "points": [
@@ -41,6 +44,10 @@ def survey(path: Path) -> dict[str, Any]:
             for mode in e.case.supported_modes()
         ],
         "files": sorted(map(str, files)),
+        # What the file uses of steadybench, such as `function_case` or the sparse ops.
+        "code": sorted(
+            name for name in imported | (set(sys.modules) - before) if name.startswith("steadybench.")
+        ),
         "libraries": sorted({owner for name in named | set(sys.modules) for owner in owners.get(name, ())}),
     }
 
@@ -51,17 +58,17 @@ def list_cases(session: "Session") -> dict[str, Any]:
 
 
 def _add_deferred_imports(files: set[Path]) -> set[str]:
-    """Add the local modules that only an import inside a function would load. Returns the packages named."""
+    """Add the local modules that only an import inside a function would load. Returns all names imported."""
     named, pending = set(), list(files)
     while pending:
         file = pending.pop()
         for parts, level in _imports(file):
-            named |= set() if level else {parts[0]}
+            named |= set() if level else {".".join(parts[:depth]) for depth in range(1, len(parts) + 1)}
             start = [str(file.joinpath(*[".."] * level).resolve())] if level else sys.path
             found = set(_module_files(parts, start)) - files
             files |= found
             pending += found
-    return named | ({"jaxlib"} if "jax" in named else set())
+    return named
 
 
 def _imports(file: Path) -> Iterator[tuple[list[str], int]]:

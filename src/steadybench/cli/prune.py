@@ -2,10 +2,12 @@
 
 import argparse
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.pipeline import RESULTS
+from steadybench.pipeline.claim import claimed
 from steadybench.pipeline.config import load_config
 from steadybench.pipeline.prune import unused_files
 
@@ -22,6 +24,11 @@ def main(args: argparse.Namespace) -> int:
         raise BenchmarkError(
             "a run is using this folder. Wait for it; if it was killed, run `steadybench run --unlock`."
         )
+    with claimed(RESULTS) if RESULTS.is_dir() else nullcontext():
+        return _prune(args)
+
+
+def _prune(args: argparse.Namespace) -> int:
     unused = list(unused_files(load_config(args.configfile), RESULTS))
     for path, description in unused:
         print(f"{path}: {description}")

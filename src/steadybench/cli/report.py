@@ -93,7 +93,7 @@ def main(args: argparse.Namespace) -> int:
     print(f"Wrote {out / 'report.html'}")
     if left_out := sum(own.left_out for own in folders.values()):
         print(
-            f"Not shown: {left_out:,} replaced or dropped results. --as-of shows earlier ones.",
+            f"Not shown: {left_out:,} results that a table's own rows replace, or that left it. See --as-of.",
             file=sys.stderr,
         )
     return 0

@@ -57,7 +57,9 @@ def _matched_cells(sides: Sequence[Sequence[Stored]]) -> set[tuple[str, str]]:
     return {(suite, name) for (suite, name, _), seen in values.items() if len(seen) > 1}
 
 
-def _by_name(points: Sequence[Stored], matched: set[tuple[str, str]]) -> dict[str, tuple[Comparison, Stored]]:
+def _by_name(
+    points: Sequence[Stored], matched: set[tuple[str, str]], hardware: set[str | None]
+) -> dict[str, tuple[Comparison, Stored]]:
     named: dict[str, tuple[Comparison, Stored]] = {}
     for point in points:
         cells = {
@@ -69,14 +71,14 @@ def _by_name(points: Sequence[Stored], matched: set[tuple[str, str]]) -> dict[st
             point.params
         )
         row = Comparison(point.suite, point.cells["case"], params, point.mode)
-        # A point has a row for each hardware that it was measured on; the newest stands.
-        if row.name not in named or _measured_at(point) > _measured_at(named[row.name][1]):
+        # A point has a row for each hardware that it was measured on; the newest of those that both sides have stands.
+        if row.name not in named or _precedence(point, hardware) > _precedence(named[row.name][1], hardware):
             named[row.name] = row, point
     return named
 
 
-def _measured_at(point: Stored) -> str:
-    return point.cells.get("measured_at") or ""
+def _precedence(point: Stored, hardware: set[str | None]) -> tuple[bool, str]:
+    return point.cells.get("hardware") in hardware, point.cells.get("measured_at") or ""
 
 
 def compare_stored(
@@ -86,8 +88,9 @@ def compare_stored(
     is_wanted: Callable[[Comparison], bool] = lambda row: True,
 ) -> list[Comparison]:
     matched = _matched_cells((a, b))
+    hardware = {point.cells.get("hardware") for point in a} & {point.cells.get("hardware") for point in b}
     named_a, named_b = (
-        {name: found for name, found in _by_name(side, matched).items() if is_wanted(found[0])}
+        {name: found for name, found in _by_name(side, matched, hardware).items() if is_wanted(found[0])}
         for side in (a, b)
     )
     shared = [(row, point, named_b[name][1]) for name, (row, point) in named_a.items() if name in named_b]

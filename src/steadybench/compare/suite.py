@@ -105,6 +105,7 @@ def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json)
         libraries=b.libraries,
         code=(*a.code, *b.code),
         files={**a.files, **b.files},
+        configs=(*a.configs, *b.configs),
         rounds=1,
         memory_mb=max(first.memory_mb + second.memory_mb for first, second in pairs),
         seconds_per_point=section["budget_s"] / len(points) + a.seconds_per_point + b.seconds_per_point,

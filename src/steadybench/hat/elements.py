@@ -7,6 +7,8 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 
+STRINGS_ARE_CODE = True  # so none is left out of a key as a message
+
 
 @dataclass(frozen=True)
 class ElementType:

@@ -9,6 +9,7 @@ from steadybench.hat.inputs import VALUE_SLOT_BYTES
 from steadybench.hat.signature import Function, Passing
 from steadybench.toolchain.build import shared_library
 
+STRINGS_ARE_CODE = True  # so none is left out of a key as a message
 _SOURCE = """\
 #include <stdbool.h>
 #include <stddef.h>

@@ -9,6 +9,7 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase
 
+STRINGS_ARE_CODE = True  # so none is left out of a key as a message
 # NVRTC has no standard headers, and these types are what kernels include them for.
 _INTEGER_TYPES = "#pragma once\n" + "".join(
     f"typedef {sign} {kind} {prefix}int{bits}_t; namespace std {{ using ::{prefix}int{bits}_t; }}\n"

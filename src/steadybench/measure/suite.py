@@ -61,6 +61,7 @@ class Subject:
     # Absolute path to content hash, for the files behind `identity`. A point whose files no longer have
     # that content, or change while it runs, is an error and not a time.
     files: Mapping[str, str] = field(default_factory=dict)
+    configs: tuple[str, ...] = ()  # files that only planning reads; inputs of its jobs, like `files`
     # An untimed subject that must succeed first. It runs once, on the CPU, and its details join these rows.
     needs: "Subject | None" = None
     timed: bool = True  # False: each point is called once, for its check and details

@@ -187,6 +187,7 @@ def _subject(
         libraries=found.libraries,
         code=(source.reader,) if source and source.reader else (),
         files=checkpoint.files,
+        configs=(str(source.config_path),) if source else (),
         seconds_per_point=_SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
     )
     load = subject(

@@ -5,7 +5,6 @@ job. So nothing that Snakemake does, such as rerunning an edited rule or cleanin
 repeat or delete a measurement.
 """
 
-import fcntl
 import functools
 import json
 import os
@@ -13,15 +12,16 @@ import random
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.atomic import unwritable, write_atomically
+from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
 from steadybench.pipeline import CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS, job_file
+from steadybench.pipeline.claim import Busy, claimed
 from steadybench.pipeline.closing import closing_summary
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
 from steadybench.pipeline.internals import Snakemake, measured_input
@@ -43,7 +43,6 @@ from steadybench.records.store import encoded
 from steadybench.runner.job import Job
 
 WORK = RESULTS / "work"
-RUN_LOCK = WORK / "run.lock"
 WHOLE_MACHINE = 1000  # a timed job takes it all, and any other job 1, whatever --cores says
 # On a cluster, jobs estimated at less than this share an allocation, so that queueing does not dominate.
 SHORT_JOB_S = 120
@@ -56,7 +55,7 @@ def _plain_errors() -> Iterator[None]:
         yield
     except BenchmarkError as error:
         print(f"steadybench: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        raise SystemExit(1 if isinstance(error, Busy) else 2) from None
 
 
 def marker(suite: str, job: str) -> str:
@@ -64,20 +63,11 @@ def marker(suite: str, job: str) -> str:
 
 
 @functools.cache  # a workflow may import this one twice
-def _claim_folder() -> None:
-    """For as long as this process lives. Snakemake takes its own lock only after planning has written."""
-    try:
-        WORK.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(RUN_LOCK, os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        raise unwritable(RUN_LOCK, error) from error
-    with suppress(OSError):  # a file system without locks leaves it to Snakemake's
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            sys.exit(
-                f"steadybench: another run is using {RESULTS}. Wait for it to end; it needs no --unlock."
-            )
+def _claim_folder() -> ExitStack:
+    """For as long as this process lives."""
+    stack = ExitStack()
+    stack.enter_context(claimed(RESULTS))
+    return stack
 
 
 class Dag:
@@ -138,8 +128,9 @@ class Dag:
         return attempt
 
     def measured_files(self, wildcards: Any) -> list[Any]:
-        """The weights, case files, packages or point clouds that the job loads."""
-        return [measured_input(path) for path in self.job(wildcards).subject.files if os.path.exists(path)]
+        """The checkpoint, case files, packages or point clouds that the job loads."""
+        subject = self.job(wildcards).subject
+        return [measured_input(path) for path in (*subject.configs, *subject.files) if os.path.exists(path)]
 
     def earlier_jobs(self, wildcards: Any) -> list[str]:
         return [marker(suite, name) for suite, name in self.job(wildcards).after]
@@ -181,7 +172,9 @@ class Dag:
         planner, table, known = self._planner, RESULTS / f"{suite}.csv", set(self._planner.jobs)
         plan = planner.plan(suite)
         due = [job for name, job in planner.jobs.items() if name not in known and job.keys]
-        code = planner.keys.code.hashes("steadybench.pipeline.merge", SUITES[suite].export or "", timed=False)
+        code = planner.asked.keys.code.hashes(
+            "steadybench.pipeline.merge", SUITES[suite].export or "", timed=False
+        )
         made = read_made(table)
         same = (made.get("state"), made.get("code")) == (plan.state, code) and manifest_path(
             RESULTS, suite
@@ -201,7 +194,7 @@ class Dag:
             write_atomically(WORK / f"{suite}.plan.json", encoded([plan.manifest, code]))
         # A dry run spares the real one the reading of weights, unless that one is under way.
         if self._snakemake.executes or not any(Path(".snakemake/locks").glob("*")):
-            planner.hashes.save()
+            planner.asked.hashes.save()
 
     def _recipe(self, output: str) -> dict[str, Any]:
         """All that a table, a plot or the page is made from, apart from the content of its inputs."""
@@ -217,7 +210,9 @@ class Dag:
                 sources(product, tables) or sources(product, [*SUITES, *TABLES]),
             )
             recipe = {"tables": tables, "settings": self.config[product.section] if product.section else {}}
-        return json.loads(json.dumps(recipe | {"code": self._planner.keys.code.hashes(*code, timed=False)}))
+        return json.loads(
+            json.dumps(recipe | {"code": self._planner.asked.keys.code.hashes(*code, timed=False)})
+        )
 
     def recipe(self, wildcards: Any, output: Any) -> str:
         return shlex.quote(json.dumps(self._recipe(output[0])))

@@ -16,6 +16,7 @@ from steadybench.records.index import Index, Row
 from steadybench.records.manifest import Manifest, Wanted, read_manifests
 from steadybench.records.record import Record
 from steadybench.records.store import read_records, stored_suites
+from steadybench.report.rows import NO_RECORD
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Folder:
         self._described: dict[str, dict[str, Wanted]] = defaultdict(dict)
         self._layouts: dict[str, Record | Manifest] = {each.suite: each for each in self._manifests[::-1]}
         self._load_keys: dict[str | None, set[str]] = defaultdict(set)
+        self._of_format_1: set[str] = set()  # keys
         self._shared = {name: Index(self._records(name), None) for name in (LOAD, CALIBRATION)}
 
     def _records(self, suite: str) -> Iterator[tuple[Path, Record]]:
@@ -60,6 +62,7 @@ class Folder:
                 point for point in record.points if not self._as_of or point.measured_at <= self._as_of
             ]
             self._layouts.setdefault(suite, record)
+            self._of_format_1.update(point.key for point in record.points if record.format == 1)
             if suite == LOAD:
                 self._load_keys[record.subject] |= {point.key for point in record.points}
             elif record.format == 1 and len(keys := self._load_keys[format1.load_subject(record)]) == 1:
@@ -97,6 +100,9 @@ class Folder:
             if (rounds := indexes[suite].rounds(key))
         }
         table.rows.sort(key=lambda row: "" if row.wanted.key in listed else first_at[row.wanted.key])
+        if any(manifest.format > 1 for manifest in self._manifests):  # rows of two releases may meet
+            for row in table.rows:
+                row.cells |= {"steadybench": format1.RELEASE} if row.wanted.key in self._of_format_1 else {}
         self.left_out += len(first_at.keys() - {row.wanted.key for row in table.rows})
         return table
 
@@ -105,12 +111,20 @@ class Folder:
     ) -> Iterator[list[Row]]:
         """Rows, the latest first. Those of one group never take each other's place."""
         others = dict(self._described[suite])
+        covered: set[str | None] = set()
         for manifest in manifests[::-1] if self._as_of else manifests:
             own = manifest.wanted[suite]
             if self._as_of:  # only for cells that a record lacks
                 others |= {row.key: row for row in own if row.key in others and manifest.format == 1}
             else:
-                yield table_rows(suite, manifest.wanted, indexes, columns)
+                rows = table_rows(suite, manifest.wanted, indexes, columns)
+                rows = [row for row in rows if row.cells["note"] != NO_RECORD]  # as after pruning
+                hardware = {row.cells.get("hardware") or None for row in rows}
+                if manifest.format > 1:  # a clone's manifest takes over from the one that it came with
+                    new = hardware - covered if hardware - covered - {None} or not covered else set()
+                    rows = [row for row in rows if (row.cells.get("hardware") or None) in new]
+                    covered |= hardware - {None}
+                yield rows
                 for key in (*manifest.dropped, *(row.key for row in own)):
                     others.pop(key, None)
         calibration = [] if suite == CALIBRATION or not others else self._calibration()
@@ -132,7 +146,7 @@ def combined(folders: dict[Path, dict[str, Table]]) -> dict[str, Table]:
     hosts or for the same point, the folder's name joins it.
     """
     tables: dict[str, Table] = {}
-    seen: dict[Any, tuple[str, list[str]]] = {}
+    seen: dict[Any, dict[Any, str]] = defaultdict(dict)  # for each point, the folder of each result
     hosts: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     clashing = set()
     for label, own in zip(
@@ -141,14 +155,11 @@ def combined(folders: dict[Path, dict[str, Table]]) -> dict[str, Table]:
         for suite, table in own.items():
             rows = tables.setdefault(suite, Table(table.columns, table.naming)).rows
             for row in table.rows:
-                hardware, times = (
-                    row.cells.get("hardware", ""),
-                    [row.cells.get("measured_at", ""), row.cells["status"]],
-                )
-                first = seen.setdefault((suite, table.point(row), hardware), (label, times))
-                if first[0] != label and first[1] == times:
+                hardware = row.cells.get("hardware", "")
+                results = seen[suite, table.point(row), hardware]
+                if results.setdefault((row.cells.get("measured_at"), row.cells["status"]), label) != label:
                     continue  # a copy of the same records
-                clashing |= {hardware} if first[0] != label and suite != CALIBRATION else set()
+                clashing |= {hardware} if set(results.values()) != {label} and suite != CALIBRATION else set()
                 if own_hosts := {stored.environment.host or "" for stored in row.rounds}:
                     hosts[hardware][label] |= own_hosts
                 row.cells |= (

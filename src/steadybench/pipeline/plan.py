@@ -1,44 +1,27 @@
 """From a config and the stored records to the jobs that are still to run."""
 
 import functools
-import json
-from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from steadybench import __version__
-from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import FileMemo
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Json, Subject, require_point_count
+from steadybench.measure.suite import Json
+from steadybench.pipeline.assignments import Assignment, Assignments
 from steadybench.pipeline.merge import files_behind, state_of
 from steadybench.pipeline.placement import job_resources, load_device
-from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, failed_subject, sources
+from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, sources
 from steadybench.pipeline.reuse import Missing, Site
-from steadybench.plugin.kinds import PlanContext
-from steadybench.plugin.registry import blame, is_plugged_in
 from steadybench.records.index import Index
-from steadybench.records.manifest import Manifest, Wanted
+from steadybench.records.manifest import Manifest, Wanted, other_manifests
 from steadybench.records.record import Record
 from steadybench.records.store import read_records
 from steadybench.runner.job import Job, Run, cells_of, job_name
-from steadybench.runner.keys import Keys, differences, point_keys
+from steadybench.runner.keys import differences
 
 MAX_REASONS = 4  # in one line
-
-
-@dataclass
-class Assignment:
-    """A subject on a device. Each round that it lacks is a job."""
-
-    subject: Subject
-    device: Device
-    basis: Json
-    keys: list[str]
-    rounds: int
-    namesakes: int  # earlier subjects of this name on this device
-    needs: "Assignment | None" = None
 
 
 @dataclass
@@ -59,12 +42,7 @@ class Planner:
     plans: dict[str, SuitePlan] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.hashes = FileMemo(self.results / "work" / "hashes.json")
-        self.keys = Keys(self.hashes)
-        self._context = PlanContext(self.config, self.results / "work", self.hashes)
-        self._assignments: dict[str, list[Assignment]] = {}
-        self._names: Counter[tuple[str, ...]] = Counter()
-        self._loads: dict[tuple[str, ...], Assignment] = {}
+        self.asked = Assignments(self.config, self.results)
         self._claimed: dict[tuple[str, int], Job] = {}  # equal content under two names is measured once
         self._latest: dict[tuple[str, str, str], tuple[str, Json]] = {}  # each subject's last time and basis
         self._reasons: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -75,56 +53,15 @@ class Planner:
     def _run(self) -> Run:
         return Run.begin()
 
-    def assignments(self, suite: str) -> list[Assignment]:
-        if suite not in self._assignments:
-            found, count = [], 0
-            for device in self.config["devices"]:
-                for subject in self._subjects(suite, device):
-                    count += len(subject.points)
-                    require_point_count(suite, count)
-                    profile = subject.profile or suite in self.config["profile"]
-                    found.append(self._assign(replace(subject, suite=suite, profile=profile), device))
-            if not count:
-                raise BenchmarkError(
-                    f"the config gives the suite `{suite}` nothing to measure. Give it input, or leave it out."
-                )
-            self._assignments[suite] = found
-        return self._assignments[suite]
-
-    def _subjects(self, suite: str, device: Device) -> Sequence[Subject]:
-        if not is_plugged_in(SUITES[suite]):
-            return SUITES[suite].subjects(self._context, device)
-        try:
-            subjects = [each for each in SUITES[suite].subjects(self._context, device) if each.points]
-            json.dumps(list(map(asdict, subjects)))  # as they must be, to reach a worker
-        except BenchmarkError as error:
-            return [failed_subject(suite, str(error))]
-        except (Exception, SystemExit) as error:
-            return [failed_subject(suite, blame(f"the suite {suite}", error))]
-        return subjects or [failed_subject(suite, "the config gives it nothing to measure", "skipped")]
-
-    def _assign(self, subject: Subject, device: Device) -> Assignment:
-        basis = self.keys.basis(subject, device)
-        keys, name = point_keys(basis, subject), (subject.suite, subject.name, device.name)
-        if (*name, *keys) in self._loads:
-            return self._loads[*name, *keys]
-        needs = self._assign(replace(subject.needs, suite=LOAD), Device()) if subject.needs else None
-        rounds = (subject.rounds or self.config["rounds"]) if subject.timed else 1
-        found = Assignment(subject, device, basis, keys, rounds, self._names[name], needs)
-        self._names[name] += 1
-        if subject.suite == LOAD:
-            self._loads[*name, *keys] = found
-        return found
-
     def plan(self, suite: str) -> SuitePlan:
         if suite not in self.plans:
-            own = self.assignments(suite)
+            own = self.asked.of(suite)
             groups = {
                 LOAD: list({id(each.needs): each.needs for each in own if each.needs}.values()),
                 suite: own,
             }
             if self.config["calibrate"]:
-                groups[CALIBRATION] = self.assignments(CALIBRATION)
+                groups[CALIBRATION] = self.asked.of(CALIBRATION)
             indexes = {
                 name: Index(
                     self._records(name), {key for each in group for key in each.keys}, with_results=False
@@ -152,6 +89,9 @@ class Planner:
                 list(SUITES[suite].columns),
                 list(SUITES[suite].naming),
                 {product.section: self.config[product.section] for product in products if product.section},
+                others={
+                    path.name: self.asked.hashes.get(path) for path in other_manifests(self.results, suite)
+                },
             )
             self.plans[suite] = SuitePlan(
                 manifest, list(jobs.values()), state_of(manifest, files_behind(manifest, indexes))
@@ -279,7 +219,7 @@ class Planner:
             needs=needs,
             after=sorted(after),
             awaited=awaited,
-            hashes=self.hashes.known(subject.files),
+            hashes=self.asked.hashes.known(subject.files),
             resources=job_resources(subject, placed, timeout_s),
         )
         self._claimed |= {(key, number): job for key in due}

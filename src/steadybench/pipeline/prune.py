@@ -6,7 +6,7 @@ from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.suite import Json
-from steadybench.pipeline.plan import Planner
+from steadybench.pipeline.assignments import Assignments
 from steadybench.pipeline.registry import LOAD, SUITES, enabled_suites
 from steadybench.plugin.kinds import Backend, Engine, Format, Suite
 from steadybench.plugin.registry import installed
@@ -24,8 +24,8 @@ def _used_keys(config: Json, results: Path) -> set[str]:
         raise BenchmarkError(
             f"the plug-in {min(broken)} is broken, so its records would seem unused. Mend it first."
         )
-    planner = Planner(config, results)
-    found = [each for suite in enabled_suites(config) for each in planner.assignments(suite)]
+    asked = Assignments(config, results)
+    found = [each for suite in enabled_suites(config) for each in asked.of(suite)]
     return {key for each in found for key in (*each.keys, *(each.needs.keys if each.needs else ()))}
 
 

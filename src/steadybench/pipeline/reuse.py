@@ -63,10 +63,9 @@ class Site:
             ]
             if not own:
                 return Missing(everything, latest, f"hardware {stored[-1].hardware} -> {hardware.label}")
-            if own[-1].environment.cores not in (None, self.here.cores):
-                return Missing(
-                    everything, latest + 1, f"cores {own[-1].environment.cores} -> {self.here.cores}"
-                )
+            cores = next(filter(None, (each.environment.cores for each in reversed(own))), self.here.cores)
+            if cores != self.here.cores:
+                return Missing(everything, latest + 1, f"cores {cores} -> {self.here.cores}")
         generation = own[-1].generation
         by_number = {
             each.number: each for each in own if each.generation == generation and each.number <= count

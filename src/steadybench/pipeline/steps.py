@@ -20,14 +20,21 @@ from steadybench.pipeline import OWNER_VARIABLE, RESULTS, job_file, made_file
 OWNER_POLL_S = 1.0
 
 
+def _is_running(pid: int) -> bool:
+    with contextlib.suppress(OSError):  # on Linux: one that was killed is still there until its parent asks
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, 0)
+        return True
+    return False
+
+
 def _end_with(owner: int) -> None:
     """If Snakemake is killed, stop too: a job left running would hold the machine for nobody."""
 
     def watch() -> None:
-        with contextlib.suppress(ProcessLookupError):
-            while True:
-                os.kill(owner, 0)
-                time.sleep(OWNER_POLL_S)
+        while _is_running(owner):
+            time.sleep(OWNER_POLL_S)
         os._exit(1)  # the finished points are already stored, and the worker dies with this process
 
     threading.Thread(target=watch, daemon=True).start()

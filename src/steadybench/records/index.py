@@ -50,7 +50,17 @@ class Round:
             when = (point.generation, point.measured_at)
             yield (
                 point.key,
-                Round(file, record.round, *when, result.status, settled, label, environment, probes, packed),
+                Round(
+                    file,
+                    record.round,
+                    *when,
+                    sys.intern(result.status),
+                    settled,
+                    label,
+                    environment,
+                    probes,
+                    packed,
+                ),
             )
 
 
@@ -139,7 +149,18 @@ class Index:
         last = {
             stored.number: stored for stored in sorted(latest.values(), key=lambda stored: stored.measured_at)
         }
+        replaced = [
+            stored
+            for stored in latest.values()
+            if stored.status != "ok" and stored is not last[stored.number]
+        ]
+        # A wrong output discredits its hardware's other rounds, even once it is out of sight.
+        discredited = {stored.hardware for stored in replaced if stored.status == "wrong"}
         kept = (
-            stored for stored in latest.values() if stored.status == "ok" or stored is last[stored.number]
+            stored
+            for stored in latest.values()
+            if (
+                stored.hardware not in discredited if stored.status == "ok" else stored is last[stored.number]
+            )
         )
         return sorted(kept, key=lambda stored: stored.number)

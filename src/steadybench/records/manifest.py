@@ -5,6 +5,7 @@ that needed no job, a checkpoint's present name and loss, and what has left the 
 """
 
 import contextlib
+import os
 import platform
 import re
 import sys
@@ -44,6 +45,9 @@ class Manifest:
     )  # the config's sections for what is derived from the table
     records: list[str] = field(default_factory=list)  # the files behind its rows
     dropped: list[str] = field(default_factory=list)  # keys that it once had
+    others: dict[str, str] = field(
+        default_factory=dict
+    )  # hashes of the table's other manifests, which it follows
     written_at: str = ""
     format: int = FORMAT
 
@@ -63,6 +67,15 @@ def manifest_path(results: Path, suite: str) -> Path:
     with contextlib.suppress(OSError, ValueError):
         origin = re.sub(r"\W", "", origin_file(results).read_text()) or origin
     return results / "records" / f"{suite}.{origin}{SUFFIX}"
+
+
+def other_manifests(results: Path, suite: str) -> list[Path]:
+    found = (results / "records").glob(f"{suite}.*{SUFFIX}")
+    return sorted(
+        path
+        for path in found
+        if path != manifest_path(results, suite) and os.access(path, os.R_OK) and path.is_file()
+    )
 
 
 def origin_file(results: Path) -> Path:
@@ -95,7 +108,10 @@ def save_format_1(results: Path) -> None:
 
 
 def read_manifests(results: Path) -> list[Manifest]:
-    """The latest first."""
-    saved = map(read_manifest, sorted((results / "records").glob(f"[!.]*{SUFFIX}")))
-    found = [*_of_format_1(results).values(), *filter(None, saved)]
-    return sorted(found, key=lambda manifest: manifest.written_at, reverse=True)
+    """The folder's own first, then the latest."""
+    saved = {path: read_manifest(path) for path in sorted((results / "records").glob(f"[!.]*{SUFFIX}"))}
+    found = [(path, manifest) for path, manifest in {**_of_format_1(results), **saved}.items() if manifest]
+    found.sort(
+        key=lambda item: (item[0] == manifest_path(results, item[1].suite), item[1].written_at), reverse=True
+    )
+    return [manifest for _, manifest in found]

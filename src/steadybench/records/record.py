@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
 
 from steadybench.records.environment import Environment
-from steadybench.records.result import STATUSES, BenchmarkResult
+from steadybench.records.result import BenchmarkResult
 
 FORMAT = 2
 Json = Mapping[str, Any]
@@ -20,10 +20,10 @@ else:
 
     @dataclass
     class StoredResult(BenchmarkResult):
-        """What reading checks. Without defaults, so that a damaged record cannot pass for a success."""
+        """As it is read: one that has lost its status must not pass for a success."""
 
-        status: Literal[STATUSES] = field()
-        samples_ms: list[Positive] = field(kw_only=True)
+        status: str = ""
+        samples_ms: list[Positive] = field(default_factory=list)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import unwritable, write_atomically
 from steadybench.records import format1
 from steadybench.records.record import FORMAT, Record, StoredPoint
+from steadybench.records.result import STATUSES
 
 PARTIAL_SUFFIX = ".partial.jsonl"
 _FILLED_IN = ("environment", "sides", "probes")  # while a job runs
@@ -99,7 +100,8 @@ def _from_journal(content: bytes) -> bytes:
 def _is_sound(record: Record) -> bool:
     """In what its types cannot say."""
     return isinstance(record.device["name"], str) and all(
-        len(point.result.samples_ms) == point.result.repeats
+        point.result.status in STATUSES
+        and len(point.result.samples_ms) == point.result.repeats
         and math.isfinite(sum(point.result.readings.values()))
         and (record.format == 1 or ("case" in point.cells and "device" in point.cells))
         for point in record.points

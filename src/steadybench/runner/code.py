@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from steadybench import _HOMES
 from steadybench.files.bundle import PACKAGE
 from steadybench.files.hashing import FileMemo, digest
 from steadybench.plugin.registry import is_own, modules_beside
@@ -18,8 +19,10 @@ COMPANION_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".html", ".css",
 _UNTIMED = re.compile(
     r"steadybench\.(errors|files|records|report|plugin\.(kinds|registry)|\w+\.(suite|settings))\b"
 )
-_SPEAKING_CALLS = ("print", "warn")
-_SMALL_WORDS = {"the", "a", "an", "is", "are", "of", "to", "not", "no", "be", "it", "this", "for", "in", "or"}
+# In our own code, words with a space between them are a message, unless they have a sign of code or their module
+# sets this name. A plug-in's sentence may be a prompt, so there only what is raised or printed is a message.
+_PROSE = re.compile(r"(?!.*[#*=<>\\]).*[a-z`X][,:;]? [A-Za-z`({].*")
+_VERBATIM = "STRINGS_ARE_CODE"
 
 
 def module_file(name: str) -> Path | None:
@@ -27,43 +30,43 @@ def module_file(name: str) -> Path | None:
     root, *parts = name.partition(":")[0].split(".")
     if root != "steadybench" or not parts:
         return None
-    base = PACKAGE.joinpath(*parts)
+    home = next((home for home, names in _HOMES.items() if parts[0] in names), None)
+    base = PACKAGE.joinpath(*(home.split(".") if home else parts))
     return next((path for path in (base.with_suffix(".py"), base / "__init__.py") if path.is_file()), None)
 
 
-def _is_prose(text: str) -> bool:
-    """Our own strings are names, code to compile, or sentences. A plug-in's sentence may be a prompt."""
-    words = text.lower().split()
-    return not re.search(r"[\n{}=#*<\\]", text) and len(words) > (
-        1 if _SMALL_WORDS.intersection(words) else 3
-    )
-
-
 class _WithoutMessages(ast.NodeTransformer):
-    """Blanks docstrings, and the text in what is raised or printed."""
-
-    def __init__(self, own: bool) -> None:
-        self._own, self._speaking = own, False
+    def __init__(self, has_prose: bool) -> None:
+        self._has_prose, self._speaking = has_prose, False
 
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):  # a docstring
             return None
-        if isinstance(node, ast.JoinedStr | ast.Constant):
+        if isinstance(node, ast.JoinedStr) or (
+            isinstance(node, ast.Constant) and isinstance(node.value, str)
+        ):
             parts = node.values if isinstance(node, ast.JoinedStr) else [node]
-            texts = [part.value if isinstance(part, ast.Constant) else "X" for part in parts]
-            if all(isinstance(text, str) for text in texts):
-                spoken = self._speaking or (self._own and _is_prose("".join(map(str, texts))))
-                return ast.Constant("") if spoken else node
+            text = "".join(str(part.value) if isinstance(part, ast.Constant) else "X" for part in parts)
+            return (
+                ast.Constant("") if self._speaking or (self._has_prose and _PROSE.fullmatch(text)) else node
+            )
         if isinstance(node, ast.Assert):
             node.msg = None
-        called = isinstance(node, ast.Call) and getattr(node.func, "id", getattr(node.func, "attr", None))
-        before, self._speaking = (
-            self._speaking,
-            self._speaking or isinstance(node, ast.Raise) or called in _SPEAKING_CALLS,
-        )
+        before = self._speaking
+        self._speaking |= isinstance(node, ast.Raise) or _only_prints(node)
         self.generic_visit(node)
         self._speaking = before
         return node
+
+
+def _only_prints(node: ast.AST) -> bool:
+    """Not if its text is worked out by a call, which may take time."""
+    calls = (
+        [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
+        if isinstance(node, ast.Call)
+        else []
+    )
+    return len(calls) == 1 and getattr(calls[0], "id", getattr(calls[0], "attr", None)) in ("print", "warn")
 
 
 def python_outline(path: Path) -> list[Any]:
@@ -80,7 +83,10 @@ def python_outline(path: Path) -> list[Any]:
             members = [f"{module}.{alias.name}" for alias in node.names]
             names |= {member if module_file(member) else module for member in members}
     imported = filter(module_file if own else None, names)
-    return [digest(ast.dump(_WithoutMessages(own).visit(tree))), sorted(imported)]
+    has_prose = own and not any(
+        isinstance(node, ast.Name) and node.id == _VERBATIM for node in ast.walk(tree)
+    )
+    return [digest(ast.dump(_WithoutMessages(has_prose).visit(tree))), sorted(imported)]
 
 
 def _location(top: str) -> list[Path]:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+STRINGS_ARE_CODE = True  # so none is left out of a key as a message
 # Real headers are under a kilobyte, and real lines of text under 500 bytes.
 MAX_HEADER_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 16

@@ -13,6 +13,7 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.traces.read import Event, read_events
 
+STRINGS_ARE_CODE = True  # so none is left out of a key as a message
 END_PREFIX = "end: "
 GPU_PLANE = re.compile(r"/device:GPU:\d+")
 TPU_PLANE = re.compile(r"/device:TPU:\d+(?!.*SparseCore)")

@@ -1,0 +1,81 @@
+"""What a config asks for: each suite's subjects on each device, with their keys."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Json, Subject, require_point_count
+from steadybench.pipeline.registry import LOAD, SUITES, failed_subject
+from steadybench.plugin.kinds import PlanContext
+from steadybench.plugin.registry import blame, is_plugged_in
+from steadybench.runner.keys import Keys, point_keys
+
+
+@dataclass
+class Assignment:
+    """A subject on a device. Each round that it lacks is a job."""
+
+    subject: Subject
+    device: Device
+    basis: Json
+    keys: list[str]
+    rounds: int
+    namesakes: int  # earlier subjects of this name on this device
+    needs: "Assignment | None" = None
+
+
+class Assignments:
+    def __init__(self, config: Json, results: Path) -> None:
+        self.config = config
+        self.hashes = FileMemo(results / "work" / "hashes.json")
+        self.keys = Keys(self.hashes)
+        self._context = PlanContext(config, results / "work", self.hashes)
+        self._assignments: dict[str, list[Assignment]] = {}
+        self._names: Counter[tuple[str, ...]] = Counter()
+        self._loads: dict[tuple[str, ...], Assignment] = {}  # which several suites and devices share
+
+    def of(self, suite: str) -> list[Assignment]:
+        if suite not in self._assignments:
+            found, count = [], 0
+            for device in self.config["devices"]:
+                for subject in self._subjects(suite, device):
+                    count += len(subject.points)
+                    require_point_count(suite, count)
+                    profile = subject.profile or suite in self.config["profile"]
+                    found.append(self._assign(replace(subject, suite=suite, profile=profile), device))
+            if not count:
+                raise BenchmarkError(
+                    f"the config gives the suite `{suite}` nothing to measure. Give it input, or leave it out."
+                )
+            self._assignments[suite] = found
+        return self._assignments[suite]
+
+    def _subjects(self, suite: str, device: Device) -> Sequence[Subject]:
+        if not is_plugged_in(SUITES[suite]):
+            return SUITES[suite].subjects(self._context, device)
+        try:
+            subjects = [each for each in SUITES[suite].subjects(self._context, device) if each.points]
+            json.dumps(list(map(asdict, subjects)))  # as they must be, to reach a worker
+        except BenchmarkError as error:
+            return [failed_subject(suite, str(error))]
+        except (Exception, SystemExit) as error:
+            return [failed_subject(suite, blame(f"the suite {suite}", error))]
+        return subjects or [failed_subject(suite, "the config gives it nothing to measure", "skipped")]
+
+    def _assign(self, subject: Subject, device: Device) -> Assignment:
+        basis = self.keys.basis(subject, device)
+        keys, name = point_keys(basis, subject), (subject.suite, subject.name, device.name)
+        if (*name, *keys) in self._loads:
+            return self._loads[*name, *keys]
+        needs = self._assign(replace(subject.needs, suite=LOAD), Device()) if subject.needs else None
+        rounds = (subject.rounds or self.config["rounds"]) if subject.timed else 1
+        found = Assignment(subject, device, basis, keys, rounds, self._names[name], needs)
+        self._names[name] += 1
+        if subject.suite == LOAD:
+            self._loads[*name, *keys] = found
+        return found
