@@ -44,6 +44,7 @@ def test_unknown_fields_are_kept_and_passed_over(project):
         point, environment = data["points"][0], data["environment"]
         for part in (data, environment, environment["hardware"], point, point["result"]):
             part |= {"later": {"x": [1]}, "extra": 5}
+        data["probes"][0][path.stem] = 1.0
         path.write_text(json.dumps(data))
         stored[path] = data
     assert (project.measure(), project.rows()) == ([], before)

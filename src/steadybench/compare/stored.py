@@ -44,8 +44,8 @@ class Stored:
 
     def probe(self, name: str) -> float | None:
         """Of each round the best reading, so that one disturbed probe is not taken for a slower machine."""
-        best = [max(reading[name] for reading in each.probes) for each in self.rounds if each.probes]
-        return median(best) if best else None
+        best = [max((reading.get(name, 0) for reading in each.probes), default=0) for each in self.rounds]
+        return median(filter(None, best)) if any(best) else None
 
 
 def _matched_cells(sides: Sequence[Sequence[Stored]]) -> set[tuple[str, str]]:

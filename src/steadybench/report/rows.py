@@ -31,12 +31,11 @@ def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[
     rounds = Rounds([result.samples_ms for result in results])
     medians, pooled = rounds.medians.tolist(), np.sort(rounds.pooled)
     low, high = interval(medians) or (None, None)
-    probed = [each.probes for each in stored if each.probes]
     # A round's best reading, so that one disturbed probe is not taken for a slower machine.
-    probes = [
-        [max([reading[name] for reading in readings]) for readings in probed]
-        for name in (probed[0][0] if probed else ())
-    ]
+    probes = defaultdict(list)
+    for each in stored:
+        for name in {name for reading in each.probes for name in reading}:
+            probes[name].append(max([reading.get(name, 0) for reading in each.probes]))
     crowding = {
         "contended": median(result.readings.get("cores_awaited", 0) for result in results) > CONTENDED_CORES,
         "shared_gpu": any((each.environment.gpu or {}).get("foreign_processes") for each in stored),
@@ -48,7 +47,9 @@ def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[
             "p95_ms": ordered_quantile(pooled, 0.95),
             "samples": len(pooled),
         },
-        "flags": " ".join(rounds.flags(probes) + [name for name, found in crowding.items() if found]),
+        "flags": " ".join(
+            rounds.flags(list(probes.values())) + [name for name, found in crowding.items() if found]
+        ),
     }
 
 
