@@ -83,9 +83,9 @@ def test_a_journal_that_was_cut_short_keeps_its_whole_points(tmp_path, cut, kept
     )
 
 
-def test_a_nan_and_a_name_that_is_not_utf_8_are_stored(tmp_path):
+def test_a_nan_a_float_count_and_a_name_that_is_not_utf_8_are_stored(tmp_path):
     record = Record("cases", "caf\udce9", {"name": "cpu"}, 1, points=[a_point(1)])
-    record.points[0].result.details = {"loss": math.nan}
+    record.points[0].result.details, record.points[0].result.calls_per_sample = {"loss": math.nan}, 1e3
     store.write_record(path := tmp_path / "r.json", record)
     found = read_record(path)
     assert found.subject == record.subject and math.isnan(found.points[0].result.details["loss"])

@@ -23,6 +23,7 @@ else:
         """As it is read: one that has lost its status must not pass for a success."""
 
         status: str = ""
+        calls_per_sample: Any = None  # a case with its own timer may have given a float
         samples_ms: list[Positive] = field(default_factory=list)
 
 
