@@ -1,4 +1,6 @@
-"""The exceptions that decide a row's status or a command's message."""
+"""The exceptions that decide a row's status or a command's message, and warnings."""
+
+import sys
 
 
 class BenchmarkError(Exception):
@@ -19,3 +21,7 @@ class WrongOutput(Exception):
 
 class Unsupported(BenchmarkError):
     """A sound checkpoint that cannot be run as asked. Its rows are skipped, not failed."""
+
+
+def warn(message: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

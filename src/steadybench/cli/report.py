@@ -58,9 +58,8 @@ def main(args: argparse.Namespace) -> int:
 
     paths = {path.resolve(): path for path in map(_results_folder, args.results)}.values()
     folders = {path: Folder(path, args.as_of) for path in paths}
-    found = combined(
-        {path: {suite: own.table(suite) for suite in own.suites} for path, own in folders.items()}
-    )
+    by_folder = {path: {suite: own.table(suite) for suite in own.suites} for path, own in folders.items()}
+    found = combined(by_folder)
     suites = [name for name in dict.fromkeys([*SUITES, *found]) if name in found and found[name].rows]
     if not suites:
         raise BenchmarkError(
@@ -79,10 +78,9 @@ def main(args: argparse.Namespace) -> int:
         if name in suites:
             write_suite(out, name, found[name].rows, found[name].columns)
             print(f"{out / name}.csv: {len(found[name].rows):,} row{'s' * (len(found[name].rows) != 1)}")
-            if made_file(
-                out / f"{name}.csv"
-            ).exists():  # a workflow's own folder: its next run must merge again
-                made_file(out / f"{name}.csv").unlink()
+            # In a workflow's own folder, the next run must merge again.
+            if (made := made_file(out / f"{name}.csv")).exists():
+                made.unlink()
         else:
             derive(out / f"{name}.csv", tables, settings(TABLES[name]))
     for name in plots_of(tables):
@@ -91,7 +89,7 @@ def main(args: argparse.Namespace) -> int:
     rows = (row for name in suites for row in found[name].rows)
     write_page(out / "report.html", tables, plots_of(tables), environments(rows))
     print(f"Wrote {out / 'report.html'}")
-    if left_out := sum(own.left_out for own in folders.values()):
+    if left_out := sum(table.left_out for own in by_folder.values() for table in own.values()):
         print(
             f"Not shown: {left_out:,} results that a table's own rows replace, or that left it. See --as-of.",
             file=sys.stderr,

@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import os
 import sys
-import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
@@ -15,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.files.atomic import try_writing_in
+from steadybench.files.hashing import FileMemo
 from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
 from steadybench.measure.nvml import list_gpus
@@ -163,14 +164,12 @@ def _torch_has_cuda() -> bool:
 
 
 def _require_writable(output: Path) -> None:
-    """Found out now, not after an hour of measuring."""
     if output.is_dir():
         raise BenchmarkError(
             f"{output}: is a folder. Give --output a file, such as {output / 'sparse.json'}."
         )
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output.parent).close()
+        try_writing_in(output.parent)
     except OSError as error:
         raise BenchmarkError(
             f"{output}: cannot be written ({error.strerror}). Choose another --output."
@@ -188,9 +187,12 @@ def _measure(
     total = sum(len(subject.points) for subject in subjects)
     terminal = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     coloured = args.color == "always" or (args.color == "auto" and terminal)
+    hashes = FileMemo()  # the subjects share their code and their clouds
     for subject in subjects:
         timed = replace(subject, warmup=args.warmup, repeats=args.repeats)
-        with contextlib.closing(measure_now(SUITE, timed, device, args.records, args.timeout)) as points:
+        with contextlib.closing(
+            measure_now(SUITE, timed, device, args.records, args.timeout, hashes=hashes)
+        ) as points:
             for record, point in points:
                 rows.append(export.result_row(point.result, point.cells["backend"]))
                 backends[point.cells["backend"]] = record.environment

@@ -43,9 +43,8 @@ class Stored:
         return [median(each.result.samples_ms) for each in self.rounds]
 
     def probe(self, name: str) -> float | None:
-        """Of each round the best reading, so that one disturbed probe is not taken for a slower machine."""
-        best = [max((reading.get(name, 0) for reading in each.probes), default=0) for each in self.rounds]
-        return median(filter(None, best)) if any(best) else None
+        readings = [best[name] for each in self.rounds if name in (best := each.best_probes())]
+        return median(readings) if readings else None
 
 
 def _matched_cells(sides: Sequence[Sequence[Stored]]) -> set[tuple[str, str]]:

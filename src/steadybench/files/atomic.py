@@ -2,12 +2,19 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
+
+
+def try_writing_in(folder: Path) -> None:
+    """Makes the folder, and raises OSError if it takes no file: better now than after an hour of measuring."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
 
 
 def unwritable(path: Path, error: OSError) -> BenchmarkError:

@@ -29,7 +29,7 @@ from steadybench.models.discovery import Found, discover
 from steadybench.models.source import missing_weights
 from steadybench.models.training_log import last_val_loss
 from steadybench.plugin.kinds import Derived, Engine, PlanContext, Source, Suite, Target
-from steadybench.plugin.registry import blame, installed, named
+from steadybench.plugin.registry import named, on_device
 
 MAX_CONTEXT = 1 << 24
 MAX_BATCH_SIZE = 1 << 20
@@ -157,13 +157,9 @@ def _why_not(engine: Engine, source: Source, device: Device) -> str | None:
 
 
 def _engine(name: str, device: Device, context: PlanContext) -> tuple[Engine, Json, str | None]:
-    """The engine, what it adds to a key, and what is wrong with it."""
+    """Once for all checkpoints."""
     if (slot := f"engine {name} {device.name}") not in context.shared:
-        engine = installed(Engine).working.get(name) or Engine(name, "")
-        try:
-            context.shared[slot] = engine, {**engine.identity(device)}, installed(Engine).broken.get(name)
-        except (Exception, SystemExit) as error:
-            context.shared[slot] = engine, {}, blame(f"the engine {name}", error)
+        context.shared[slot] = on_device(Engine(name, ""), device, "engine")
     return context.shared[slot]
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from steadybench.errors import warn
 from steadybench.files.atomic import write_atomically
 from steadybench.measure.suite import Json, resolve
 from steadybench.pipeline.registry import PLOTS, SUITES, TABLES, sources
 from steadybench.plugin.kinds import EVERY_SUITE, Derived
-from steadybench.plugin.registry import blame, is_own, warn
+from steadybench.plugin.registry import blame, is_own
 from steadybench.report.rows import column_names
 from steadybench.report.tables import read_table, write_table
 

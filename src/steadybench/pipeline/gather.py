@@ -1,5 +1,6 @@
 """The rows that results folders hold, from their records alone."""
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,7 @@ class Table:
     columns: Sequence[str] = ()
     naming: Sequence[str] = ()
     rows: list[Row] = field(default_factory=list)
+    left_out: int = 0  # stored points that no row shows
 
     def point(self, row: Row) -> str:
         """Equal for two measurements of one point, whatever their keys."""
@@ -46,7 +48,6 @@ class Folder:
         self.settings = {
             name: values for each in self._manifests[::-1] for name, values in each.settings.items()
         }
-        self.left_out = 0  # stored points that no row shows
         self._described: dict[str, dict[str, Wanted]] = defaultdict(dict)
         self._layouts: dict[str, Record | Manifest] = {each.suite: each for each in self._manifests[::-1]}
         self._load_keys: dict[str | None, set[str]] = defaultdict(set)
@@ -57,7 +58,7 @@ class Folder:
         """Notes on the way what each key's latest record says of its row."""
         described = self._described[suite]
         said_at: dict[str, str] = {}
-        for path, record in read_records(self._results, suite, warn=True):
+        for path, record in read_records(self._results, suite, warning=True):
             record.points = [
                 point for point in record.points if not self._as_of or point.measured_at <= self._as_of
             ]
@@ -103,7 +104,7 @@ class Folder:
         if any(manifest.format > 1 for manifest in self._manifests):  # rows of two releases may meet
             for row in table.rows:
                 row.cells |= {"steadybench": format1.RELEASE} if row.wanted.key in self._of_format_1 else {}
-        self.left_out += len(first_at.keys() - {row.wanted.key for row in table.rows})
+        table.left_out = len(first_at.keys() - {row.wanted.key for row in table.rows})
         return table
 
     def _groups(
@@ -127,16 +128,15 @@ class Folder:
                 yield rows
                 for key in (*manifest.dropped, *(row.key for row in own)):
                     others.pop(key, None)
-        calibration = [] if suite == CALIBRATION or not others else self._calibration()
+        calibration = [] if suite == CALIBRATION or not others else self._calibration
         rows = table_rows(suite, {CALIBRATION: calibration, suite: list(others.values())}, indexes, columns)
         yield from (
             [row] for row in sorted(rows, key=lambda row: row.cells.get("measured_at", ""), reverse=True)
         )
 
+    @functools.cached_property
     def _calibration(self) -> list[Wanted]:
-        left_out, rows = self.left_out, self.table(CALIBRATION).rows
-        self.left_out = left_out
-        return list({row.wanted.key: row.wanted for row in rows}.values())
+        return list({row.wanted.key: row.wanted for row in self.table(CALIBRATION).rows}.values())
 
 
 def combined(folders: dict[Path, dict[str, Table]]) -> dict[str, Table]:

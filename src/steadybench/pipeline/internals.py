@@ -60,9 +60,8 @@ class Snakemake:
 
     @property
     def is_local(self) -> bool:
-        if (
-            self._workflow.dryrun
-        ):  # which takes the executor's place, and leaves only this sign of a cluster's
+        # A dry run takes the executor's place, and leaves only this sign of a cluster's.
+        if self._workflow.dryrun:
             return not self._workflow.execution_settings.use_threads
         return self._workflow.local_exec
 

@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from steadybench.errors import warn
 from steadybench.files.atomic import write_atomically
 from steadybench.files.hashing import digest
 from steadybench.measure.suite import Json, resolve
 from steadybench.pipeline import made_file
 from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES
-from steadybench.plugin.registry import blame, is_own, warn
+from steadybench.plugin.registry import blame, is_own
 from steadybench.records.index import Index, Row
 from steadybench.records.manifest import Manifest, Wanted, manifest_path, origin_file, read_manifest
 from steadybench.records.result import FAILURES

@@ -107,7 +107,7 @@ class Planner:
         ]
 
     def _records(self, suite: str) -> Iterator[tuple[Path, Record]]:
-        for path, record in read_records(self.results, suite, warn=suite not in self._warned):
+        for path, record in read_records(self.results, suite, warning=suite not in self._warned):
             name = (suite, record.subject, record.device["name"])
             if record.points and record.points[-1].measured_at > self._latest.get(name, ("",))[0]:
                 self._latest[name] = (

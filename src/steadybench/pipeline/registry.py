@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from steadybench.errors import warn
 from steadybench.files.settings import Setting
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.plugin.kinds import EVERY_SUITE, Derived, Suite
-from steadybench.plugin.registry import NAME_PATTERN, blame, installed, is_plugged_in, warn
+from steadybench.plugin.registry import NAME_PATTERN, blame, installed, is_plugged_in
 
 CALIBRATION = "calibration"  # joins every run, because every table takes its limits from it
 LOAD = "load"  # holds the subjects that others need; it has jobs and records, but no table

@@ -2,20 +2,23 @@
 
 import functools
 import re
-import sys
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, Generic, TypeVar, get_args, get_origin
 
+from steadybench.errors import warn
 from steadybench.files.bundle import bundle
 from steadybench.files.settings import Parser, choice, parse_section
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Json
 from steadybench.plugin.kinds import Backend, Derived, Engine, Format, Suite
 
 GROUPS = {Suite: "suites", Engine: "engines", Format: "formats", Backend: "backends"}
 NAME_PATTERN = r"[a-z][a-z0-9_]*"  # a name becomes a config key, a rule and a file
 Kind = TypeVar("Kind", Suite, Engine, Format, Backend)
+Library = TypeVar("Library", Engine, Backend)
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,6 @@ def modules_beside(module: str) -> set[str]:
         shipped = {file.parts[0].partition(".")[0] for file in files or () if file.suffix in (".py", ".so")}
         names |= shipped if module in shipped else set()
     return names - {""}
-
-
-def warn(message: str) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
 
 
 def blame(what: str, error: BaseException) -> str:
@@ -108,6 +107,19 @@ def installed(kind: type[Kind]) -> Installed[Kind]:
                 warn(found.broken[point.name])
         _installed[kind] = found
     return _installed[kind]
+
+
+def on_device(stand_in: Library, device: Device, noun: str) -> tuple[Library, Json, str | None]:
+    """The plug-in of that kind and name, what it adds to a key, and what is wrong with it.
+
+    `stand_in` takes the place of one that cannot be loaded.
+    """
+    found = installed(type(stand_in))
+    offered = found.working.get(stand_in.name, stand_in)
+    try:
+        return offered, {**offered.identity(device)}, found.broken.get(offered.name)
+    except (Exception, SystemExit) as error:
+        return offered, {}, blame(f"the {noun} {offered.name}", error)
 
 
 def is_plugged_in(suite: Suite) -> bool:

@@ -38,6 +38,14 @@ class Round:
     def result(self) -> BenchmarkResult:
         return BenchmarkResult(*marshal.loads(self.packed))
 
+    def best_probes(self) -> dict[str, float]:
+        """Each probe's best reading, so that one disturbed reading is not taken for a slower machine."""
+        best: dict[str, float] = {}
+        for reading in self.probes:
+            for name, value in reading.items():
+                best[name] = max(value, best.get(name, value))
+        return best
+
     @staticmethod
     def all_of(file: str, record: Record, with_results: bool = True) -> Iterator[tuple[str, "Round"]]:
         """Each with its key."""

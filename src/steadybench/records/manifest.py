@@ -8,10 +8,10 @@ import contextlib
 import os
 import platform
 import re
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from steadybench.errors import warn
 from steadybench.files.atomic import write_atomically
 from steadybench.files.hashing import digest
 from steadybench.records import format1
@@ -40,14 +40,12 @@ class Manifest:
     wanted: dict[str, list[Wanted]]  # the suite's rows under its name, and those it draws on under theirs
     columns: list[str] = field(default_factory=list)
     naming: list[str] = field(default_factory=list)
-    settings: dict[str, Json] = field(
-        default_factory=dict
-    )  # the config's sections for what is derived from the table
+    # The config's sections for what is derived from the table.
+    settings: dict[str, Json] = field(default_factory=dict)
     records: list[str] = field(default_factory=list)  # the files behind its rows
     dropped: list[str] = field(default_factory=list)  # keys that it once had
-    others: dict[str, str] = field(
-        default_factory=dict
-    )  # hashes of the table's other manifests, which it follows
+    # Hashes of the table's other manifests, so that it is dated after any that is copied in.
+    others: dict[str, str] = field(default_factory=dict)
     written_at: str = ""
     format: int = FORMAT
 
@@ -88,7 +86,7 @@ def read_manifest(path: Path) -> Manifest | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, RecursionError) as error:
-        print(f"Warning: {path}: cannot be used ({error}). Its records are read without it.", file=sys.stderr)
+        warn(f"{path}: cannot be used ({error}). Its records are read without it.")
         return None
 
 

@@ -8,14 +8,13 @@ import contextlib
 import json
 import math
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, warn
 from steadybench.files.atomic import unwritable, write_atomically
 from steadybench.records import format1
 from steadybench.records.record import FORMAT, Record, StoredPoint
@@ -158,11 +157,11 @@ def record_files(results: Path, suite: str) -> Iterator[Path]:
             yield folder / name
 
 
-def read_records(results: Path, suite: str, warn: bool = False) -> Iterator[tuple[Path, Record]]:
+def read_records(results: Path, suite: str, warning: bool = False) -> Iterator[tuple[Path, Record]]:
     """One at a time, passing over those that cannot be read."""
     for path in record_files(results, suite):
         try:
             yield path, read_record(path)
         except BenchmarkError as error:
-            if warn:
-                print(f"Warning: {error}", file=sys.stderr)
+            if warning:
+                warn(error)

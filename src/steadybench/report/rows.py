@@ -31,11 +31,10 @@ def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[
     rounds = Rounds([result.samples_ms for result in results])
     medians, pooled = rounds.medians.tolist(), np.sort(rounds.pooled)
     low, high = interval(medians) or (None, None)
-    # A round's best reading, so that one disturbed probe is not taken for a slower machine.
     probes = defaultdict(list)
     for each in stored:
-        for name in {name for reading in each.probes for name in reading}:
-            probes[name].append(max([reading.get(name, 0) for reading in each.probes]))
+        for name, best in each.best_probes().items():
+            probes[name].append(best)
     crowding = {
         "contended": median(result.readings.get("cores_awaited", 0) for result in results) > CONTENDED_CORES,
         "shared_gpu": any((each.environment.gpu or {}).get("foreign_processes") for each in stored),

@@ -8,11 +8,12 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import IO
 
+from steadybench.errors import warn
+from steadybench.files.atomic import try_writing_in
 from steadybench.files.hashing import FileMemo
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Subject
 from steadybench.plugin.kinds import Suite
-from steadybench.plugin.registry import warn
 from steadybench.records.record import Record, StoredPoint
 from steadybench.runner.crew import DEFAULT_TIMEOUT_S
 from steadybench.runner.job import Job, Run, job_name
@@ -33,8 +34,7 @@ def add_records_argument(parser: argparse.ArgumentParser) -> None:
 
 def _is_writable(folder: Path) -> bool:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        try_writing_in(folder)
     except OSError as error:
         warn(
             f"{folder}: cannot be written ({error.strerror}), so no record is kept. Choose another with --records."

@@ -27,6 +27,10 @@ class Run:
     id: str  # unique across runs and machines, so that their records can share a folder
     commit: str | None
 
+    def stem(self, job: str) -> str:
+        """Of the job's record and traces."""
+        return f"{job}-{self.id}"
+
     @staticmethod
     def begin() -> "Run":
         return Run(f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}", _commit())

@@ -56,7 +56,7 @@ def _statuses(records: Iterable[Path]) -> dict[str, set[str]]:
 
 def _worth_trying(job: Job, results: Path) -> list[int]:
     """What just failed or was skipped in the load or an earlier round would only do so again."""
-    stems = ((suite, f"{name}-{job.run.id}") for suite, name in job.after)
+    stems = ((suite, job.run.stem(name)) for suite, name in job.after)
     earlier = _statuses(path for stem in stems for path in _attempts(results, *stem))
     if any(earlier.get(key) != {"ok"} for key in job.awaited):
         return []
@@ -92,7 +92,7 @@ def run_job(
     method: Method | None = None,
 ) -> Iterator[tuple[Record, StoredPoint]]:
     """Each point as soon as it is stored. The machine's lock is held meanwhile."""
-    subject, stem = job.subject, f"{job.name}-{job.run.id}"
+    subject, stem = job.subject, job.run.stem(job.name)
     # Counted on disk, as Snakemake's count starts afresh on a cluster's node and includes jobs that never began.
     before = list(_attempts(results, subject.suite, stem))
     finished = _statuses(before)
@@ -124,7 +124,7 @@ def run_job(
 def supervise(job: Job, results: Path, attempt: int = 1, log: IO[bytes] | None = None) -> None:
     """A job of the workflow, which shows its failures and now and then its progress."""
     traced = job.round == 1 and job.subject.profile
-    stem = results / "traces" / job.subject.suite / f"{job.name}-{job.run.id}" if traced else None
+    stem = results / "traces" / job.subject.suite / job.run.stem(job.name) if traced else None
     shown_at = time.monotonic()
     for done, (_, point) in enumerate(run_job(job, results, attempt, log, stem), 1):
         result = point.result

@@ -15,7 +15,7 @@ from steadybench.files.patterns import distinct_names
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject, require_point_count
 from steadybench.plugin.kinds import Backend, Derived, PlanContext, Suite
-from steadybench.plugin.registry import blame, installed
+from steadybench.plugin.registry import on_device
 from steadybench.sparse.catalogue import CATALOGUE, GROUPS, CatalogueCase
 from steadybench.sparse.clouds import load_cloud
 from steadybench.sparse.settings import PRESETS, SECTION
@@ -72,13 +72,8 @@ def _backend_subjects(
     section: Json, device: Device, backend: Json, by_group: dict[str, list[CatalogueCase]], inputs: _Inputs
 ) -> list[Subject]:
     name, preset, python = backend["name"], PRESETS[section["preset"]], _interpreter(backend)
-    library = installed(Backend).working.get(name) or Backend(name, "", "", "")
-    own_identity: Json = {}
-    fault, outcome = installed(Backend).broken.get(name), None
-    try:
-        own_identity = {**library.identity(device)}
-    except (Exception, SystemExit) as error:
-        fault = blame(f"the back end {name}", error)
+    library, own_identity, fault = on_device(Backend(name, "", "", ""), device, "back end")
+    outcome = None
     if fault:
         outcome = ("error", fault)
     elif device.kind == "tpu":

@@ -11,9 +11,10 @@ from typing import Any
 
 import pandas as pd
 
+from steadybench.errors import warn
 from steadybench.measure.suite import resolve
 from steadybench.plugin.kinds import Suite
-from steadybench.plugin.registry import blame, is_own, warn
+from steadybench.plugin.registry import blame, is_own
 from steadybench.report import frames
 from steadybench.report.page.grids import figure
 

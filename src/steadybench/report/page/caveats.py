@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from steadybench.files.text import leaves
 from steadybench.plugin.kinds import Suite
 from steadybench.report.frames import device_names, measured
 from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT, is_peak
@@ -105,11 +106,12 @@ def warnings(points: pd.DataFrame) -> list[tuple[str, int, str]]:
     return [(flag, count, FLAG_MEANINGS.get(flag, "")) for flag, count in counts.most_common() if count]
 
 
-def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, "" if name in ("hardware", "libraries", "variables") else f"{name} ")
-        elif value is not None and value != []:
+def _labelled(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    for (*above, name), value in leaves(values):
+        if value != []:
+            prefix = (
+                f"{above[-1]} " if above and above[-1] not in ("hardware", "libraries", "variables") else ""
+            )
             yield f"{prefix}{name}", ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
@@ -117,6 +119,6 @@ def machines(environments: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     """One description for each hardware. Where its jobs differed, as in a version, it lists every value."""
     found: dict[str, dict[str, dict[str, None]]] = defaultdict(lambda: defaultdict(dict))
     for environment in environments:
-        for name, value in _leaves(environment):
-            found[repr(sorted(_leaves(environment.get("hardware") or {})))][name][value] = None
+        for name, value in _labelled(environment):
+            found[repr(sorted(_labelled(environment.get("hardware") or {})))][name][value] = None
     return [{name: "; ".join(values) for name, values in machine.items()} for machine in found.values()]
