@@ -78,6 +78,10 @@ class Suite:
     backends: str | None = None  # the key of its section that `steadybench compare --backends` sets
     paired: bool = False  # its rows are ratios from pairs, so it cannot be a side of a comparison
     rank: int = 100  # lower comes first, in the config and on the page
+    # Names a function `(tables, bench)` that gives the lines with which a run ends. It gets this run's tables
+    # of the suites that name it, each a list of rows of text, and whether `steadybench bench` is asking.
+    # Snakemake's own process calls it, even on a rerun, so it imports nothing heavy.
+    closing: str | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from typing import IO
 from steadybench import __version__
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
+from steadybench.files.terminal import PROGRESS_VARIABLE, printable
 from steadybench.measure.lock import machine_lock
 from steadybench.measure.suite import resolve
 from steadybench.records.record import Record, StoredPoint
@@ -125,10 +127,12 @@ def supervise(job: Job, results: Path, attempt: int = 1, log: IO[bytes] | None =
     """A job of the workflow, which shows its failures and now and then its progress."""
     traced = job.round == 1 and job.subject.profile
     stem = results / "traces" / job.subject.suite / job.run.stem(job.name) if traced else None
+    under_bar = PROGRESS_VARIABLE in os.environ  # then no line above says which job this is
     shown_at = time.monotonic()
     for done, (_, point) in enumerate(run_job(job, results, attempt, log, stem), 1):
         result = point.result
-        if result.status in FAILURES or time.monotonic() - shown_at > PROGRESS_EVERY_S:
+        if result.status in FAILURES or (not under_bar and time.monotonic() - shown_at > PROGRESS_EVERY_S):
             shown_at = time.monotonic()
+            line = f"{f'{job.title}:' if under_bar else ' '} {done}/{len(job.keys)} {result.case}: {result.status}"
             with contextlib.suppress(OSError):  # the terminal may be gone; the record matters more
-                print(f"  {done}/{len(job.keys)} {result.case}: {result.status}", file=sys.stderr, flush=True)
+                print(printable(line), file=sys.stderr, flush=True)
