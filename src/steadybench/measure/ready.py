@@ -14,12 +14,22 @@ from steadybench.measure.devices import Device
 from steadybench.measure.timers import cuda_timer, wall_timer
 from steadybench.records.result import BenchmarkResult, plain
 
+# The key of `Point.columns` that asks for the output's fingerprint, and of the reply that holds it. A worker of
+# an earlier revision passes over it, where it would refuse a new argument.
+FINGERPRINT = "output_fingerprint"
+
 
 class ReadyPoint:
     """`call()` makes one call and waits for it, `timer(n)` times n calls, and `result` has no samples yet."""
 
     def __init__(
-        self, case: BenchmarkCase, params: Params, mode: str, device: Device, check: bool = True
+        self,
+        case: BenchmarkCase,
+        params: Params,
+        mode: str,
+        device: Device,
+        check: bool = True,
+        fingerprinted: bool = False,
     ) -> None:
         self.case, self.device = case, device
         fixture = case.setup(params)
@@ -38,6 +48,8 @@ class ReadyPoint:
         seen = (params, fixture, prepared, output)
         self.result = BenchmarkResult(case.name, case.group, mode, device.name, plain(params))
         self.result.readings["first_call_ms"] = first_call_s * 1e3
+        # Before the check, which may call again. A case with its own timer may return just a time.
+        self.fingerprint = _fingerprint(output) if fingerprinted and case.timer is None else None
         if check and case.check is not None:
             _check(case.check, seen)
             self.result.checked = True
@@ -68,6 +80,12 @@ class ReadyPoint:
         for name in ("compile_ms", "first_call_ms"):
             if (reading := result.details.pop(name, None)) is not None:
                 result.readings[name] = reading
+
+
+def _fingerprint(output: Any) -> dict[str, Any]:
+    from steadybench.measure.fingerprint import fingerprint
+
+    return fingerprint(output)
 
 
 def _check(check: Callable[..., Any], seen: tuple[Any, ...]) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import Sampling
+from steadybench.measure.memory import PeakMemory
+from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.sampler import warm_up
 from steadybench.measure.suite import Json
 from steadybench.measure.worker import Session
@@ -17,19 +19,22 @@ def get_ready(session: Session, point: Json, check: bool) -> dict[str, Any]:
     """Set the point up, call it once and check its output."""
     session.state.pop("ready", None)  # so that two fixtures are never held at once
     ready = session.state["ready"] = session.ready(point, check)
-    return {"checked": ready.result.checked}
+    return {"checked": ready.result.checked, FINGERPRINT: ready.fingerprint}
 
 
 def warm(session: Session) -> dict[str, Any]:
-    """Returns the calls that a sample needs, and the limits of a case that sets its own."""
+    """Returns the calls that a sample needs, the limits of a case that sets its own, and the peak memory."""
     ready = session.state["ready"]
     own = ready.case.sampling
+    peak = PeakMemory(ready.device, ready.framework)
     _, calls = warm_up(ready.timer, own or Sampling())
+    peak_bytes = peak.host() if ready.device.kind == "cpu" else peak.accelerator()
     session.state["last_sample_s"] = 0.0
     return {
         "calls": calls,
         "fixed_calls": bool(own and own.calls_per_sample),
         "max_samples": own and (own.repeats or own.max_samples),
+        "peak_mb": peak_bytes and peak_bytes / 1e6,
     }
 
 

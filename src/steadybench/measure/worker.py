@@ -27,7 +27,7 @@ from steadybench.measure.harness import sampling_for, time_point
 from steadybench.measure.memory import release_freed_memory
 from steadybench.measure.nvml import joules_per_call
 from steadybench.measure.outcome import outcome_of
-from steadybench.measure.ready import ReadyPoint
+from steadybench.measure.ready import FINGERPRINT, ReadyPoint
 from steadybench.measure.suite import Json, Point, Subject, resolve
 from steadybench.records.result import BenchmarkResult, plain
 
@@ -48,7 +48,8 @@ class Session:
         assert self.make_case is not None
         release_freed_memory()
         wanted = Point(**point)
-        ready = ReadyPoint(self.make_case(wanted), wanted.params, wanted.mode, self.device, check)
+        case, fingerprinted = self.make_case(wanted), FINGERPRINT in wanted.columns
+        ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
         release_freed_memory()
         return ready
 
@@ -78,6 +79,7 @@ def measure(
     if not session.subject.timed:
         return ready.result.stored()
     result = time_point(ready, sampling_for(ready.case, warmup, repeats))
+    result.details |= {FINGERPRINT: ready.fingerprint} if ready.fingerprint else {}
     if session.device.kind == "cuda":
         joules = joules_per_call(ready.timer, result.calls_per_sample or 1, session.device.index)
         result.readings |= {"energy_j": joules} if joules else {}

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from statistics import median
 
 from steadybench.measure import turns
-from steadybench.measure.suite import Point, Subject
+from steadybench.measure.ready import FINGERPRINT
+from steadybench.measure.suite import Json, Point, Subject
 from steadybench.measure.threads import Thread, busiest_first, steered, threads_of
 from steadybench.records.record import Pair
 from steadybench.runner.crew import Crew, Unmeasured
@@ -37,6 +38,9 @@ class Reading:
     pair: Pair
     checked: bool  # whether both outputs were
     peak_mb: float = math.inf  # of both sides together, where it was measured
+    # A's and B's. None where a worker gave none, as one of an earlier revision does.
+    fingerprints: Sequence[Json | None] = (None, None)  # for a point with FINGERPRINT among its columns
+    peaks_mb: Sequence[float | None] = (None, None)  # on the device, while the point was being called
 
 
 def by_turns(
@@ -45,9 +49,14 @@ def by_turns(
     def step(crew: Crew, points: Sequence[Point]) -> Reading:
         start = time.monotonic()
         requests = [{"point": vars(point), "check": check, "guarded": True} for point in points]
-        checked = all(side["checked"] for side in crew.together(f"{TURNS}:get_ready", requests))
+        sides = crew.together(f"{TURNS}:get_ready", requests)
         ready_s = runner.start_s + time.monotonic() - start
-        return Reading(_take_turns(crew, max(MIN_TURNS_S, min(ready_s, max_turns_s))), checked)
+        pair, peaks_mb = _take_turns(crew, max(MIN_TURNS_S, min(ready_s, max_turns_s)))
+        checked, fingerprints = (
+            all(side["checked"] for side in sides),
+            [side.get(FINGERPRINT) for side in sides],
+        )
+        return Reading(pair, checked, fingerprints=fingerprints, peaks_mb=peaks_mb)
 
     return runner.serve(subjects, step, first)
 
@@ -65,7 +74,9 @@ def by_processes(
         log_ratio = math.log(median(b.samples_ms) / median(a.samples_ms))
         peak_mb = sum(side.readings.get("peak_host_mb", math.inf) for side in (a, b))
         pair = Pair("processes", [a.samples_ms, b.samples_ms], [first], log_ratio)
-        yield Reading(pair, a.checked and b.checked, peak_mb)
+        fingerprints = [side.details.get(FINGERPRINT) for side in (a, b)]
+        peaks_mb = [side.readings.get("peak_memory_mb") for side in (a, b)]
+        yield Reading(pair, a.checked and b.checked, peak_mb, fingerprints, peaks_mb)
 
 
 def cores_for(a: Sequence[Thread], b: Sequence[Thread]) -> list[int]:
@@ -81,8 +92,8 @@ def cores_for(a: Sequence[Thread], b: Sequence[Thread]) -> list[int]:
     return [*chosen, *spare[: max(0, max(len(a), len(b)) - len(chosen))]]
 
 
-def _take_turns(crew: Crew, allowed_s: float) -> Pair:
-    """Turns come in twos, so that each side goes first as often."""
+def _take_turns(crew: Crew, allowed_s: float) -> tuple[Pair, list[float | None]]:
+    """The pair, and each side's peak memory. Turns come in twos, so that each side goes first as often."""
     plans, busy = {}, {}
     for side in crew.order:
         before = threads_of(pid := crew.workers[side].process.pid)
@@ -114,4 +125,5 @@ def _take_turns(crew: Crew, allowed_s: float) -> Pair:
                 [math.log(ratio) for ratio, leader in zip(ratios, leaders, strict=True) if leader == side]
                 for side in (0, 1)
             )
-            return Pair("turns", times_ms, leaders, turns_log_ratio(*by_leader))
+            peaks_mb = [plans[side].get("peak_mb") for side in (0, 1)]
+            return Pair("turns", times_ms, leaders, turns_log_ratio(*by_leader)), peaks_mb
