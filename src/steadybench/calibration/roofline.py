@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import facets, frames, style
+from steadybench.report import facets, flagged, frames, style
 from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device_peaks, dtype_of
 
 TITLE = "Roofline"
@@ -53,6 +53,7 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     unknown = len(measured) - len(rows)
     remarks = (
         "Marks: median times. Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
+        flagged.remark(rows),
         f"Rows without both FLOPs and bytes: {unknown:,}." if unknown else "",
     )
     style.caption(figure, every, *remarks, intervals="")
@@ -64,6 +65,7 @@ def _draw_points(axes: Axes, rows: pd.DataFrame, looks: dict[str, dict[str, Any]
         size, alpha, zorder = (14, 0.5, 3) if len(own) > CROWD else (30, 0.9, 4)
         look: dict[str, Any] = looks[suite] | {"linestyle": "-", "linewidth": 0.3, "edgecolor": "white"}
         axes.scatter(own["intensity"], own["gflops"], size, alpha=alpha, zorder=zorder, **look)
+        flagged.hollow_marks(axes, own, own["intensity"], own["gflops"], look, size**0.5, zorder)
     faults = rows[rows["flags"].str.contains(OVER_PEAK_FLAG)]
     axes.plot(faults["intensity"], faults["gflops"], zorder=5, **_OVER_PEAK_LOOK)
 

@@ -5,7 +5,7 @@ import textwrap
 import pandas as pd
 from matplotlib.figure import Figure
 
-from steadybench.report import frames, style
+from steadybench.report import flagged, frames, style
 
 TITLE = "Head to head"
 # Verdict: colour and marker, so that it survives a print in grey.
@@ -54,6 +54,9 @@ def forest_plot(table: pd.DataFrame) -> Figure:
         colour, marker = LOOKS[verdict]
         axes.hlines(place, max(low, left), min(high, right), color=colour, linewidth=1.6)
         axes.plot(ratio, place, color=colour, marker=marker, markersize=6)
+        flagged.hollow_marks(
+            axes, rows.iloc[[place]], [ratio], [place], {"color": colour, "marker": marker}, 6
+        )
     axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
     axes.set_yticks(range(len(rows)), _labels(rows))
     style.log_axis(axes, "x")
@@ -69,6 +72,7 @@ def forest_plot(table: pd.DataFrame) -> Figure:
         "Bars: 95% intervals, jointly for a checkpoint's points; one that meets the edge goes beyond it. "
         + (f"Band: the threshold of {threshold * 100:g}%. " if threshold else "")
         + f"Numbers: tokens of context. On {devices}."
+        + f" {flagged.remark(rows)}".rstrip()
         + (f" Not drawn: {missing} of the table's rows." if missing else "")
     )
     figure.text(0.01, 0, textwrap.fill(caption, 135), va="top", fontsize="small", color="0.35")

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import frames, style
+from steadybench.report import flagged, frames, style
 from steadybench.report.bars import ROW_INCHES, draw_bars
 from steadybench.report.units import duration
 
@@ -25,7 +25,8 @@ def matmul_plot(table: pd.DataFrame) -> Figure:
         axes.set_title(f"{n}x{k} @ {k}x{m}, {dtype}\n{device}")
     interpreted = "Hatched: Pallas's interpreter, not a compiled kernel." if _interpreted(rows).any() else ""
     cut = f"Only {MAX_PANELS} of {len(groups)} panels are drawn." if len(groups) > MAX_PANELS else ""
-    remarks = ("Kernel time is from a separate, profiled pass.", interpreted, cut)
+    hollow = flagged.remark(pd.concat(group for _, group in shown))
+    remarks = ("Kernel time is from a separate, profiled pass.", interpreted, hollow, cut)
     style.caption(figure, table, *remarks, intervals="Lines")
     return figure
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import frames, style
+from steadybench.report import flagged, frames, style
 from steadybench.report.units import duration
 
 ROW_INCHES = 0.3
@@ -22,6 +23,7 @@ def draw_bars(
     """Bars from zero. `values` are proportional to the rows' times, or with `rate=True` to their inverse."""
     errors = style.error_bars(rows, values, looks.pop("rate", False))
     bars = axes.barh(range(len(rows)), values, xerr=errors, height=0.65, ecolor="0.2", **looks)
+    flagged.hollow_bars(bars, rows)
     _label_rows(axes, names, texts)
     axes.set_xlim(0, min(axes.get_xlim()[1], MAX_OVERHANG * max(values)))
     return bars
@@ -52,7 +54,8 @@ def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *rem
         axes.set_title(f"{title}\n{device}")
     unchecked = "Orange: output not checked." if not _checked(rows).all() else ""
     cut = f"Only the first {MAX_ROWS} rows of each device are drawn." if tallest > MAX_ROWS else ""
-    style.caption(figure, table, unchecked, cut, *remarks, intervals="Lines")
+    hollow = flagged.remark(pd.concat(group.head(MAX_ROWS) for _, group in groups))
+    style.caption(figure, table, unchecked, hollow, cut, *remarks, intervals="Lines")
     return figure
 
 
@@ -71,6 +74,10 @@ def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
         errors = style.error_bars(rows, times_ms)
         axes.errorbar(times_ms, range(len(rows)), xerr=errors, fmt="none", ecolor="0.2")
         axes.scatter(times_ms, range(len(rows)), c=colours, zorder=3)
+        for colour in set(colours):
+            own = np.array(colours) == colour
+            look = {"color": colour, "marker": "o"}
+            flagged.hollow_marks(axes, rows[own], times_ms[own], np.flatnonzero(own), look, 5.5)
         axes.set_xscale("log")
         _label_rows(axes, names, texts)
         axes.set_xlim(times_ms.min() / 3, times_ms.max() * 3)

@@ -9,10 +9,11 @@ from typing import Any
 import matplotlib
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter, NullLocator
 
 from steadybench.files.atomic import replacing
@@ -20,14 +21,37 @@ from steadybench.report.frames import measured
 
 # Okabe and Ito's palette without its yellow, which vanishes on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+RAMP = ("#a5cd90", "#61aa90", "#33858d", "#1e5d86", "#2c3172")  # light to dark, for values in order
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")  # 7 colours and 8 markers pair up in 56 ways
 DASHES = ("-", "--", ":", "-.")
 PANEL_INCHES = (5.6, 4.0)
 LEGEND_ROWS = 20
 MAX_LABEL_CHARS = 44
 DPI = 150
+_MEDIAN_COLUMNS = ("median_ms", "ci_low_ms", "ci_high_ms")
 
-sns.set_theme(context="paper", style="whitegrid", font_scale=1.1, palette=list(COLOURS))
+# seaborn's "whitegrid" theme for a paper, written out because importing seaborn takes longer than a plot.
+matplotlib.rcParams.update(
+    {
+        **{
+            "figure.facecolor": "white",
+            "axes.facecolor": "white",
+            "axes.edgecolor": ".8",
+            "axes.linewidth": 1,
+        },
+        **{"axes.grid": True, "axes.axisbelow": True, "grid.color": ".8", "grid.linewidth": 0.8},
+        "axes.prop_cycle": cycler(color=COLOURS),
+        "font.family": "sans-serif",
+        "font.sans-serif": ["Arial", "DejaVu Sans", "Liberation Sans", "Bitstream Vera Sans", "sans-serif"],
+        **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize", "legend.title_fontsize"), 10.56),
+        **dict.fromkeys(("legend.fontsize", "xtick.labelsize", "ytick.labelsize"), 9.68),
+        **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), ".15"),
+        **{"lines.linewidth": 1.2, "lines.markersize": 4.8, "lines.solid_capstyle": "round"},
+        **{"patch.edgecolor": "w", "patch.force_edgecolor": True, "patch.linewidth": 0.8},
+        **{"xtick.bottom": False, "ytick.left": False, "xtick.major.size": 4.8, "ytick.major.size": 4.8},
+        **{"xtick.major.width": 1, "ytick.major.width": 1, "xtick.minor.size": 3.2, "ytick.minor.size": 3.2},
+    }
+)
 # A name with `$` in it is text, not a formula. Fonts stay editable in a paper.
 matplotlib.rcParams.update({"text.parse_math": False, "pdf.fonttype": 42, "svg.fonttype": "none"})
 
@@ -71,12 +95,16 @@ def marks(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
     return {name: look | {"linestyle": "none"} for name, look in styles(names).items()}
 
 
+def ramp(count: int) -> list[Any]:
+    colours = LinearSegmentedColormap.from_list("ramp", RAMP)
+    return [tuple(colour) for colour in colours(np.linspace(0, 1, count + 2)[1:-1])]
+
+
 def error_bars(rows: pd.DataFrame, values: Any, rate: bool = False) -> np.ndarray:
     """The rows' intervals as `yerr` or `xerr` for `values`, which are proportional to the time or, for a
-    `rate`, to its inverse. A row of one round has no bar."""
-    low, high = (
-        rows[end].astype(float) / rows["median_ms"].astype(float) for end in ("ci_low_ms", "ci_high_ms")
-    )
+    `rate`, to its inverse. A row of one round has no bar. `paced.ranked` rows give the intervals to rank by."""
+    columns = ("rank_ms", "rank_low_ms", "rank_high_ms") if "rank_ms" in rows else _MEDIAN_COLUMNS
+    low, high = (rows[end].astype(float) / rows[columns[0]].astype(float) for end in columns[1:])
     if rate:
         low, high = 1 / high, 1 / low
     return np.clip(np.array([1 - low, high - 1]) * np.asarray(values, float), 0, None)
@@ -99,7 +127,8 @@ def log_axis(axes: Axes, which: str, ticks: Iterable[float] | None = None) -> No
         axis.set_ticks(chosen, [f"{tick:,.10g}" for tick in chosen])
         axis.set_minor_locator(NullLocator())
         return
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7)
+    fine = 15 if which == "y" else 8  # labels side by side need more room
+    steps = (1,) if high > 300 * low else (1, 2, 5) if high > fine * low else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=steps) if high > 2.5 * low else matplotlib.ticker.MaxNLocator(6))
     axis.set_major_formatter(FuncFormatter(_plain_number))
     axis.set_minor_formatter(NullFormatter())

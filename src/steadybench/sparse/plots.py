@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import frames, style
+from steadybench.report import flagged, frames, style
 from steadybench.sparse.catalogue import CATALOGUE
 
 UNIT_LABELS = {"elements": "output values", "n_in": "input voxels", "points": "points", "edges": "map pairs"}
@@ -20,7 +20,7 @@ INPUT = ["place", "layout", "n", "channels", "dtype"]
 
 
 def _timed(table: pd.DataFrame) -> pd.DataFrame:
-    rows = frames.measured(table)
+    rows = frames.measured(frames.completed(table))
     if rows.empty:
         return rows
     rates = [rows.at[index, f"{unit}_per_s"] for index, unit in rows["unit"].items()]
@@ -71,7 +71,9 @@ def throughput(table: pd.DataFrame) -> Figure:
         labels = [f"{name} ({UNIT_LABELS[CATALOGUE[name].units[0]]})" for name in _cases(rows)]
         axes.set_yticklabels(labels)
         axes.set_xlabel("per second")
-        style.caption(figure, table, remark, "Set several `sparse.sizes` to get curves.")
+        style.caption(
+            figure, table, remark, flagged.remark(rows), "Set several `sparse.sizes` to get curves."
+        )
         return _finish(figure, "Sparse ops: throughput at one size", rows, looks)
     cases = _cases(rows)
     inches = SMALL_PANEL_INCHES if len(cases) > 2 else style.PANEL_INCHES
@@ -81,11 +83,12 @@ def throughput(table: pd.DataFrame) -> Figure:
         for series, line in own.sort_values("n").groupby("series", sort=False):
             bars = style.error_bars(line, line["rate"], rate=True)
             axes.errorbar(line["n"], line["rate"], bars, markersize=4, **looks[series])
+            flagged.hollow_marks(axes, line, line["n"], line["rate"], looks[series], 4.5)
         axes.set_title(name, fontsize="medium")
         axes.set(xlabel="voxels", ylabel=f"{UNIT_LABELS[own['unit'].iloc[0]]} / s")
         style.log_axis(axes, "x", _spaced(own["n"]))
         style.log_axis(axes, "y")
-    style.caption(figure, table, remark)
+    style.caption(figure, table, remark, flagged.remark(rows))
     return _finish(figure, title, rows, looks)
 
 
@@ -144,9 +147,11 @@ def backends(table: pd.DataFrame) -> Figure:
 
 
 def _ratios(above: pd.DataFrame, below: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    times = ["median_ms", "ci_low_ms", "ci_high_ms"]
-    both = above.merge(below[keys + times], on=keys, suffixes=("", "_below"))
+    """A ratio has the flags of both its rows."""
+    cells = ["median_ms", "ci_low_ms", "ci_high_ms", "flags"]
+    both = above.merge(below[keys + cells], on=keys, suffixes=("", "_below"))
     return both.assign(
+        flags=both["flags"] + " " + both["flags_below"],
         ratio=both["median_ms"] / both["median_ms_below"],
         lowest=both["ci_low_ms"] / both["ci_high_ms_below"],
         highest=both["ci_high_ms"] / both["ci_low_ms_below"],
@@ -157,7 +162,7 @@ def _ratio_remarks(rows: pd.DataFrame) -> list[str]:
     remarks = ["A ratio's bar spans the extremes of both intervals."] if rows["lowest"].notna().any() else []
     if rows["n"].nunique() > 1 or rows["channels"].nunique() > 1:
         remarks.append("A dot for each size and channel count.")
-    return remarks
+    return [*remarks, flagged.remark(rows)]
 
 
 def _dot_panels(rows: pd.DataFrame, count: int) -> tuple[Figure, list[Axes]]:
@@ -176,6 +181,7 @@ def _dots(
         if own.any():
             fan = SPREAD_ROWS * ((number + 0.5) / len(looks) - 0.5)
             axes.errorbar(rows[column][own], heights[own] + fan, xerr=bars[:, own], markersize=4, **look)
+            flagged.hollow_marks(axes, rows[own], rows[column][own], heights[own] + fan, look, 4.5)
     axes.set_yticks(range(len(cases)), cases)
     axes.set_ylim(len(cases) - 0.4, -0.6)
     style.log_axis(axes, "x")
