@@ -92,3 +92,30 @@ def model_tables(names, engines=("xla",), devices=("cpu",), losses=True):
             for n in (1, 4, 16, 64):
                 tables["batch"].append(model_row(name, ms * (1 + n * (0.1 + kb / 40)), 256, n, **cells))
     return {name: frame(rows) for name, rows in tables.items()}
+
+
+def paced_row(checkpoint="a", relative=1.0, error=1.02, pacer_ms=1.0, drift=1.0, pacer="pacer", **cells):
+    """Timed while the machine took `drift` times as long as usual. An `error` of None is a single pair."""
+    error = 1.0 if checkpoint == pacer else error
+    ends = (relative / error, relative * error) if error else (None, None)
+    own = {"relative": relative, "relative_low": ends[0], "relative_high": ends[1], "relative_to": pacer}
+    own |= {"steady_ms": relative * pacer_ms, "curve_error_pct": 1.0, "pairs": 6 if error else 1}
+    return model_row(checkpoint, relative * pacer_ms * drift, **{"spread": 1.3} | own | cells)
+
+
+def paced_tables(tables, pacer):
+    """`model_tables` with each device's first row of `pacer` as the pacer, and medians that drifted."""
+    random, found = np.random.default_rng(1), {}
+    for name, table in tables.items():
+        point = ["device", "context", "batch_size"]
+        pacers = table[table["checkpoint"] == pacer].drop_duplicates(point)
+        pacer_ms = table.merge(pacers, on=point, how="left")["median_ms_y"]
+        relative, drift = table["median_ms"] / pacer_ms, random.uniform(0.7, 1.4, len(table))
+        error = np.where(table.index.isin(pacers.index), 1, random.uniform(1.01, 1.05, len(table)))
+        found[name] = table.assign(
+            **{"relative": relative, "relative_low": relative / error, "relative_high": relative * error},
+            **{"relative_to": pacer, "steady_ms": table["median_ms"], "curve_error_pct": 1.0, "pairs": 6},
+            **{column: table[column] * drift for column in ("median_ms", "ci_low_ms", "ci_high_ms")},
+            tokens_per_s=table["tokens_per_s"] / drift,
+        )
+    return found

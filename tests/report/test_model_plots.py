@@ -71,7 +71,7 @@ def test_lines_hold_the_table_and_rates_invert_the_interval():
 def test_noisy_points_are_hollow():
     figure = plots.decode_scaling(frame([model_row(), model_row(context=128, flags="noisy")]))
     (hollow,) = [line for line in figure.axes[0].lines if line.get_markerfacecolor() == "white"]
-    assert hollow.get_xydata().tolist() == [[128, 1]] and "Hollow: noisy" in words(figure)
+    assert hollow.get_xydata().tolist() == [[128, 1]] and "Hollow: flagged noisy." in words(figure)
 
 
 def test_forty_checkpoints_get_panels_in_which_no_colour_repeats():

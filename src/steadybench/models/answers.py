@@ -29,7 +29,10 @@ def answers(tables: Tables) -> Iterator[Answer | Race]:
 def _races(rows: pd.DataFrame, question: str) -> Iterator[Race]:
     remark = "† Random weights: real times, but no loss." if (rows["weights"] == "random").any() else ""
     batches = [f"in batches of {size:,.0f}" if size > 1 else "" for size in rows["batch_size"]]
-    for _, own in places(ranking.named(rows).assign(rate=rows["tokens_per_s"], detail=batches)):
+    entries = ranking.named(rows).assign(
+        rate=rows["rank_tokens_per_s"], detail=batches, point=rows["batch_size"]
+    )
+    for _, own in places(entries):
         best = ranking.at_shared(own).sort_values("rate", ascending=False, kind="stable")
         best = best.drop_duplicates("name")
         absent = own["name"].nunique() - len(best)
@@ -58,7 +61,7 @@ def _pareto(decode: pd.DataFrame, *others: pd.DataFrame) -> Answer:
     rows = ranking.at_shared(scored)
     rows = rows.assign(size=ranking.cache_kb_per_token(rows))
     fronts = [
-        (f"Loss against decode at a context of {own['context'].iloc[0]:,.0f}{place}", own, "median_ms", "ms")
+        (f"Loss against decode at a context of {own['context'].iloc[0]:,.0f}{place}", own, "rank_ms", "ms")
         for place, own in places(ranking.named(rows), *others)
     ]
     caches = ranking.named(rows.assign(engine="")).drop_duplicates("name")
@@ -69,20 +72,26 @@ def _pareto(decode: pd.DataFrame, *others: pd.DataFrame) -> Answer:
             detail = f"loss {figure(row['val_loss'])}, {figure(row[cost], 3)} {unit} a token"
             lines.append(Line("" if number else question, row["name"], detail))
     absent = decode["checkpoint"].nunique() - rows["checkpoint"].nunique()
-    remark = "No other checkpoint is better in both, going by medians. Losses compare only on the same data."
+    times = "steady times where paced" if rows["paced"].any() else "medians"
+    remark = f"No other checkpoint is better in both, going by {times}. Losses compare only on the same data."
     remark += f" Without a loss or that context: {absent}." if absent else ""
     return Answer("Pareto front", lines, remark, rank=10, max_lines=None)
 
 
 def _serving(table: pd.DataFrame, *others: pd.DataFrame) -> Answer:
     lines = []
+    steady = table.reindex(columns=["steady_tokens_per_s"])["steady_tokens_per_s"].astype(float)
+    table = table.assign(rate=steady.fillna(table["tokens_per_s"]))
     for place, own in places(ranking.named(table[table["hardware"] != ""]), *others):
         for (budget_mb, limit_ms), rows in own.groupby(["memory_budget_mb", "latency_limit_ms"], sort=False):
             question = f"Within {figure(budget_mb)} MB and {figure(limit_ms)} ms a token{place}"
-            if rows["tokens_per_s"].isna().all():
+            if rows["rate"].isna().all():
                 lines.append(Line(question, "None", "No measured batch is within both limits."))
                 continue
-            best = rows.loc[rows["tokens_per_s"].idxmax()]
-            detail = f"{figure(best['tokens_per_s'], 3)} tokens/s in batches of {best['batch_size']:,.0f}."
+            best = rows.loc[rows["rate"].idxmax()]
+            detail = f"{figure(best['rate'], 3)} tokens/s in batches of {best['batch_size']:,.0f}."
             lines.append(Line(question, best["name"], f"{detail} Limit: {best['limited_by']}."))
-    return Answer("Serving", lines, "From measured batches only. Memory is the weights and the KV cache.")
+    remark = "From measured batches only. Memory is the weights and the KV cache."
+    return Answer(
+        "Serving", lines, remark + " Paced rows go by their steady times." * bool(steady.notna().any())
+    )

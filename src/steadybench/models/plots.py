@@ -5,122 +5,44 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from steadybench.models import ranking
-from steadybench.report import facets, frames, style
+from steadybench.models import captions, ranking
+from steadybench.models.scaling import scaling
+from steadybench.report import facets, flagged, frames, paced, style
 
-MAX_CHECKPOINTS = 56  # as many as there are distinct looks; the tables and the report hold the rest
 TYPE_COLOURS = dict(zip(("MHA", "GQA", "MLA"), style.COLOURS, strict=False))
 OTHER_TYPE_COLOUR = "0.55"
 MAX_NAMED_IN_CAPTION = 5
-LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
 
 
 def decode_scaling(decode: pd.DataFrame) -> Figure:
     title = "Decode: one token, batch of 1"
-    return _scaling(decode, title, ("context", "Context (tokens)"), ("median_ms", "Time per token (ms)"))
+    return scaling(decode, title, ("context", "Context (tokens)"), ("rank_ms", "Time per token (ms)"))
 
 
 def prefill_scaling(prefill: pd.DataFrame) -> Figure:
     title = "Prefill: one prompt"
-    return _scaling(prefill, title, ("context", "Prompt length (tokens)"), ("median_ms", "Prefill time (ms)"))
+    return scaling(prefill, title, ("context", "Prompt length (tokens)"), ("rank_ms", "Prefill time (ms)"))
 
 
 def batch_scaling(batch: pd.DataFrame) -> Figure:
     contexts = ranking.timed(batch)["context"]
     title = f"Batched decode at a context of {contexts.max():,.0f}" if len(contexts) else "Batched decode"
-    return _scaling(
-        batch, title, ("batch_size", "Batch size (sequences)"), ("tokens_per_s", "Throughput (tokens/s)")
+    return scaling(
+        batch, title, ("batch_size", "Batch size (sequences)"), ("rank_tokens_per_s", "Throughput (tokens/s)")
     )
-
-
-def _no_data(title: str, *tables: pd.DataFrame) -> Figure:
-    counts = pd.concat([ranking.completed(table)["status"] for table in tables]).value_counts()
-    causes = ", ".join(f"{count} {status}" for status, count in counts.items() if status != "ok")
-    return style.empty(
-        title, f"No point was measured{f' ({causes}; see the notes in the table)' * bool(causes)}."
-    )
-
-
-def _fewer(rows: pd.DataFrame, by: str = "median_ms") -> tuple[pd.DataFrame, str]:
-    """At most `MAX_CHECKPOINTS`, those lowest in `by`, and a remark if that leaves some out."""
-    order = rows.groupby("checkpoint")[by].min().sort_values(kind="stable").index
-    if len(order) <= MAX_CHECKPOINTS:
-        return rows, ""
-    best = {"median_ms": "fastest", "val_loss": "lowest in loss", "kb_per_token": "smallest"}[by]
-    remark = f"Only the {MAX_CHECKPOINTS} {best} of {len(order)} checkpoints are drawn."
-    return rows[rows["checkpoint"].isin(order[:MAX_CHECKPOINTS])], remark
-
-
-def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
-    names = sorted(set(rows["checkpoint"]) - set(drawn["checkpoint"]), key=ranking.natural)
-    if len(names) > MAX_NAMED_IN_CAPTION:
-        return f"{reason}: {len(names)} checkpoints."
-    return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
-
-
-def _sameness(rows: pd.DataFrame) -> str:
-    """The engine and dtype, where all rows share them."""
-    return ", ".join(rows[column].iloc[0] for column in ("engine", "dtype") if rows[column].nunique() == 1)
-
-
-def _random_remark(rows: pd.DataFrame) -> str:
-    return "†\N{NO-BREAK SPACE}Random weights." if (rows["weights"] == "random").any() else ""
-
-
-def _line_facets(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
-    """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
-    rows = rows.assign(place=frames.device_names(rows), line=ranking.named(rows)["name"])
-    keys = ["place"]
-    if rows["line"].nunique() > LINES_PER_PANEL:
-        rows["line"] = ranking.named(rows.assign(engine="", dtype=""))["name"]
-        keys += ["engine", "dtype"]
-    lines = sorted(rows["line"].unique(), key=ranking.natural)
-    parts = np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
-    return [
-        (str(key[0]), own, style.styles(part))
-        for key, own in rows.groupby(keys, sort=False)
-        for part in parts
-        if own["line"].isin(part).any()
-    ]
-
-
-def _scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str]) -> Figure:
-    """`x` and `y` are each a column and its label."""
-    table = ranking.completed(table)
-    rows, fewer = _fewer(ranking.timed(table))
-    if rows.empty:
-        return _no_data(title, table)
-    rate = y[0] == "tokens_per_s"
-    parts = _line_facets(rows)
-    columns = 2 if len(parts) == 4 else 3 if len(parts) <= 9 else 4
-    figure, panels = style.panels(len(parts), columns, inches=(5.4, 4.6))
-    for axes, (place, own, looks) in zip(panels, parts, strict=True):
-        facets.set_title(axes, place, _sameness(own))
-        facets.draw_lines(axes, own, looks, x[0], y[0], rate)
-        axes.set(xlabel=x[1], xlim=facets.log_limits(rows[x[0]]), ylabel=y[1])
-        axes.set_ylim(facets.log_limits(rows[y[0]], style.error_bars(rows, rows[y[0]], rate)))
-        style.log_axis(axes, "x", rows[x[0]])
-        style.log_axis(axes, "y")
-    figure.suptitle(title, fontweight="bold")
-    has_grey = rows["checkpoint"].nunique() > LINES_PER_PANEL
-    grey = "Grey: the checkpoints of the other panels." if has_grey else ""
-    hollow = "Hollow: noisy or drifting." if facets.is_shaky(rows).any() else ""
-    style.caption(figure, table, "Both axes are logarithmic.", hollow, _random_remark(rows), grey, fewer)
-    return figure
 
 
 def kv_cache(decode: pd.DataFrame) -> Figure:
     title = "KV cache of one sequence"
     rows = ranking.timed(decode).dropna(subset=["kv_cache_mb"])
     if rows.empty:
-        return _no_data(title, decode)
-    rows, fewer = _fewer(rows.assign(kb_per_token=ranking.cache_kb_per_token(rows)), "kb_per_token")
+        return captions.no_data(title, decode)
+    rows, fewer = captions.fewer(rows.assign(kb_per_token=ranking.cache_kb_per_token(rows)), "kb_per_token")
     rows = ranking.named(rows)
     entries = rows.sort_values("context").drop_duplicates("name").sort_values(["kb_per_token", "name"])
     figure, (formula, allocated) = facets.listed_panels(list(entries["name"]), 2)
@@ -138,36 +60,45 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     handles, names = allocated.get_legend_handles_labels()
     patches = {kind: Patch(color=fill) for kind, fill in colours.items()}
     style.legend(figure, patches | dict(zip(names, handles, strict=True)))
-    figure.suptitle(", ".join(filter(None, [title, _sameness(rows)])), fontweight="bold")
+    figure.suptitle(", ".join(filter(None, [title, captions.sameness(rows)])), fontweight="bold")
     place = f"Allocated on {'; '.join(frames.device_names(rows).unique())}."
-    remarks = ("Sizes are exact. 1 kB is 1,000 bytes.", place, _random_remark(rows), fewer)
+    hollow = flagged.remark(rows[rows["kv_cache_allocated_mb"] > 0])
+    exact = "Flags concern times: sizes are exact." if hollow else "Sizes are exact."
+    remarks = (hollow, exact, "1 kB is 1,000 bytes.", place, captions.random_remark(rows), fewer)
     style.caption(figure, ranking.completed(decode), *remarks, intervals="")
     return figure
 
 
 def _draw_allocated(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
     axes.set(title="As allocated", xlabel="Size (MB)")
-    rows = rows[rows["kv_cache_allocated_mb"] > 0].drop_duplicates(
-        ["name", "context", "kv_cache_allocated_mb"]
-    )
+    rows = rows[rows["kv_cache_allocated_mb"] > 0].sort_values("flags", ascending=False, kind="stable")
+    rows = rows.drop_duplicates(["name", "context", "kv_cache_allocated_mb"])
     if rows.empty:
         axes.text(0.5, 0.5, "not reported", ha="center", color="0.35", transform=axes.transAxes)
         return
     contexts = sorted(rows["context"].unique())
-    looks = zip(style.styles(contexts).items(), sns.color_palette("crest", len(contexts)), strict=True)
+    looks = zip(style.styles(contexts).items(), style.ramp(len(contexts)), strict=True)
     for (context, look), colour in looks:
         own = rows[rows["context"] == context]
         x, y = own["kv_cache_allocated_mb"], own["name"].map(names.index)
         axes.plot(x, y, look["marker"], color=colour, markersize=5, label=f"context {context:,.0f}")
+        flagged.hollow_marks(axes, own, x, y, look | {"color": colour}, 5)
     axes.set_xlim(facets.log_limits(rows["kv_cache_allocated_mb"]))
     style.log_axis(axes, "x")
+
+
+def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
+    names = sorted(set(rows["checkpoint"]) - set(drawn["checkpoint"]), key=ranking.natural)
+    if len(names) > MAX_NAMED_IN_CAPTION:
+        return f"{reason}: {len(names)} checkpoints."
+    return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
 
 
 def pareto(decode: pd.DataFrame) -> Figure:
     title = "Validation loss against speed and cache"
     measured = ranking.timed(decode)
     if measured.empty:
-        return _no_data(title, decode)
+        return captions.no_data(title, decode)
     scored = measured[np.isfinite(measured["val_loss"])]
     if scored.empty:
         return style.empty(title, "No checkpoint has a validation loss, so there is no front to draw.")
@@ -176,37 +107,37 @@ def pareto(decode: pd.DataFrame) -> Figure:
     rows["name"] = ranking.entry_names(rows)
     context = f"a context of {rows['context'].iloc[0]:,.0f}"
     # Past the number of distinct looks, only the fronts are named, and the rest are grey.
-    parts = [(place, own, "median_ms") for place, own in rows.groupby("place", sort=False)]
+    parts = [(place, own, "rank_ms") for place, own in rows.groupby("place", sort=False)]
     parts += [("Cache, by formula", rows.drop_duplicates(["checkpoint", "dtype"]), "kb_per_token")]
     parts = [part for part in parts if part[1][part[2]].notna().any()]
     fronts = [ranking.pareto_front(own, cost) for _, own, cost in parts]
-    named = rows if rows["name"].nunique() <= MAX_CHECKPOINTS else pd.concat(fronts)
+    named = rows if rows["name"].nunique() <= captions.MAX_CHECKPOINTS else pd.concat(fronts)
     looks = style.marks(sorted(named["name"].unique(), key=ranking.natural))
 
     inches = (4.8, 4.2) if len(looks) <= style.LEGEND_ROWS else (6.4, 5.4)
     figure, panels = style.panels(len(parts), 2 if len(parts) == 4 else 3, inches)
     notes = []
     for axes, (heading, own, cost), front in zip(panels, parts, fronts, strict=True):
-        x = "tokens_per_s" if cost == "median_ms" else cost
+        x = "rank_tokens_per_s" if cost == "rank_ms" else cost
         _draw_front(axes, own, front, x, looks)
         facets.set_title(axes, heading)
         axes.set_xlabel(f"Decode at {context} (tokens/s)" if x != cost else "KV cache per token (kB)")
         notes += [(axes, style.label(row["name"]), row[x], row["val_loss"]) for _, row in front.iterrows()]
     style.legend(figure, looks)
-    figure.suptitle(", ".join(filter(None, [title, _sameness(rows)])), fontweight="bold")
+    figure.suptitle(", ".join(filter(None, [title, captions.sameness(rows)])), fontweight="bold")
     remarks = (
         "Line and large marks: the Pareto front. Losses compare only on the same data and vocabulary.",
         _left_out("No loss", measured, scored),
         _left_out(f"Not measured at {context}", scored, rows),
     )
-    style.caption(figure, ranking.completed(decode), *remarks)
+    captions.caption(figure, ranking.completed(decode), rows, *remarks)
     facets.annotate_apart(figure, notes)
     return figure
 
 
 def _draw_front(axes: Axes, rows: pd.DataFrame, front: pd.DataFrame, x: str, looks: dict[str, Any]) -> None:
     axes.step(front[x], front["val_loss"], where="post", color="0.45", linewidth=1, zorder=1)
-    bars = style.error_bars(rows, rows[x], rate=True) if x == "tokens_per_s" else None
+    bars = style.error_bars(rows, rows[x], rate=True) if x == "rank_tokens_per_s" else None
     if bars is not None:
         axes.errorbar(
             rows[x], rows["val_loss"], xerr=bars, fmt="none", ecolor="0.7", elinewidth=0.8, zorder=1
@@ -217,6 +148,8 @@ def _draw_front(axes: Axes, rows: pd.DataFrame, front: pd.DataFrame, x: str, loo
         axes.plot(
             row[x], row["val_loss"], markersize=size, markeredgecolor="white", markeredgewidth=0.4, **look
         )
+        if row["flags"]:
+            flagged.hollow_marks(axes, rows.loc[[index]], [row[x]], [row["val_loss"]], look, size - 1)
     axes.set(ylabel="Validation loss", xlim=facets.log_limits(rows[x], bars))
     axes.margins(y=0.1)
     style.log_axis(axes, "x")
@@ -233,28 +166,33 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
         if len(shared := ranking.at_shared(ranking.timed(table), parameter)):
             parts[heading.format(shared[parameter].iloc[0])] = shared
     if not parts:
-        return _no_data(title, prefill, decode, batch)
-    rows, fewer = _fewer(pd.concat([own.assign(part=part) for part, own in parts.items()], ignore_index=True))
+        return captions.no_data(title, prefill, decode, batch)
+    rows, fewer = captions.fewer(
+        pd.concat([own.assign(part=part) for part, own in parts.items()], ignore_index=True)
+    )
     rows = ranking.named(rows).assign(place=frames.device_names(rows))
+    loose = rows["place"].nunique() > 1 or rows["name"].nunique() == 1  # no pacer links two devices
+    rows = paced.loosely(rows) if loose else rows
     names = sorted(rows["name"].unique(), key=ranking.natural)
     looks = style.marks(rows["place"])
     offsets = dict(zip(looks, np.linspace(-0.4, 0.4, len(looks) + 2)[1:-1], strict=True))
 
     figure, panels = facets.listed_panels(names, rows["part"].nunique(), 0.14 + 0.08 * len(looks))
     for axes, (heading, part) in zip(panels, rows.groupby("part", sort=False), strict=True):
-        rates = part["tokens_per_s"]
+        rates = part["rank_tokens_per_s"]
         for place, own in part.groupby("place"):
             x, y = rates[own.index], own["name"].map(names.index) + offsets[place]
             bars = style.error_bars(own, x, rate=True)
             axes.errorbar(x, y, xerr=bars, markersize=5, elinewidth=0.9, **looks[place])
+            flagged.hollow_marks(axes, own, x, y, looks[place], 5)
         axes.set(title=heading, xlabel="Throughput (tokens/s)")
         axes.set_xlim(facets.log_limits(rates, style.error_bars(part, rates, rate=True)))
         style.log_axis(axes, "x")
     handles = [Line2D([], [], **look) for look in looks.values()]
     labels = [place.replace(": ", ":\n", 1) for place in looks]
     figure.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    figure.suptitle(", ".join(filter(None, [title, _sameness(rows)])), fontweight="bold")
+    figure.suptitle(", ".join(filter(None, [title, captions.sameness(rows)])), fontweight="bold")
     alone = "Only one device was measured: list more under `devices`." if len(looks) == 1 else ""
     every = pd.concat([ranking.completed(table) for table in (prefill, decode, batch) if len(table)])
-    style.caption(figure, every, _random_remark(rows), alone, fewer)
+    captions.caption(figure, every, rows, captions.random_remark(rows), alone, fewer, loose=loose)
     return figure

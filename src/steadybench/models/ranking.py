@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from steadybench.report import frames
+from steadybench.report import frames, paced
 
 SUBJECT = ["checkpoint", "engine", "dtype", "device"]
 _TEXTS = (*SUBJECT, "type", "weights")
@@ -15,8 +14,17 @@ _NUMBERS = (
     *("context", "batch_size", "tokens_per_s", "val_loss", "max_context", "xla_flops"),
     *("kv_cache_mb", "kv_cache_allocated_mb", "weights_mb", "peak_memory_mb"),
 )
-completed = partial(frames.completed, texts=_TEXTS, numbers=_NUMBERS)
-timed = partial(frames.timed, texts=_TEXTS, numbers=_NUMBERS)
+
+
+def completed(table: pd.DataFrame | None) -> pd.DataFrame:
+    """`paced.ranked`, with the models' columns and `rank_tokens_per_s`, the rate at `rank_ms`."""
+    rows = paced.ranked(frames.completed(table, _TEXTS, _NUMBERS))
+    scale = (rows["median_ms"] / rows["rank_ms"]).where(rows["paced"], 1.0)
+    return rows.assign(rank_tokens_per_s=rows["tokens_per_s"] * scale)
+
+
+def timed(table: pd.DataFrame | None) -> pd.DataFrame:
+    return frames.measured(completed(table))
 
 
 def natural(name: str) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadybench.models.ranking import SUBJECT, by_subject, completed
+from steadybench.report.paced import RATIO_COLUMNS
 
 COLUMNS = (
     *(*SUBJECT, "hardware", "context", "memory_budget_mb", "latency_limit_ms", "status", "note"),
@@ -15,6 +16,12 @@ COLUMNS = (
     *("limited_by", "flags", "estimate", "estimated_tokens_per_s", "estimated_batch_size"),
     *("estimated_latency_ms", "estimated_memory_mb"),
 )
+PACED_COLUMNS = (
+    "steady_tokens_per_s",
+    "steady_ms",
+    *RATIO_COLUMNS,
+    "relative_to",
+)  # only if some row is paced
 # Step time is a straight line only until some cache overflows, so a line is not trusted for long.
 MAX_EXTRAPOLATION = 2
 
@@ -24,6 +31,8 @@ def serving_table(
 ) -> pd.DataFrame:
     batch = completed(batch).sort_values("batch_size", kind="stable")
     batch["memory_mb"] = batch["weights_mb"] + batch["kv_cache_allocated_mb"].fillna(batch["kv_cache_mb"])
+    # A limit is absolute, so neither the steady time nor the median that is shown may pass it.
+    batch["wait_ms"] = np.maximum(batch["rank_ms"], batch["median_ms"])
     rows = [
         names
         | {"context": points["context"].max(), "memory_budget_mb": budget_mb, "latency_limit_ms": limit_ms}
@@ -31,7 +40,7 @@ def serving_table(
         for names, points in by_subject(batch)
         for budget_mb, limit_ms in itertools.product(memory_budget_mb, latency_limit_ms)
     ]
-    return pd.DataFrame(rows, columns=list(COLUMNS))
+    return pd.DataFrame(rows, columns=[*COLUMNS, *(PACED_COLUMNS if batch["paced"].any() else ())])
 
 
 def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str, Any]:
@@ -40,16 +49,16 @@ def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str
         failures = points[points["status"] != "skipped"]
         cause = (failures if len(failures) else points).iloc[0]
         return {"status": cause["status"], "note": cause["note"]}
-    fitting = measured[(measured["memory_mb"] <= budget_mb) & (measured["median_ms"] <= limit_ms)]
+    fitting = measured[(measured["memory_mb"] <= budget_mb) & (measured["wait_ms"] <= limit_ms)]
     if fitting.empty:
         least = measured.iloc[0]
         return {
             "status": "skipped",
             "note": f"no measured batch is within the limits: a batch of {least['batch_size']:.0f} needs "
-            f"{least['memory_mb']:,.1f} MB and {least['median_ms']:,.3g} ms a token",
+            f"{least['memory_mb']:,.1f} MB and {least['wait_ms']:,.3g} ms a token",
             "limited_by": _obstacle(measured, budget_mb, limit_ms),
         }
-    best = fitting.loc[fitting["tokens_per_s"].idxmax()]
+    best = fitting.loc[fitting["rank_tokens_per_s"].idxmax()]
     copied = ("tokens_per_s", "batch_size", "ci_low_ms", "ci_high_ms", "memory_mb", "peak_memory_mb", "flags")
     return {
         "status": "ok",
@@ -57,8 +66,14 @@ def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str
         "latency_ms": best["median_ms"],
         "limited_by": _obstacle(points[points["batch_size"] > best["batch_size"]], budget_mb, limit_ms),
         **{column: best[column] for column in copied},
-        **_estimate(points, best["tokens_per_s"], budget_mb, limit_ms),
+        **_paced_cells(best),
+        **_estimate(points, best["rank_tokens_per_s"], budget_mb, limit_ms),
     }
+
+
+def _paced_cells(point: "pd.Series[Any]") -> dict[str, Any]:
+    cells = {**point, "steady_tokens_per_s": point["rank_tokens_per_s"]}
+    return {column: cells[column] for column in PACED_COLUMNS if point["paced"]}
 
 
 def _obstacle(larger: pd.DataFrame, budget_mb: float, limit_ms: float) -> str:
@@ -68,7 +83,7 @@ def _obstacle(larger: pd.DataFrame, budget_mb: float, limit_ms: float) -> str:
     point = larger.iloc[0]
     if point["status"] != "ok":
         return "next batch did not run"
-    passed = {"memory": not point["memory_mb"] <= budget_mb, "latency": point["median_ms"] > limit_ms}
+    passed = {"memory": not point["memory_mb"] <= budget_mb, "latency": point["wait_ms"] > limit_ms}
     return " and ".join(name for name, is_passed in passed.items() if is_passed) or "next batch is no faster"
 
 
@@ -81,10 +96,12 @@ def _estimate(points: pd.DataFrame, to_beat: float, budget_mb: float, limit_ms: 
     # Past the last batch that ran, a larger one that failed leaves nothing to promise.
     reach = MAX_EXTRAPOLATION if known[-1] == points["batch_size"].max() else 1
     sizes = np.arange(known[0], known[-1] * reach + 1)
-    latency_ms, memory_mb = (
-        _along_lines(sizes, known, measured[column].to_numpy()) for column in ("median_ms", "memory_mb")
+    latency_ms, wait_ms, memory_mb = (
+        _along_lines(sizes, known, measured[column].to_numpy())
+        for column in ("rank_ms", "wait_ms", "memory_mb")
     )
-    allowed = (latency_ms <= limit_ms) & (memory_mb <= budget_mb) & ~np.isin(sizes, points["batch_size"])
+    allowed = (np.maximum(latency_ms, wait_ms) <= limit_ms) & (memory_mb <= budget_mb)
+    allowed &= ~np.isin(sizes, points["batch_size"])
     rates = np.where(allowed, sizes / latency_ms * 1e3, 0)
     best = int(rates.argmax())
     if rates[best] <= to_beat:

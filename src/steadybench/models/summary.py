@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from steadybench.models.ranking import SUBJECT, by_subject, cache_kb_per_token, completed
+from steadybench.report.paced import usual_pacer
 
 DANTINOX_COLUMNS = (
     *("run", "type", "params_m", "moe", "num_blocks", "dim", "n_heads", "kv_heads", "max_context"),
@@ -30,6 +31,7 @@ _SWEEPS = {
     "batch": ("tps_bs", "batch_size", "tokens_per_s"),
     "prefill": ("prefill_ms_", "context", "median_ms"),
 }
+_STEADY = {"tokens_per_s": "rank_tokens_per_s", "median_ms": "rank_ms"}
 
 Row = dict[str, Any]
 
@@ -41,13 +43,31 @@ def summary_table(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFra
         return pd.DataFrame(columns=[*DANTINOX_COLUMNS, *OWN_COLUMNS])
     points = pd.concat(filled, ignore_index=True).copy()
     points["cache_kb_per_token"] = cache_kb_per_token(points)
-    swept = [
-        f"{prefix}{value:.0f}"
-        for suite, (prefix, parameter, _) in _SWEEPS.items()
+    values = [
+        (suite, value)
+        for suite, (_, parameter, _) in _SWEEPS.items()
         for value in sorted(points.loc[points["suite"] == suite, parameter].dropna().unique())
     ]
-    rows = [names | _summarise(own.to_dict("records")) for names, own in by_subject(points)]
-    return pd.DataFrame(rows, columns=list(dict.fromkeys([*DANTINOX_COLUMNS, *OWN_COLUMNS, *swept])))
+    swept = [f"{_SWEEPS[suite][0]}{value:.0f}" for suite, value in values]
+    columns = [*DANTINOX_COLUMNS, *OWN_COLUMNS, *swept]
+    if points["paced"].any():
+        columns += ["relative_to", *(f"relative_{suite}_{value:.0f}" for suite, value in values)]
+        columns += [f"steady_{name}" for name in swept]
+    rows = [
+        names | _summarise(own.to_dict("records")) | _paced_cells(own) for names, own in by_subject(points)
+    ]
+    return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
+
+
+def _paced_cells(points: pd.DataFrame) -> Row:
+    """A row names one pacer, so it leaves out the ratios to any other."""
+    cells: Row = {"relative_to": usual_pacer(points)}
+    for point in points[points["paced"]].to_dict("records"):
+        prefix, parameter, value = _SWEEPS[point["suite"]]
+        cells[f"steady_{prefix}{point[parameter]:.0f}"] = point[_STEADY[value]]
+        if point["relative_to"] == cells["relative_to"]:
+            cells[f"relative_{point['suite']}_{point[parameter]:.0f}"] = point["relative"]
+    return cells
 
 
 def _summarise(points: list[Row]) -> Row:

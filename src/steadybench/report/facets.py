@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from steadybench.report import style
+from steadybench.report import flagged, style
 
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
@@ -18,37 +19,53 @@ DODGE_SHARE = 0.012  # of the axis, between lines, so that their bars do not hid
 MARK_PIXELS = 4
 TITLE_CHARS = 60
 SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
+TINY_LABEL_CHARS = 10  # four of these do
+END_LABEL_SHARE = 0.062  # of a panel's height: one line of text
 
 
 def set_title(axes: Axes, *lines: str) -> None:
     axes.set_title("\n".join(textwrap.fill(line, TITLE_CHARS) for line in lines if line), fontsize="medium")
 
 
-def is_shaky(rows: pd.DataFrame) -> "pd.Series[bool]":
-    return rows["flags"].str.contains("noisy|drifting")
-
-
-def draw_lines(axes: Axes, rows: pd.DataFrame, looks: dict[str, Any], x: str, y: str, rate: bool) -> None:
+def draw_lines(
+    axes: Axes, rows: pd.DataFrame, looks: dict[str, Any], x: str, y: str, rate: bool, dodge: bool = True
+) -> dict[str, Line2D]:
     """One for each value of the column `line`. Those not in `looks` are the grey background."""
     lines = dict(iter(rows.sort_values(x).groupby("line")))
     for name in lines.keys() - looks.keys():
         axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
-    no_line: dict[str, Any] = {"linestyle": "none"}
     handles = {}
-    step = (rows[x].max() / rows[x].min()) ** DODGE_SHARE
+    step = (rows[x].max() / rows[x].min()) ** DODGE_SHARE if dodge else 1.0
     for number, (name, look) in enumerate(looks.items()):
         if (line := lines.get(name)) is not None:
             line = line.assign(**{x: line[x] * step ** (number - (len(looks) - 1) / 2)})
             bars = style.error_bars(line, line[y], rate)
-            shaky = line[is_shaky(line)]
-            axes.plot(shaky[x], shaky[y], markersize=4.5, mfc="white", zorder=4, **look | no_line)
-            axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.45, capsize=2)
+            flagged.hollow_marks(axes, line, line[x], line[y], look, 5)
+            axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.55, capsize=2)
             (handles[name],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
+    return handles
+
+
+def legend_below(axes: Axes, handles: dict[str, Line2D]) -> None:
     names = [style.label(name) for name in handles]
-    columns = 2 if max(map(len, names)) <= SHORT_LABEL_CHARS else 1
+    longest = max(map(len, names))
+    columns = 4 if longest <= TINY_LABEL_CHARS else 2 if longest <= SHORT_LABEL_CHARS else 1
     # The pad is in font sizes, so it clears the axis's label whatever the panel's height.
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4}
     axes.legend(list(handles.values()), names, ncols=columns, frameon=False, fontsize="small", **place)
+
+
+def label_ends(axes: Axes, labels: Sequence[tuple[float, str, str]]) -> None:
+    """Each (y, text, colour) to the right of a logarithmic panel, moved just enough to clear the others."""
+    ordered = sorted(labels)
+    bottom, top = np.log(axes.get_ylim())
+    wanted = (np.log([y for y, _, _ in ordered]) - bottom) / (top - bottom)
+    gaps = END_LABEL_SHARE * np.arange(len(ordered))
+    pushed_up = np.maximum.accumulate(wanted - gaps)
+    pushed_down = np.minimum.accumulate((wanted - gaps)[::-1])[::-1]
+    heights = np.clip((pushed_up + pushed_down) / 2, 0, 1 - gaps.max(initial=0)) + gaps
+    for height, (_, text, colour) in zip(heights, ordered, strict=True):
+        axes.text(1.015, height, text, color=colour, weight="bold", va="center", transform=axes.transAxes)
 
 
 def log_limits(values: Any, bars: np.ndarray | None = None) -> tuple[float, float]:

@@ -19,7 +19,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # Never read as numbers or as missing, even for a checkpoint named `007` or `NA`.
 TEXT_COLUMNS = (
     *("case", "device", "hardware", "host", "results", "status", "note", "flags", "params"),
-    *("checkpoint", "baseline", "run", "group", "layout", "package", "file"),
+    *("checkpoint", "baseline", "relative_to", "run", "group", "layout", "package", "file"),
 )
 
 

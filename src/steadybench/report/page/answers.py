@@ -15,14 +15,10 @@ from steadybench.errors import warn
 from steadybench.measure.suite import resolve
 from steadybench.plugin.kinds import Suite
 from steadybench.plugin.registry import blame, is_own
-from steadybench.report import frames
+from steadybench.report import frames, paced
 from steadybench.report.page.grids import figure
 
 MAX_NAMES = 5
-# Rounds taken at different times on a shared machine differ by this much for identical code.
-CLOSE_RATIO = 1.10
-# Single rounds of identical code can differ by most of this.
-CLOSE_RATIO_WITHOUT_INTERVAL = 2.0
 Tables = Mapping[str, pd.DataFrame]
 
 
@@ -48,6 +44,7 @@ class Race:
 
     `rows` come from a suite's table, in any order, and need `name` and `rate` (in `unit`; higher is better)
     besides its `status` and `median_ms`. A `detail` follows the rate. Intervals and flags count if present.
+    Paced rows take their `rate` from the steady time, and need a `point` unless all are of the same one.
     """
 
     question: str
@@ -84,7 +81,8 @@ def listed(names: Sequence[str]) -> str:
 def _checked(found: Answer | Race) -> Answer | Race:
     """Raises now, while it is known whose fault it is, for what the page could not show."""
     if isinstance(found, Race):
-        rows = frames.timed(found.rows.astype({"name": str, "rate": float}), texts=["detail"])
+        rows = frames.timed(found.rows.astype({"name": str, "rate": float}), texts=["detail", "point"])
+        rows = paced.ranked(rows)
         return replace(found, rows=rows[rows["rate"] > 0].assign(cost=lambda rows: 1 / rows["rate"]))
     lines = [Line(line.question, line.name, line.detail) for line in found.lines]
     return replace(found, lines=lines, remark=str(found.remark), rank=int(found.rank))
@@ -97,18 +95,27 @@ def _capped(answer: Answer) -> Answer:
 
 
 def _is_close(ahead: Any, behind: Any) -> bool:
-    """Whether stored rounds cannot say which of two rows does its work sooner."""
-    worst = ahead["cost"] * ahead["ci_high_ms"] / ahead["median_ms"]
-    best = behind["cost"] * behind["ci_low_ms"] / behind["median_ms"]
-    if pd.isna(worst) or pd.isna(best):
-        return bool(behind["cost"] < CLOSE_RATIO_WITHOUT_INTERVAL * ahead["cost"])
-    return bool(behind["cost"] < CLOSE_RATIO * ahead["cost"] or worst >= best)
+    return paced.is_close(ahead, behind, behind["cost"] / ahead["cost"])
 
 
 def _rate(row: Any, unit: str) -> str:
+    """A paced row's rate has no brackets: its ratio's interval says nothing of the machine's own speed."""
     low, high = (figure(row["rate"] * row["median_ms"] / row[end], 3) for end in ("ci_high_ms", "ci_low_ms"))
-    interval = f"({low} to {high})" if high else ""
+    interval = f"({low} to {high})" if high and not row["paced"] else ""
     return " ".join(filter(None, [figure(row["rate"], 3), unit, interval, row["detail"]]))
+
+
+def _lead(ahead: Any, behind: Any) -> str:
+    lead = behind["cost"] / ahead["cost"]
+    ends = paced.lead_interval(ahead, behind, lead)
+    digits = 3 if ends and ends[0] < 1.01 else 2
+    interval = f" ({ends[0]:.{digits}f} to {ends[1]:.{digits}f})" if ends else ""
+    return f"{lead:.{digits}f} times as fast as {behind['name']}{interval}"
+
+
+def _kinds(races: Sequence[Race]) -> set[bool]:
+    """True if some row is paced, and False if some row is not."""
+    return {bool(is_paced) for race in races for is_paced in race.rows["paced"]}
 
 
 def _fastest(races: Sequence[Race]) -> Answer:
@@ -119,11 +126,20 @@ def _fastest(races: Sequence[Race]) -> Answer:
         if ties := [row["name"] for row in others if _is_close(leader, row)]:
             parts.append(f"Too close to call against {listed(ties)}")
         elif others:
-            parts.append(f"{others[0]['cost'] / leader['cost']:.2f} times as fast as {others[0]['name']}")
+            parts.append(_lead(leader, others[0]))
         parts += ["Flagged " + ", ".join(leader["flags"].split())] if leader["flags"] else []
         lines.append(Line(race.question, leader["name"], ". ".join(filter(None, [*parts, race.note])) + "."))
     remarks = " ".join(dict.fromkeys(race.remark for race in races if race.remark))
-    remark = f"In brackets: the 95% interval over rounds; a rerun often falls outside it. {remarks}"
+    brackets = "In brackets: the 95% interval over rounds; a rerun often falls outside it."
+    if True in (kinds := _kinds(races)):
+        others = " After a rate, they hold the 95% interval over rounds of a row timed alone." * (
+            False in kinds
+        )
+        brackets = (
+            "Paced rows go by their steady times. Their rates move with the machine, by 10% or so; their ratios "
+            f"do not. Brackets after a ratio hold its 95% interval.{others}"
+        )
+    remark = f"{brackets} {remarks}"
     return Answer("Fastest", lines, remark, rank=0)
 
 
@@ -135,9 +151,16 @@ def _too_close(races: Sequence[Race]) -> Answer:
             lines.append(Line(race.question, "", listed(named)))
     if not lines and any(len(race.rows) > 1 for race in races):
         lines = [Line("", "None", "Each place in the rankings is clear of the next.")]
-    remark = (
-        f"Neighbours in a ranking that are within {CLOSE_RATIO - 1:.0%}, or whose intervals overlap; "
-        f"with one round, within a factor of {CLOSE_RATIO_WITHOUT_INTERVAL:g}. "
-        "To settle a pair, set `baseline` or run `steadybench compare`."
+    rule = (
+        f"that are within {paced.CLOSE_RATIO - 1:.0%}, or whose intervals overlap; "
+        f"with one round, within a factor of {paced.CLOSE_RATIO_WITHOUT_INTERVAL:g}."
     )
+    if True in _kinds(races):
+        remark = (
+            "Neighbours in a ranking that share a pacer, and whose ratio has 1 in its 95% interval. "
+            f"Without such an interval, those {rule} To settle a pair, lower `precision` or run "
+        )
+    else:
+        remark = f"Neighbours in a ranking {rule} To settle a pair, set `baseline` or run "
+    remark += "`steadybench compare`."
     return Answer("Too close to call", lines, remark, rank=20)

@@ -10,10 +10,11 @@ from steadybench.files.text import leaves
 from steadybench.plugin.kinds import Suite
 from steadybench.report.frames import device_names, measured
 from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT, is_peak
+from steadybench.report.paced import RATIO_COLUMNS
 from steadybench.stats.rounds import DRIFT_LIMIT, NOISY_SPREAD, ROUND_RANGE_LIMIT
 
 _TEXTS = ("device", "hardware", "status", "note", "flags", "measured_at", "checked")
-_TIMES = ("median_ms", "ci_low_ms", "ci_high_ms")
+_TIMES = ("median_ms", "ci_low_ms", "ci_high_ms", *RATIO_COLUMNS)
 MAX_LISTED_POINTS = 6
 FLAG_MEANINGS = {
     "noisy": f"Samples spread by over {NOISY_SPREAD:.0%}, or rounds differ by over {ROUND_RANGE_LIMIT - 1:.0%}. "
@@ -21,12 +22,18 @@ FLAG_MEANINGS = {
     "drifting": f"The time moved by over {DRIFT_LIMIT:.0%} within a round, as when a machine heats up.",
     "machine_moved": f"The fixed probes differed by over {ROUND_RANGE_LIMIT - 1:.0%} between rounds, so the "
     "machine itself changed speed.",
+    "contended": "Other programs kept the worker waiting for its cores.",
+    "imprecise": "The interval of the ratio to the pacer was still wider than `precision` when the job's budget "
+    "was spent.",
+    "unpaced": "Timed alone, not in turns with the pacer; the row's `note` says why. It is ranked by its median, "
+    "which moves with the machine.",
     "shared_gpu": "Another process was using the GPU.",
     OVER_PEAK_FLAG: f"Over {OVER_PEAK_PCT:.0f}% of the calibrated peak, which is a measuring fault: the work is "
     "overcounted or was optimised away, or the machine was busy during calibration.",
     BUSY_FLAG: "Other programs had the cores during calibration, so the shares of the peak may be too high. "
     "Run again with `-R calibration`.",
     "one round": "There is no interval. Set `rounds` to 3 or more.",
+    "one pair": "The ratio to the pacer has no interval.",
     "unchecked": "The output was not compared with a reference.",
 }
 
@@ -102,6 +109,7 @@ def warnings(points: pd.DataFrame) -> list[tuple[str, int, str]]:
     timed = measured(points)
     counts = Counter(flag for flags in points["flags"] for flag in flags.split())
     counts["one round"] = int((timed["ci_low_ms"].isna() & ~timed["peak"]).sum())
+    counts["one pair"] = int((timed["relative"].notna() & timed["relative_low"].isna()).sum())
     counts["unchecked"] = int((timed["checked"] == "False").sum())
     return [(flag, count, FLAG_MEANINGS.get(flag, "")) for flag, count in counts.most_common() if count]
 

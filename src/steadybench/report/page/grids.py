@@ -14,6 +14,7 @@ _DETAILS = frozenset(
         *("hardware", "host", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
         *("first_call_ms", "compile_ms", "cores_used", "peak_host_mb", "peak_device_mb", "weights_file"),
         *("flops", "bytes", "xla_flops", "xla_bytes", "flops_per_s", "bytes_per_s", "tokens", "trace"),
+        "curve_error_pct",
         *("decode_gflops", "prefill_gflops", "decode_arith_int", "prefill_arith_int", "decode_tflops_s"),
         *("xla_decode_gflops", "xla_prefill_gflops", "theoretical_cache_mb"),
         *("num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv", "cache_values_per_token"),
@@ -21,6 +22,8 @@ _DETAILS = frozenset(
 )
 _FIRST = ("run", "checkpoint", "case", "engine", "dtype", "device", "status")
 _LAST = ("flags", "note")  # long text, which would push the figures out of sight
+_PACED = ("relative", "steady_")  # how the names of the figures to rank by begin
+_UNPACED = ("median_ms", "tokens_per_s", "prefill_ms")
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,16 @@ def _position(name: str) -> int:
     return _FIRST.index(name) if name in _FIRST else len(_FIRST) + (name in _LAST)
 
 
+def _paced_first(names: list[str]) -> list[str]:
+    """The figures to rank by, ahead of those that move with the machine."""
+    start = next((at for at, name in enumerate(names) if name in _UNPACED), len(names))
+    return names[:start] + sorted(names[start:], key=lambda name: not str(name).startswith(_PACED))
+
+
 def grid(table: pd.DataFrame) -> Grid:
     """Without the columns that are empty in every row."""
     texts = {name: list(map(_text, table[name].tolist())) for name in table.columns}
-    names = sorted((name for name in texts if any(texts[name])), key=_position)
+    names = _paced_first(sorted((name for name in texts if any(texts[name])), key=_position))
     details = set(_DETAILS) | ({"checkpoint"} if "run" in names else set())
     if "hardware" in names and len(set(texts["hardware"]) - {""}) > len(set(texts.get("device", ()))):
         details.remove("hardware")  # it alone tells such rows apart

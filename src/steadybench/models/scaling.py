@@ -1,0 +1,113 @@
+"""A line for each model along a sweep, and beside it each model's ratio to the pacer."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from steadybench.models import captions, ranking
+from steadybench.report import facets, frames, paced, style
+
+LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
+TIMES = "\N{MULTIPLICATION SIGN}"
+FINE_RATIOS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 7, 10)
+MAX_FINE_SPAN = 8  # over a wider axis those ticks would crowd
+
+
+def _line_facets(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
+    rows = rows.assign(place=frames.device_names(rows), line=ranking.named(rows)["name"])
+    keys = ["place"]
+    if rows["line"].nunique() > LINES_PER_PANEL:
+        rows["line"] = ranking.named(rows.assign(engine="", dtype=""))["name"]
+        keys += ["engine", "dtype"]
+    lines = sorted(rows["line"].unique(), key=ranking.natural)
+    parts = np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
+    return [
+        (str(key[0]), own, style.styles(part))
+        for key, own in rows.groupby(keys, sort=False)
+        for part in parts
+        if own["line"].isin(part).any()
+    ]
+
+
+def scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str]) -> Figure:
+    """`x` and `y` are each a column and its label."""
+    table = ranking.completed(table)
+    rows, fewer = captions.fewer(ranking.timed(table))
+    if rows.empty:
+        return captions.no_data(title, table)
+    rate = y[0] == "rank_tokens_per_s"
+    rows = _with_ratios(rows, rate)
+    has_ratios = rows["ratio"].notna().any() and ranking.entry_names(rows).nunique() > 1
+    rows = rows if has_ratios else paced.loosely(rows)
+    parts = _line_facets(rows)
+    if has_ratios:
+        figure, panels = style.panels(2 * len(parts), 2 if len(parts) <= 3 else 4, inches=(5.4, 4.6))
+        panels, beside = panels[::2], panels[1::2]
+    else:
+        columns = 2 if len(parts) == 4 else 3 if len(parts) <= 9 else 4
+        (figure, panels), beside = style.panels(len(parts), columns, inches=(5.4, 4.6)), []
+    for axes, (place, own, looks) in zip(panels, parts, strict=True):
+        facets.set_title(axes, place, captions.sameness(own))
+        facets.legend_below(axes, facets.draw_lines(axes, own, looks, x[0], y[0], rate, dodge=not has_ratios))
+        _scale(axes, rows, x, y, rate)
+    for axes, (_, own, looks) in zip(beside, parts, strict=False):
+        _draw_ratios(axes, rows, own.dropna(subset=["ratio"]), looks, x, rate)
+    figure.suptitle(title, fontweight="bold")
+    has_grey = rows["checkpoint"].nunique() > LINES_PER_PANEL
+    grey = "Grey: the checkpoints of the other panels." if has_grey else ""
+    missing = rows["ratio"].isna().sum() if has_ratios else 0
+    no_ratio = f"Points with no ratio to the pacer named: {missing}." if missing else ""
+    remarks = (no_ratio, "Both axes are logarithmic.", captions.random_remark(rows), grey, fewer)
+    captions.caption(figure, table, rows, *remarks, loose=not has_ratios)
+    return figure
+
+
+def _scale(axes: Axes, rows: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], rate: bool) -> None:
+    """To hold all `rows`, so that panels compare."""
+    axes.set(xlabel=x[1], xlim=facets.log_limits(rows[x[0]]), ylabel=y[1])
+    axes.set_ylim(facets.log_limits(rows[y[0]], style.error_bars(rows, rows[y[0]], rate)))
+    style.log_axis(axes, "x", rows[x[0]])
+    style.log_axis(axes, "y")
+
+
+def _with_ratios(rows: pd.DataFrame, rate: bool) -> pd.DataFrame:
+    """With `ratio`: the time, or the `rate`, over that of the device's usual pacer. Other pacers give none."""
+    places = frames.device_names(rows)
+    pacers = places.map({place: paced.usual_pacer(own) for place, own in rows.groupby(places)})
+    ratios = rows["relative"].where(rows["paced"] & (rows["relative_to"] == pacers))
+    return rows.assign(ratio=1 / ratios if rate else ratios)
+
+
+def _draw_ratios(
+    axes: Axes, every: pd.DataFrame, rows: pd.DataFrame, looks: dict[str, Any], x: tuple[str, str], rate: bool
+) -> None:
+    if not rows["line"].isin(looks).any():
+        axes.set_axis_off()
+        axes.text(0.5, 0.5, "No ratio to the pacer.", ha="center", color="0.35", transform=axes.transAxes)
+        return
+    pacer = style.label(rows["relative_to"].iloc[0])
+    what, better = ("Throughput", "higher") if rate else ("Time", "lower")
+    facets.set_title(axes, f"{what} relative to {pacer}", f"{better} is faster")
+    axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)
+    facets.draw_lines(axes, rows, looks, x[0], "ratio", rate)
+    _scale(axes, every, x, ("ratio", "Ratio to the pacer"), rate)
+    low, high = axes.get_ylim()
+    if high < MAX_FINE_SPAN * low and low < 1 < high:
+        axes.set_yticks([tick for tick in FINE_RATIOS if low <= tick <= high])
+    axes.yaxis.set_major_formatter(f"{{x:g}}{TIMES}")
+    labels = []
+    for end in (
+        rows[rows["line"].isin(looks)]
+        .sort_values(x[0])
+        .drop_duplicates("line", keep="last")
+        .to_dict("records")
+    ):
+        name = f"{style.label(end['line'])}: " if len(end["line"]) <= facets.SHORT_LABEL_CHARS else ""
+        early = f" (at {end[x[0]]:,.0f})" if end[x[0]] < every[x[0]].max() else ""
+        ratio = f"{end['ratio']:.2f}" if end["ratio"] >= 0.1 else f"{end['ratio']:.2g}"
+        labels.append((end["ratio"], f"{name}{ratio}{TIMES}{early}", looks[end["line"]]["color"]))
+    facets.label_ends(axes, labels)
