@@ -18,6 +18,7 @@ dependencies:
   - safetensors
   - scipy
   - seaborn
+  - tqdm
   - pip:
       - nvidia-ml-py
       - snakemake>=9.27,<10

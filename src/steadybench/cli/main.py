@@ -14,6 +14,7 @@ from steadybench.errors import BenchmarkError
 # Each is a module here with `add_arguments(parser)` and `main(args)`. Only the chosen one is imported.
 COMMANDS = {
     "run": "run the workflow in the current folder; takes Snakemake's arguments",
+    "bench": "time checkpoints and print a table; needs no config",
     "report": "make tables, plots and the page from results folders, without measuring",
     "init": "write a commented config/config.yaml",
     "devices": "list the devices on this machine",

@@ -36,9 +36,13 @@ def split_config_files(arguments: list[str]) -> tuple[list[str], list[str]]:
     return [os.path.abspath(file) for file in files], rest
 
 
-def main(args: argparse.Namespace) -> NoReturn:
-    files, rest = split_config_files(args.arguments)
+def run_workflow(files: list[str], rest: list[str]) -> NoReturn:
+    """Snakemake takes this process's place."""
     os.environ[CONFIG_FILES_VARIABLE] = json.dumps(files)
     os.execv(
         sys.executable, [sys.executable, "-m", "snakemake", f"--snakefile={bundle() / 'Snakefile'}", *rest]
     )
+
+
+def main(args: argparse.Namespace) -> NoReturn:
+    run_workflow(*split_config_files(args.arguments))

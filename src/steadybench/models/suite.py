@@ -249,7 +249,7 @@ def _suite(name: str, section: Schema, sweep: Callable[[Json], list[tuple[int, i
         tables=_TABLES,
         plots=_PLOTS,
         answers=("steadybench.models.answers:answers",),
-        closing="steadybench.models.standings:closing_lines",
+        closing="steadybench.models.closing:closing_lines",
         target=TARGET,
         rank=10 + NAMES.index(name),
     )

@@ -5,6 +5,8 @@ from pathlib import Path
 RESULTS = Path("results")
 # `steadybench run` passes its config files this way, as Snakemake's own reader is stricter than ours.
 CONFIG_FILES_VARIABLE = "STEADYBENCH_CONFIG_FILES"
+# `steadybench bench` passes its settings this way, as JSON. The run then writes records, but no tables.
+BENCH_VARIABLE = "STEADYBENCH_BENCH"
 # The process id of the Snakemake that starts the steps on this machine.
 OWNER_VARIABLE = "STEADYBENCH_OWNER"
 

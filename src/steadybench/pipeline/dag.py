@@ -10,9 +10,10 @@ import json
 import os
 import random
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +21,17 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
-from steadybench.pipeline import CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS, job_file
+from steadybench.files.terminal import printable
+from steadybench.pipeline import BENCH_VARIABLE, CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS, job_file
 from steadybench.pipeline.claim import Busy, claimed
-from steadybench.pipeline.closing import closing_summary
+from steadybench.pipeline.closing import closing, merged_aside
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
-from steadybench.pipeline.internals import Snakemake, measured_input
+from steadybench.pipeline.forecast import Task
+from steadybench.pipeline.internals import Jobs, Snakemake, measured_input
 from steadybench.pipeline.merge import read_made
 from steadybench.pipeline.placement import estimate_s, resource_names
 from steadybench.pipeline.plan import Planner
+from steadybench.pipeline.progress import Progress, shown
 from steadybench.pipeline.registry import (
     LOAD,
     PLOTS,
@@ -43,6 +47,8 @@ from steadybench.records.store import encoded
 from steadybench.runner.job import Job
 
 WORK = RESULTS / "work"
+SCRATCH = WORK / "scratch"  # what jobs keep for the length of one run
+REPORT = RESULTS / "report.html"
 WHOLE_MACHINE = 1000  # a timed job takes it all, and any other job 1, whatever --cores says
 # On a cluster, jobs estimated at less than this share an allocation, so that queueing does not dominate.
 SHORT_JOB_S = 120
@@ -67,7 +73,20 @@ def _claim_folder() -> ExitStack:
     """For as long as this process lives."""
     stack = ExitStack()
     stack.enter_context(claimed(RESULTS))
+    shutil.rmtree(SCRATCH, ignore_errors=True)
     return stack
+
+
+def _clear_scratch() -> None:
+    """Unless it is another run's."""
+    if _claim_folder.cache_info().currsize:
+        shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+def _print_result(text: str) -> None:
+    """Whatever the locale can spell, and even under `| head`."""
+    with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+        stdout.write(f"{text}\n".encode(sys.stdout.encoding, errors="backslashreplace"))
 
 
 class Dag:
@@ -80,13 +99,16 @@ class Dag:
         self._snakemake.limit("machine", WHOLE_MACHINE)
         os.environ[OWNER_VARIABLE] = str(os.getpid())
         self.config: dict[str, Any] = {"devices": []}
+        self._bench = json.loads(os.environ.pop(BENCH_VARIABLE, "{}"))
         if self._snakemake.is_main_process:
             files = self._snakemake.config_files
             given = (
                 [] if files is None else [*files, *json.loads(os.environ.get(CONFIG_FILES_VARIABLE, "[]"))]
             )
             with _plain_errors():
-                self.config = load_config(map(Path, given), overrides)
+                self.config = load_config(map(Path, given), self._bench or overrides)
+            self._snakemake.show_progress(self._progress)
+            self._snakemake.after_run(if_idle=self.close, always=_clear_scratch)
 
     @functools.cached_property
     def _planner(self) -> Planner:
@@ -108,12 +130,13 @@ class Dag:
         return with_derived(enabled_suites(self.config))
 
     def targets(self, _: Any) -> list[str]:
+        if self._bench:
+            return [job for suite in self.config["suites"] for job in self._markers(suite)]
         plots = [
             f"{plot}.{suffix}" for plot in plots_of(self._tables) for suffix in self.config["plot_formats"]
         ]
         return [
-            str(RESULTS / name)
-            for name in (*(f"{table}.csv" for table in self._tables), *plots, "report.html")
+            str(RESULTS / name) for name in (*(f"{table}.csv" for table in self._tables), *plots, REPORT.name)
         ]
 
     def job(self, wildcards: Any) -> Job:
@@ -163,10 +186,13 @@ class Dag:
         return {name: getter(name) for name in resource_names(self.config["devices"])}
 
     def merge_inputs(self, wildcards: Any) -> list[str]:
-        if wildcards.suite not in self._planner.plans:
+        return self._markers(wildcards.suite)
+
+    def _markers(self, suite: str) -> list[str]:
+        if suite not in self._planner.plans:
             with _plain_errors():
-                self._plan(wildcards.suite)
-        return [marker(job.subject.suite, job.name) for job in self._planner.plans[wildcards.suite].jobs]
+                self._plan(suite)
+        return [marker(job.subject.suite, job.name) for job in self._planner.plans[suite].jobs]
 
     def _plan(self, suite: str) -> None:
         planner, table, known = self._planner, RESULTS / f"{suite}.csv", set(self._planner.jobs)
@@ -185,7 +211,7 @@ class Dag:
         for job in due:
             self._snakemake.force(marker(job.subject.suite, job.name))
         for line in planner.new_reasons():
-            print(line, file=sys.stderr)
+            print(printable(line), file=sys.stderr)
         if self._snakemake.executes:
             for job in due:
                 # A scheduler may take a marker from an earlier run for this job's success.
@@ -232,11 +258,37 @@ class Dag:
 
         return tables_and_plots
 
+    @contextmanager
+    def _progress(self, jobs: Jobs) -> Iterator[Progress]:
+        tasks = {
+            name: Task.measuring(self._planner.jobs[wildcards["job"]])
+            if "job" in wildcards
+            else Task.other(rule, output)
+            for name, (rule, wildcards, output) in jobs.items()
+            if output
+        }
+        with shown(progress := Progress(tasks)):
+            yield progress
+
     def close(self) -> None:
-        """Tidy up, print the summary, and exit with status 1 if the run does not count as a success."""
+        """Tidy up, print the answer, and exit with status 1 if the run does not count as a success."""
+        if "_planner" not in vars(self):  # no target was ours
+            return
         for name in self._planner.jobs:
             job_file(RESULTS, name).unlink(missing_ok=True)
-        summary, success = closing_summary(RESULTS, self._planner.plans, self.config["strict"])
-        print(summary, file=sys.stderr)
-        if not success:
+        plans, strict = self._planner.plans, self.config["strict"]
+        if self._bench:
+            with _plain_errors(), merged_aside(RESULTS, (plan.manifest for plan in plans.values())) as aside:
+                end = closing(RESULTS, plans, strict, aside=aside)
+        else:
+            current = self._snakemake.current_outputs
+            suites = [suite for suite in plans if str(RESULTS / f"{suite}.csv") in current]
+            end = closing(RESULTS, suites, strict, REPORT if str(REPORT) in current else None)
+        if end.answer and self._bench:
+            _print_result(end.answer)
+        elif end.answer:
+            print(f"\n{end.answer}\n", file=sys.stderr)
+        if end.summary:
+            print(end.summary, file=sys.stderr)
+        if not end.success:
             raise SystemExit(1)

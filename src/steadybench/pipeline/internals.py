@@ -1,13 +1,31 @@
 """All that steadybench uses of Snakemake beyond its documented syntax. Check this file against a new release."""
 
 import functools
+import logging
 import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from snakemake.io import ancient, flag, is_flagged
+from snakemake.logging import logger
+from snakemake.settings.enums import Quietness
 
 _MAY_VANISH = "may_vanish"
+_DEFAULT_RATE_LIMIT = (100, 1)  # jobs, in so many seconds
+# What Snakemake says of every run and job. Whatever is not listed here still reaches the terminal.
+_ROUTINE_EVENTS = {"job_info", "job_started", "job_finished", "progress", "resources_info", "run_info"}
+_ROUTINE_MESSAGES = ("Building DAG", "Using shell:", "Group jobs: inactive", "Select jobs", "Elapsed time:")
+
+
+class Watcher(Protocol):
+    def started(self, name: Hashable) -> None: ...
+
+    def ended(self, name: Hashable, success: bool) -> None: ...
+
+
+# Each job's rule, wildcards and first output, by the name under which a watcher hears of it.
+Jobs = Mapping[Hashable, tuple[str, Mapping[str, str], str]]
 
 
 def measured_input(path: str) -> Any:
@@ -30,6 +48,33 @@ def _let_inputs_vanish() -> None:
         start(scheduler, jobs, executor)
 
     JobScheduler.run = run
+
+
+def _stop_polling(scheduler: Any) -> None:
+    """For its rate limit, each job leaves a timer that has all waiting jobs looked at again every second.
+
+    That work would run beside the timed jobs, and the last timer would hold up the exit.
+    """
+    limiter = scheduler.job_rate_limiter
+    if limiter and (limiter.max_jobs, limiter.timespan) == _DEFAULT_RATE_LIMIT:
+        scheduler.job_rate_limiter = None
+
+
+def _tell(watcher: Watcher, scheduler: Any) -> None:
+    run, succeed, fail = scheduler.run, scheduler.finish_callback, scheduler.error_callback
+
+    def started(jobs: list[Any], executor: Any = None) -> None:
+        for job in jobs:
+            watcher.started(job)
+        run(jobs, executor)
+
+    def ended(success: bool, job: Any) -> None:
+        watcher.ended(job, success)
+        (succeed if success else fail)(job)
+
+    scheduler.run = started
+    scheduler.finish_callback = functools.partial(ended, True)
+    scheduler.error_callback = functools.partial(ended, False)
 
 
 class Snakemake:
@@ -74,6 +119,84 @@ class Snakemake:
         """Of the rules after -R. Their names would not do, as `module` may change them."""
         names = self._workflow.dag_settings.forcerun
         return [str(file) for rule in self._workflow.rules if rule.name in names for file in rule.output]
+
+    @property
+    def current_outputs(self) -> set[str]:
+        """Those that this run has made, or has found to be up to date."""
+        dag, touched = self._workflow.dag, self._workflow.touch
+        jobs = (job for job in dag.jobs if not dag.needrun(job) or (dag.finished(job) and not touched))
+        return {str(file) for job in jobs for file in job.output}
+
+    def after_run(self, if_idle: Callable[[], None], always: Callable[[], None]) -> None:
+        """`if_idle` stands in for `onsuccess`, which is left out when there was nothing to do."""
+        workflow, execute, is_own = self._workflow, self._workflow.execute, self.config_files is not None
+
+        def execute_and_close(**options: Any) -> Any:
+            try:
+                result = execute(**options)
+                idle = result is None and self.executes and not any(workflow.dag.needrun_jobs(False))
+                if idle and is_own and not workflow.execution_settings.no_hooks:
+                    if_idle()
+                return result
+            finally:
+                always()
+
+        workflow.execute = execute_and_close
+
+    def show_progress(self, watch: Callable[[Jobs], AbstractContextManager[Watcher]]) -> None:
+        """In place of Snakemake's routine lines, in a local run whose user chose no other output.
+
+        Snakemake's log file keeps them all. Under `module`, the output is the importing workflow's affair.
+        """
+        workflow, settings = self._workflow, self._workflow.output_settings
+        handler = next((each for each in logger.handlers if each.name == "DefaultStreamHandler"), None)
+        chosen = settings.verbose or settings.printshellcmds or settings.debug_dag
+        quiet = {Quietness.ALL, Quietness.PROGRESS, Quietness.RULES} & set(settings.quiet or ())
+        if self.config_files is None:
+            return
+
+        def is_local_run() -> bool:
+            return self.executes and self.is_local and not workflow.touch
+
+        def is_shown() -> bool:
+            return (
+                bool(handler)
+                and not (chosen or quiet)
+                and is_local_run()
+                and not workflow.execution_settings.debug
+            )
+
+        def is_news(record: logging.LogRecord) -> bool:
+            if record.levelno != logging.INFO or not is_shown():
+                return True
+            message = str(record.msg)
+            if message.startswith("Complete log(s):"):
+                return any(workflow.dag.needrun_jobs())  # it matters if the run did not get through
+            event = getattr(getattr(record, "event", None), "value", None)
+            return event not in _ROUTINE_EVENTS and not message.startswith(_ROUTINE_MESSAGES)
+
+        if handler:
+            handler.addFilter(is_news)
+
+        from snakemake.scheduling.job_scheduler import JobScheduler
+
+        schedule = JobScheduler.schedule
+
+        def schedule_and_show(scheduler: Any) -> bool:
+            if scheduler.workflow is not workflow or not is_local_run():
+                return schedule(scheduler)
+            _stop_polling(scheduler)
+            if not is_shown():
+                return schedule(scheduler)
+            jobs = {
+                job: (job.rule.name, job.wildcards_dict, str(job.output[0]) if job.output else "")
+                for job in workflow.dag.needrun_jobs()
+            }
+            with watch(jobs) as watcher:
+                _tell(watcher, scheduler)
+                return schedule(scheduler)
+
+        JobScheduler.schedule = schedule_and_show
 
     def force(self, output: str) -> None:
         """Has the job of `output` run, without touching a file."""

@@ -1,0 +1,125 @@
+"""Who is fastest at a point, and whether the measurements can tell. It works on rows of text, without pandas."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+Cells = Mapping[str, str]
+Interval = tuple[float, float]
+# Times that were not taken in turns move by this much with the machine alone.
+UNPACED_MARGIN = 1.10
+
+
+def number(cells: Cells, name: str) -> float | None:
+    """None unless it is above 0."""
+    try:
+        value = float(cells.get(name) or "")
+    except ValueError:
+        return None
+    return value if 0 < value < math.inf else None
+
+
+def _interval(cells: Cells, low: str, high: str) -> Interval | None:
+    ends = number(cells, low), number(cells, high)
+    return (ends[0], ends[1]) if ends[0] and ends[1] else None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of `prefill`, `decode` or `batch`."""
+
+    suite: str
+    cells: Cells
+
+    @property
+    def subject(self) -> tuple[str, ...]:
+        return tuple(self.cells.get(name, "") for name in ("checkpoint", "engine", "dtype"))
+
+    @property
+    def context(self) -> int:
+        return int(number(self.cells, "context") or 0)
+
+    @property
+    def batch_size(self) -> int:
+        return int(number(self.cells, "batch_size") or 1)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.cells.get("status") == "ok" and number(self.cells, "median_ms") is not None
+
+    @property
+    def ms(self) -> float:
+        return number(self.cells, "steady_ms") or number(self.cells, "median_ms") or math.inf
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.batch_size * (self.context if self.suite == "prefill" else 1) * 1e3 / self.ms
+
+    @property
+    def flags(self) -> list[str]:
+        return self.cells.get("flags", "").split()
+
+    @property
+    def relative(self) -> float | None:
+        return None if "unpaced" in self.flags else number(self.cells, "relative")
+
+    @property
+    def pacer(self) -> str:
+        return self.cells.get("relative_to", "") if self.relative else ""
+
+    @property
+    def relative_interval(self) -> Interval | None:
+        return _interval(self.cells, "relative_low", "relative_high")
+
+    @property
+    def ms_interval(self) -> Interval | None:
+        return _interval(self.cells, "ci_low_ms", "ci_high_ms")
+
+
+@dataclass(frozen=True)
+class Lead:
+    factor: float  # how many times as fast
+    interval: Interval | None
+    is_clear: bool
+    is_checked: bool  # whether both had an interval
+
+
+def lead(first: Entry, second: Entry) -> Lead:
+    """Of the faster of two at the same point."""
+    factor = second.ms / first.ms
+    ahead, behind, own, other = (
+        first.relative,
+        second.relative,
+        first.relative_interval,
+        second.relative_interval,
+    )
+    if ahead and behind and first.pacer == second.pacer:
+        factor = behind / ahead
+        if own and other:
+            # The two ratios come from separate jobs, so their errors add as independent ones do.
+            low = factor / math.exp(math.hypot(math.log(behind / other[0]), math.log(own[1] / ahead)))
+            high = factor * math.exp(math.hypot(math.log(other[1] / behind), math.log(ahead / own[0])))
+            return Lead(factor, (low, high), low > 1, True)
+        return Lead(factor, None, factor >= UNPACED_MARGIN, False)
+    own, other = first.ms_interval, second.ms_interval
+    overlap = bool(own and other and own[1] >= other[0])
+    return Lead(factor, None, factor >= UNPACED_MARGIN and not overlap, bool(own and other))
+
+
+def shared_contexts(entries: Sequence[Entry]) -> list[int]:
+    """Those at which the most subjects were timed, in order."""
+    counts = Counter(context for context, _ in {(each.context, each.subject) for each in entries})
+    return sorted(context for context, count in counts.items() if count == max(counts.values()))
+
+
+def fastest_first(entries: Sequence[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda each: (-each.tokens_per_s, each.subject))
+
+
+def best_of_each(entries: Sequence[Entry], context: int) -> dict[tuple[str, ...], Entry]:
+    """Each subject's fastest row at that context, the fastest subject first."""
+    best: dict[tuple[str, ...], Entry] = {}
+    for each in fastest_first([each for each in entries if each.context == context]):
+        best.setdefault(each.subject, each)
+    return best

@@ -1,0 +1,93 @@
+"""`steadybench bench`."""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from steadybench.cli import bench
+from steadybench.cli.main import main
+from steadybench.files.bundle import bundle
+
+RUN = bundle() / "tests" / "fixtures" / "runs" / "v010_mha"
+QUICK = ("--engines", "xla", "--suites", "decode", "--rounds", "1")
+
+
+def run_bench(*arguments, code=0):
+    command = [sys.executable, "-m", "steadybench", "bench", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == code and "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def settings(*arguments):
+    bench.add_arguments(parser := argparse.ArgumentParser())
+    return bench.settings_of(parser.parse_args(list(map(str, arguments))))
+
+
+def write_config(**config):
+    Path("config").mkdir(exist_ok=True)
+    Path("config/config.yaml").write_text(json.dumps(config))
+
+
+def test_it_shares_a_projects_records_and_leaves_its_tables(project):
+    def files(*patterns):
+        return {path: path.read_bytes() for pattern in patterns for path in project.results.glob(pattern)}
+
+    own = ("*.csv", "records/*.manifest", "work/made/*")
+    project.config |= {"checkpoints": str(RUN), "suites": "decode", "rounds": 1, "decode": {"contexts": 8}}
+    project.run("results/decode.csv")
+    tables, records = files(*own), files("records/*/*")
+    assert "decode @8 " in run_bench(RUN, "--contexts", "8", *QUICK).stdout
+    assert files("records/*/*") == records
+    table = run_bench(RUN, "--contexts", "8,16", "9999", *QUICK).stdout
+    assert all(f"decode @{context} " in table for context in ("8", "16", "9,999"))
+    assert "skipped" in table and "jobs in" not in table
+    assert files(*own) == tables
+    assert "Nothing to be done" in project.run("results/decode.csv")
+    records = files("records/*/*")
+    project.config["decode"] = {"contexts": [8, 16]}
+    project.run("results/decode.csv")
+    assert files("records/*/*") == records
+    assert f" {float(project.rows('decode')[1]['tokens_per_s']):,.0f} " in table
+
+
+def test_it_fails_if_nothing_was_measured():
+    shutil.copytree(RUN, "cut", copy_function=shutil.copyfile)
+    Path("cut/best_model_weights.msgpack").write_bytes(b"\x81")
+    done = run_bench("cut", *QUICK, code=1)
+    assert done.stdout == ""
+    assert "error: cut on cpu" in done.stderr and "Nothing was measured" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "steadybench: nowhere matches nothing"),
+        ([","], "no checkpoint is named"),
+        ([RUN, "--contexts", "4k"], "--contexts: expected a whole number"),
+        ([RUN, "--dtypes", "bfloat"], "--dtypes: 'bfloat' is not one of"),
+        ([RUN, "--suites", "sparse"], "--suites: 'sparse' is not one of prefill, decode, batch"),
+        ([RUN, "--rounds", "0"], "--rounds: expected a whole number"),
+        (["bare"], "add --random-weights"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_written(arguments, message, capsys):
+    Path("bare").mkdir()
+    shutil.copyfile(RUN / "config.yaml", "bare/config.yaml")
+    assert main(["bench", *map(str, arguments), "--engines", "xla"]) == 2
+    assert message in capsys.readouterr().err
+    assert not Path("results").exists()
+
+
+def test_the_projects_config_fills_in_but_cannot_name_what_is_absent():
+    shutil.copytree(RUN, "a,b")
+    write_config(engines="xla", baseline="other", devices=[{"name": "one", "threads": 1}, "cpu"])
+    found = settings("a,b", f"{RUN},{RUN.with_name('v010_mla')}", "--device", "one")
+    assert len(found["checkpoints"]) == 3
+    assert (found["suites"], found["baseline"], "engines" in found) == (["prefill", "decode"], None, False)
+    assert [(device["name"], device["threads"]) for device in found["devices"]] == [("one", 1)]
