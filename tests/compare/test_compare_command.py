@@ -108,6 +108,55 @@ def test_a_spent_budget_is_inconclusive_and_fails_only_on_request():
     assert compare(a, b, "--fail-on-inconclusive", budget="0.001")[0] == 1
 
 
+def functions(name, before="", **bodies):
+    cases = (f"function_case(lambda: {body}, name={case!r})" for case, body in bodies.items())
+    return write(name, *cases, before=f"import numpy as np\nfrom steadybench import function_case\n{before}")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("method", [[], ["--alternate"]])
+def test_other_outputs_and_more_memory_are_shown_and_fail_the_gate(capsys, folder, method):
+    drawn = "np.random.default_rng().random(9)"
+    a = functions("a.py", cut="np.arange(400)", spike="1.0", drawn=drawn)
+    b = functions("b.py", cut="np.arange(100)", spike="np.ones(12_000_000)[0]", drawn=drawn)
+    code, rows = compare(
+        a, b, "--gate", "--threshold", "1e12", "--markdown", "out.md", *method, budget="0.01"
+    )
+    assert code == 1
+    assert {name: (row["outputs"], row["memory"]) for name, row in rows.items()} == {
+        "cut": ("differ", "same"),
+        "spike": ("same", "more"),
+        "drawn": ("not_compared", "same"),
+    }
+    assert rows["spike"]["b_peak_mb"] - rows["spike"]["a_peak_mb"] == pytest.approx(96, abs=15)
+    for text in (capsys.readouterr().out, (folder / "out.md").read_text()):
+        assert "; outputs differ in 1; more memory in 1" in text and ", but more memory" in text
+        assert "The gate fails: cut: outputs differ: the output is shape (400,) in A" in text
+    (record,) = (folder / "results" / "records").rglob("*.json")
+    assert json.loads(record.read_text())["points"][0]["result"]["details"]["outputs"] == "differ"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_that_is_held_counts_and_a_checks_reference_does_not():
+    head = "import numpy as np; from steadybench import function_case"
+    checked = "function_case(lambda: 1.0, name='x', reference=lambda: np.ones(12_000_000)[:1].reshape(()))"
+    a = write("a.py", checked, before=head)
+    b = functions("b.py", "HELD = np.ones(12_000_000)", x="1.0")
+    code, rows = compare(a, b, budget="0.01")
+    assert (code, rows["x"]["memory"]) == (0, "more")
+    assert compare(a, b, "--memory-threshold", "1000", budget="0.01")[1]["x"]["memory"] == "same"
+
+
+def test_the_gate_fails_on_nothing_timed_and_on_a_far_undecided_point(capsys):
+    a = write("a.py", "case('x', 2)")
+    assert compare(a, write("b.py", "case('x', 2.1)"), "--gate", budget="0.001")[0] == 0
+    assert compare(a, write("c.py", "case('x', 3)"), "--gate", budget="0.001")[0] == 1
+    assert "x: undecided, but B took 1.5 times as long" in capsys.readouterr().out
+    assert main(["compare", a, write("d.py", "case('y', 2)"), "--gate", "--json", "-"]) == 1
+    printed = capsys.readouterr()
+    assert json.loads(printed.out) and "no point was timed on both sides" in printed.err
+
+
 def test_a_change_within_the_threshold_passes():
     code, rows = compare(write("a.py", "case('x', 2)"), write("b.py", "case('x', 2.1)"), "--threshold", "20%")
     assert (code, verdicts(rows)) == (0, {"x": "same"})
@@ -197,6 +246,14 @@ def test_a_new_benchmark_times_an_old_revision_against_the_working_tree(reposito
     assert git("status", "--short", "--untracked-files=no") == " M src/in_src.py\n"
 
 
+def test_same_cases_times_both_revisions_with_bs_file(repository):
+    git("add", write("bench.py", "case('x', 100 * in_src.MS)", before="import in_src"))
+    git("commit", "-m", "cases")
+    file = write("bench.py", "case('x', in_src.MS)", before="import in_src")
+    _, rows = compare(file, "--revisions", "main", "--same-cases", budget="0.001")
+    assert (rows["x"]["a_ms"], rows["x"]["b_ms"]) == pytest.approx((2, 3))
+
+
 def test_the_documented_gate_stops_a_regression(repository):
     page = (Path(__file__).parents[2] / "docs" / "guide" / "compare.md").read_text()
     workflow = yaml.safe_load(re.search(r"```yaml\n(on:.*?)```", page, re.DOTALL)[1])
@@ -232,6 +289,9 @@ def test_a_revision_may_not_borrow_the_working_trees_code(repository, capsys):
         (["a.py", "empty.py"], "defines no cases"),
         (["a.py", "a.py", "--filter", "nothing"], "no point is left"),
         (["a.py", "a.py", "--json", "src"], "is a folder"),
+        (["a.py", "a.py", "--same-cases"], "for one file and its --revisions"),
+        (["a.py", "--revisions", ".", "main", "--same-cases"], "would overwrite"),
+        (["matmul", "--revisions", "main", "--same-cases"], "does not apply"),
         (["src", "src"], "holds no checkpoint"),
         (["matmul", "--backends", "jax", "tourch"], "nearest is `torch`"),
     ],

@@ -10,6 +10,8 @@ import pytest
 from steadybench.compare import live
 from steadybench.compare.points import match_points
 from steadybench.measure.devices import Device
+from steadybench.measure.fingerprint import fingerprint
+from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import Point, Subject
 from steadybench.measure.threads import Thread, busiest_first, steered, threads_of
 from steadybench.records.record import Pair
@@ -20,15 +22,17 @@ from steadybench.runner.pairs import Reading, cores_for
 PAIR_S = 2
 
 
-def run(monkeypatch, budget_s, **groups):
+def run(monkeypatch, budget_s, outputs=lambda pair: (1, 1), **groups):
     """`groups` maps a suite to the ratios that its pairs find in turn. Returns the rows and the requests."""
     requests = []
 
     def by_turns(runner, subjects, first, check, max_turns_s):
         requests.append((subjects, first, check))
         ratios = groups[subjects[0].suite]
-        taken = sum(earlier[0] == subjects for earlier in requests)
-        yield Reading(Pair("turns", [[1], [1]], [first], math.log(ratios[taken % len(ratios)])), check)
+        taken = sum(earlier[0][0].suite == subjects[0].suite for earlier in requests)
+        pair = Pair("turns", [[1], [1]], [first], math.log(ratios[taken % len(ratios)]))
+        asked = FINGERPRINT in subjects[0].points[0].columns
+        yield Reading(pair, check, fingerprints=[fingerprint(o) if asked else None for o in outputs(taken)])
 
     monkeypatch.setattr(live, "by_turns", by_turns)
     side = [Subject(suite, "", "", (Point(suite),), memory_mb=1, check_every_round=False) for suite in groups]
@@ -56,9 +60,31 @@ def test_the_sides_start_first_in_turn_and_the_first_pair_checks(monkeypatch):
 
 
 def test_more_points_widen_each_interval(monkeypatch):
-    (alone,), _ = run(monkeypatch, 10, a=[0.9, 1.2])
-    (shared, _), _ = run(monkeypatch, 20, a=[0.9, 1.2], b=[0.9, 1.2])
+    (alone,), _ = run(monkeypatch, 10, a=[0.97, 1.04])
+    (shared, _), _ = run(monkeypatch, 20, a=[0.97, 1.04], b=[0.97, 1.04])
     assert alone.pairs == shared.pairs and shared.ci_high > alone.ci_high
+
+
+def test_a_point_goes_on_while_its_interval_holds_the_threshold(monkeypatch):
+    (row,), _ = run(monkeypatch, 60, near=[1.015, 1.025, 1.035])
+    assert (row.verdict, row.pairs, row.note) == ("slower", 30, "the interval still holds the threshold")
+    assert row.b_ms / row.a_ms == pytest.approx(row.ratio)
+
+
+def test_only_the_first_pairs_take_fingerprints(monkeypatch):
+    (row,), requests = run(monkeypatch, 8, vague=[0.9, 1.2])
+    assert [FINGERPRINT in request[0][0].points[0].columns for request in requests] == [True] * 2 + [
+        False
+    ] * 2
+    assert (row.outputs, row.memory) == ("same", "not_compared")
+
+
+def test_a_difference_of_outputs_is_confirmed_by_further_pairs(monkeypatch):
+    for budget_s, pairs in ((1, 3), (100, 6)):
+        (row,), _ = run(monkeypatch, budget_s, lambda pair: (0, 1), clear=[2.0])
+        assert (row.outputs, row.pairs) == ("differ", pairs)
+    (row,), _ = run(monkeypatch, 100, lambda pair: (pair == 5, True), clear=[2.0])
+    assert row.outputs == "not_compared"
 
 
 def test_only_threads_that_ran_are_placed_and_each_gets_a_core(monkeypatch):

@@ -30,11 +30,59 @@ def looks(noise, generator, effect=0.0, pairs=30, points=1):
     values = []
     for _ in range(pairs):
         values.append(effect + noise(generator))
-        yield from_pairs(values, points)
+        yield from_pairs(values, points, last=len(values) == pairs)
 
 
 def first_verdict(estimates):
-    return next((v for e in estimates if (v := e.verdict(0.02)) != "inconclusive"), "inconclusive")
+    return next((v for e in estimates if (v := e.proven(0.02)) != "inconclusive"), "inconclusive")
+
+
+def comparison(draw, pairs, threshold):
+    """As the live loop: stop at a proof, or else take the last look."""
+    values = []
+    for _ in range(pairs):
+        values.append(draw())
+        if (verdict := from_pairs(values, 1).proven(threshold)) != "inconclusive":
+            return verdict
+    return from_pairs(values, 1, last=True).verdict(threshold)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "deviation", "pairs", "threshold", "trials", "verdicts", "least", "most"),
+    [
+        (1.04, 0.02, 40, 0.05, 200, {"slower"}, 0, 0.01),
+        (1.04, 0.04, 15, 0.05, 600, {"slower"}, 0, 0.06),
+        (1, 0.03, 20, 0.02, 1000, {"slower", "faster"}, 0, 0.005),
+        (1, 0.06, 8, 0.02, 3000, {"slower", "faster"}, 0, 0.01),
+        (1, 0.016, 25, 0.02, 200, {"same"}, 0.9, 1),
+        (1, 0.02, 20, 0, 300, {"inconclusive"}, 0.97, 1),
+        (1.01, 0.015, 100, 0.005, 100, {"slower"}, 0.9, 1),
+        (2, 0.3, 6, 0.02, 400, {"slower"}, 0.9, 1),
+        (7, 0.3, 3, 0.02, 400, {"slower"}, 0.9, 1),
+        (1 / 7, 0.3, 4, 0.02, 400, {"faster"}, 0.99, 1),
+    ],
+)
+def test_how_often_each_verdict_comes(ratio, deviation, pairs, threshold, trials, verdicts, least, most):
+    generator = random.Random(4)
+    found = [
+        comparison(lambda: generator.gauss(math.log(ratio), deviation), pairs, threshold)
+        for _ in range(trials)
+    ]
+    assert least <= sum(verdict in verdicts for verdict in found) / trials <= most
+
+
+def test_no_later_look_spends_an_early_share():
+    assert [count for count in range(2, 50) if sequential._kept(count) in sequential.EARLY_SHARES] == [
+        2,
+        3,
+        4,
+    ]
+
+
+def test_an_interval_that_holds_the_threshold_decides_only_at_the_end():
+    likely, unsure = (Estimate(math.log(1.07), 0.04, error) for error in (0.01, 0.02))
+    assert (likely.proven(0.05), likely.verdict(0.05)) == ("inconclusive", "slower")
+    assert unsure.verdict(0.05) == "inconclusive"
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -59,7 +107,7 @@ def test_many_points_share_the_risk():
 @pytest.mark.parametrize("noise", ["normal", "wild"])
 def test_five_percent_is_found_within_thirty_pairs(noise):
     generator = random.Random(3)
-    found = [first_verdict(looks(NOISES[noise], generator, math.log(1.05))) for _ in range(200)]
+    found = [comparison(lambda: math.log(1.05) + NOISES[noise](generator), 30, 0.02) for _ in range(200)]
     assert found.count("slower") >= 190
 
 
@@ -111,6 +159,10 @@ def test_the_forecast_grows_with_noise_and_gives_up_at_the_threshold():
     calm, noisy = (pairs_needed([0.05 - d, 0.05, 0.05 + d], 1, 0.02) for d in (0.02, 0.08))
     assert 1 <= calm <= 6 and 30 <= noisy <= 150
     assert pairs_needed([math.log(1.01999) + d for d in (-0.02, 0, 0.02)], 1, 0.02) is None
+
+
+def test_a_stored_ratio_is_that_of_the_medians_shown():
+    assert from_rounds([1.0, 3.0], [4.0, 4.0], 1, 0).ratio == pytest.approx(2)
 
 
 def test_stored_rounds_use_welchs_interval_widened_by_drift():

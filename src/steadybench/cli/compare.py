@@ -1,7 +1,7 @@
 """Tell whether B is really faster or slower than A.
 
 Give two files of cases, checkpoints, HAT packages or results folders; or one subject and two of something to
-run it with. Exits 1 if a point is slower or newly fails, 2 for bad usage, and otherwise 0.
+run it with. Exits 1 if a point is slower or newly fails, 2 for bad usage, and otherwise 0. In CI, add --gate.
 """
 
 import argparse
@@ -10,7 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT, percent
+from steadybench.compare.settings import (
+    DEFAULT_BUDGET_S,
+    DEFAULT_MEMORY_THRESHOLD_PERCENT,
+    DEFAULT_THRESHOLD_PERCENT,
+    MEMORY_FLOOR_MB,
+    percent,
+)
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import positive_number
@@ -51,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="REV",
         help="of git; `.` is the working tree, and B's if one is given",
     )
+    add("--same-cases", action="store_true", help="use B's file of cases for both revisions")
 
     add = parser.add_argument_group("the points").add_argument
     add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
@@ -77,6 +84,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_THRESHOLD_PERCENT,
         metavar="PERCENT",
         help="a smaller change counts as none (default: %(default)g)",
+    )
+    add(
+        "--memory-threshold",
+        type=_typed(percent),
+        default=DEFAULT_MEMORY_THRESHOLD_PERCENT,
+        metavar="PERCENT",
+        help=f"a smaller change of peak memory counts as none, as does one under {MEMORY_FLOOR_MB:g} MB "
+        "(default: %(default)g)",
+    )
+    add(
+        "--gate",
+        action="store_true",
+        help="for CI: also exit 1 if outputs differ, memory grows, nothing was compared, or an undecided point "
+        "looks far slower",
     )
     add("--fail-on-inconclusive", action="store_true", help="exit 1 for that too, or if nothing was compared")
     add("--alternate", action="store_true", help="run whole processes in turn, never both sides loaded")
@@ -111,6 +132,9 @@ def main(args: argparse.Namespace) -> int:
     for path, write in outputs:
         if path != STDOUT:
             write_atomically(Path(path), write(answer))
+    if printed is not render.as_text:  # which may go to a file, and a job's log should say why it failed
+        sys.stderr.writelines(f"{line}\n" for line in answer.gate_lines)
     verdicts = {row.verdict for row in answer.rows}
     undecided = "inconclusive" in verdicts or all(row.ratio is None for row in answer.rows)
-    return int(bool(verdicts.intersection(render.FAILING)) or (args.fail_on_inconclusive and undecided))
+    failed = bool(verdicts.intersection(render.FAILING) or answer.gate_failures)
+    return int(failed or (args.fail_on_inconclusive and undecided))

@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from steadybench.compare import recorded
 from steadybench.compare.checkpoints import DEFAULT_SUITES, at_default_context
+from steadybench.compare.gate import gate_failures
 from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import Comparison, match_points, row_for
 from steadybench.compare.render import Answer, point_label
@@ -41,6 +42,7 @@ APPLIES_TO: dict[str, Container[str]] = {
     **dict.fromkeys(("engines", "dtypes", "suites", "contexts", "random_weights"), (MODELS,)),
     **dict.fromkeys(("pythons", "revisions", "configfile", "device", "alternate"), SUITES),
     "backends": [name for name, suite in SUITES.items() if suite.backends],
+    "same_cases": [name for name, suite in SUITES.items() if suite.target and suite.target.listing],
 }
 PYTHON_CHECK = "import sys, numpy; sys.exit(sys.version_info < (3, 11))"
 
@@ -55,6 +57,8 @@ def answer_for(args: argparse.Namespace) -> Answer:
             raise BenchmarkError(
                 f"--{option.replace('_', '-')} does not apply to {noun(kind)}. Leave it out."
             )
+    if args.same_cases and not (args.revisions and os.path.samefile(*map(os.path.expanduser, targets))):
+        raise BenchmarkError("--same-cases is for one file and its --revisions. Give those, or leave it out.")
     choices = {option: _for_each_side(option, getattr(args, option)) for option in SIDE_OPTIONS}
     if args.b is None and not (
         args.revisions or any(len(_split(getattr(args, o))) == 2 for o in SIDE_OPTIONS)
@@ -68,7 +72,7 @@ def answer_for(args: argparse.Namespace) -> Answer:
         raise BenchmarkError("no point is left to compare. Check --filter, --modes and the config.")
     if all(row.ratio is None for row in rows):
         remarks = ["No point was timed on both sides."]
-    return Answer((a, b), rows, remarks)
+    return Answer((a, b), rows, remarks, gate_failures(rows, args.threshold / 100) if args.gate else ())
 
 
 def _split(values: Sequence[str] | None) -> list[str]:
@@ -128,7 +132,9 @@ def _stored_rows(results: str) -> Iterator[Stored]:
 
 def _stored(args: argparse.Namespace, folders: Sequence[str]) -> tuple[list[Comparison], list[str]]:
     a, b = (list(_stored_rows(folder)) for folder in folders)
-    rows = compare_stored(a, b, args.threshold / 100, lambda row: _is_wanted(row, args))
+    rows = compare_stored(
+        a, b, args.threshold / 100, lambda row: _is_wanted(row, args), args.memory_threshold / 100
+    )
     differences = [
         f"The environments differ in {difference}." for difference in environment_differences(a, b)
     ]
@@ -266,8 +272,16 @@ def _live(
             )
             for side, letter in enumerate("ab")
         ]
+        if args.same_cases:
+            sides[0].take_cases_of(sides[1])
         matches, alone = match_points(*_subjects(args, sides, bench))
-        comparison = LiveComparison(Runner(bench), args.budget, args.threshold / 100, args.alternate)
+        comparison = LiveComparison(
+            Runner(bench),
+            args.budget,
+            args.threshold / 100,
+            args.alternate,
+            memory_threshold=args.memory_threshold / 100,
+        )
         if sys.stderr.isatty():
             comparison.on_progress = _show_progress
             stack.callback(print, "\r\x1b[K", end="", file=sys.stderr, flush=True)

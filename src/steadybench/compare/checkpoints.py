@@ -1,4 +1,4 @@
-"""Which points of two checkpoints to compare.
+"""Which points of two checkpoints to compare, and whether their logits should agree.
 
 Every point is compiled again in every pair and takes a share of the risk, so a whole sweep would leave a
 minute's budget without a verdict. One long prefill and one long decode step say most of it.
@@ -9,11 +9,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from steadybench.compare.outputs import Rule
 from steadybench.measure.suite import Subject
 from steadybench.plugin.kinds import Source
+from steadybench.plugin.logits import tolerance
 
 DEFAULT_SUITES = ("prefill", "decode")
 DEFAULT_CONTEXT = 256  # long enough for the cache to matter, and quick to compile and check
+ONE_DECODER = {"xla", "native"}  # these draw the same random weights, in any dtype
 
 
 def max_context(subject: Subject) -> float:
@@ -24,6 +27,24 @@ def max_context(subject: Subject) -> float:
         with contextlib.suppress(Exception):
             return read_architecture(Source.from_json(subject.source)).max_context
     return math.inf
+
+
+def logits_rule(a: Subject, b: Subject) -> Rule:
+    from steadybench.models.readers.formats import read_architecture
+
+    if any(a.identity.get(name) != b.identity.get(name) for name in ("config", "weights")):
+        return Rule(never="the checkpoints differ")
+    engines, dtypes = ({side.identity[name] for side in (a, b)} for name in ("engine", "dtype"))
+    if not a.identity.get("weights") and len(engines) + len(dtypes) > 2 and not engines <= ONE_DECODER:
+        return Rule(never="each side draws its own random weights")
+    has_experts = True
+    with contextlib.suppress(Exception):
+        has_experts = read_architecture(Source.from_json(a.source)).experts is not None
+    foreign = len(engines) > 1 and not engines <= {*ONE_DECODER, "transformers"}
+    return Rule(
+        excuse="a plug-in's engine may return something else than these logits" if foreign else None,
+        logits=max(tolerance(dtype, has_experts) for dtype in dtypes),
+    )
 
 
 def at_longest(subjects: Sequence[Subject]) -> list[Subject]:

@@ -1,6 +1,6 @@
 """A comparison as a job's evidence: each point's pairs, with its ratio in the result's details."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,16 +21,14 @@ def evidence(
     device: Device,
     comparison: LiveComparison,
     row: Comparison,
-    times: tuple[str, str],
+    columns: Mapping[str, str],
 ) -> Evidence:
-    """`times` name the columns of A's and B's."""
+    """`columns` maps the result's further columns to the row's fields."""
     if row.ratio is None:
         statuses = [status for status in (row.status_b, row.status_a) if status and status != "ok"]
         status = next((status for status in statuses if status != "skipped"), "skipped")
         return unmeasured(subject, point, device, status, row.note, comparison.retry), []
-    details = {name: getattr(row, name) for name in VERDICT_COLUMNS} | dict(
-        zip(times, (row.a_ms, row.b_ms), strict=True)
-    )
+    details = {name: getattr(row, columns.get(name, name)) for name in (*VERDICT_COLUMNS, *columns)}
     result = unmeasured(subject, point, device, "ok", row.note)
     return replace(result, checked=row.checked, details=details), comparison.pairs(row)
 
@@ -50,4 +48,6 @@ def take_pairs(runner: Runner, subject: Subject, check: bool, trace_stem: Path |
         yield from ((unmeasured(subject, point, device, "error", str(error)), []) for point in subject.points)
         return
     for point, row in zip(subject.points, rows, strict=True):
-        yield evidence(subject, point, device, comparison, row, ("baseline_ms", "checkpoint_ms"))
+        yield evidence(
+            subject, point, device, comparison, row, {"baseline_ms": "a_ms", "checkpoint_ms": "b_ms"}
+        )

@@ -3,14 +3,22 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import median, median_low
 
-from steadybench.compare.points import Comparison, Match, Outcome, row_for
-from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT
+from steadybench.compare.checkpoints import logits_rule
+from steadybench.compare.outputs import DIFFER, NOT_COMPARED, Finding, Rule, compare_outputs
+from steadybench.compare.points import ONE_BACKEND, Comparison, Match, Outcome, row_for
+from steadybench.compare.settings import (
+    DEFAULT_BUDGET_S,
+    DEFAULT_MEMORY_THRESHOLD_PERCENT,
+    DEFAULT_THRESHOLD_PERCENT,
+)
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import machine
 from steadybench.measure.memory import USABLE_SHARE, host_memory
+from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import Point, Subject
+from steadybench.models.suite import NAMES as MODEL_SUITES
 from steadybench.records.record import Pair
 from steadybench.runner.crew import Unmeasured
 from steadybench.runner.loop import Runner
@@ -20,6 +28,9 @@ from steadybench.stats.verdicts import from_pairs, pairs_needed
 
 # Turns get at most this share of the budget in one pass, so that a short budget still buys several pairs.
 TURNS_SHARE = 1 / 20
+# Outputs are compared in a point's first pairs. Random inputs can pass for a change in a few processes, so a
+# difference gets further pairs: some whatever the budget, and more within it.
+OUTPUT_PAIRS, MIN_PAIRS_TO_DIFFER, PAIRS_TO_DIFFER = 2, 3, 6
 PROCESSES_NOTE = "whole processes alternated, since {}"
 TOO_BIG = "both sides do not fit in memory"
 
@@ -31,12 +42,34 @@ class _Contest:
     points: tuple[Point, Point]
     row: Comparison
     apart: str | None  # why its sides cannot be loaded together
+    rule: Rule
     readings: list[Reading] = field(default_factory=list)
     on_trial: bool = False  # apart only on an estimate, which its first pair will test
+    finding: Finding = field(default_factory=lambda: Finding(NOT_COMPARED))
+
+    def _doubted(self, pairs: int) -> bool:
+        return self.finding.outputs == DIFFER and 0 < len(self.readings) < pairs
 
     @property
     def open(self) -> bool:
-        return self.row.verdict == "inconclusive"
+        return self.row.verdict == "inconclusive" or self._doubted(PAIRS_TO_DIFFER)
+
+    @property
+    def owed(self) -> bool:
+        """Whether it gets another pair whatever the budget."""
+        return not self.readings or self._doubted(MIN_PAIRS_TO_DIFFER)
+
+    @property
+    def fingerprinted(self) -> bool:
+        return not self.rule.never and (len(self.readings) < OUTPUT_PAIRS or self._doubted(PAIRS_TO_DIFFER))
+
+    @property
+    def log_ratios(self) -> list[float]:
+        return [reading.pair.log_ratio for reading in self.readings]
+
+    def point(self, side: int) -> Point:
+        point = self.points[side]
+        return replace(point, columns={**point.columns, FINGERPRINT: True}) if self.fingerprinted else point
 
 
 @dataclass
@@ -64,6 +97,7 @@ class LiveComparison:
     points: int = 0  # how many points share the risk, if more than those given to `run`
     on_progress: Callable[[float, Sequence[Comparison]], None] | None = None
     clock: Callable[[], float] = time.monotonic
+    memory_threshold: float = DEFAULT_MEMORY_THRESHOLD_PERCENT / 100
     spent_s: float = 0.0
     retry: bool = False  # whether a skip's reason may pass
     _sharing: int = 1  # the points among which the risk is split
@@ -91,14 +125,13 @@ class LiveComparison:
             if self.on_progress is not None:
                 self.on_progress(self.spent_s, rows)
         pass_s = sum(group.seconds for group in groups if group.open)
-        for group in groups:
-            for contest in group.contests:
-                self._annotate(contest, pass_s)
+        for contest in self._contests.values():
+            if contest.readings:
+                self._conclude(contest, pass_s)
         return rows
 
     def _affordable(self, group: _Group) -> bool:
-        unread = any(not contest.readings for contest in group.open)
-        return unread or self.spent_s + group.seconds <= self.budget_s
+        return any(contest.owed for contest in group.open) or self.spent_s + group.seconds <= self.budget_s
 
     def _group(self, match: Match) -> _Group:
         apart, on_trial = None, False
@@ -108,7 +141,7 @@ class LiveComparison:
             apart = "a TPU serves one process at a time"
         elif not _fits(sum(subject.memory_mb for subject in match.subjects)):
             apart, on_trial = TOO_BIG, True
-        contests = []
+        contests, rule = [], _rule(*match.subjects)
         for a, b in match.points:
             row = row_for(match.subjects[1], b)
             outcomes = [a.outcome, b.outcome]
@@ -118,7 +151,7 @@ class LiveComparison:
                 ]
             if any(outcomes):
                 row.not_measured(*outcomes)
-            contests.append(_Contest((a, b), row, apart, on_trial=on_trial))
+            contests.append(_Contest((a, b), row, apart, rule, on_trial=on_trial))
         return _Group(match.subjects, contests)
 
     def _load_check(self, load: Subject) -> Outcome | None:
@@ -147,7 +180,7 @@ class LiveComparison:
             if isinstance(found, Reading):
                 self._add(contest, found)
             elif found.crowded and not contest.apart:
-                contest.apart, contest.readings = TOO_BIG, []
+                contest.apart, contest.readings, contest.row.verdict = TOO_BIG, [], "inconclusive"
             else:
                 contest.readings = []
                 contest.row.not_measured(*found.outcomes)
@@ -159,27 +192,50 @@ class LiveComparison:
             contest.apart = None  # and the reading is dropped: its noise would swamp that of the turns
             return
         row, readings = contest.row, contest.readings
+        fingerprinted = contest.fingerprinted
         readings.append(reading)
-        row.judge(from_pairs([reading.pair.log_ratio for reading in readings], self._sharing), self.threshold)
-        row.a_ms, row.b_ms = (
-            median(median(reading.pair.samples_ms[side]) for reading in readings) for side in (0, 1)
-        )
+        if fingerprinted or len(readings) == 1:
+            contest.finding = compare_outputs([each.fingerprints for each in readings], contest.rule)
+        row.verdict = from_pairs(contest.log_ratios, self._sharing).proven(self.threshold)
+
+    def _conclude(self, contest: _Contest, pass_s: float) -> None:
+        row, readings = contest.row, contest.readings
+        out_of_time = row.verdict == "inconclusive"
+        estimate = from_pairs(contest.log_ratios, self._sharing, last=out_of_time)
+        row.judge(estimate, self.threshold)
+        # The two sides' own medians come from different moments, so their quotient is not the ratio.
+        row.a_ms = median(median(reading.pair.samples_ms[0]) for reading in readings)
+        row.b_ms = row.a_ms * estimate.ratio
         row.pairs, row.method = len(readings), "processes" if contest.apart else "turns"
         row.checked = readings[0].checked
-
-    def _annotate(self, contest: _Contest, pass_s: float) -> None:
-        row = contest.row
-        if contest.open:
-            more = pairs_needed(
-                [reading.pair.log_ratio for reading in contest.readings], self._sharing, self.threshold
-            )
+        row.outputs, row.outputs_note = contest.finding.outputs, contest.finding.note
+        a_mb, b_mb = (_typical_peak([reading.peaks_mb[side] for reading in readings]) for side in (0, 1))
+        row.judge_memory(a_mb, b_mb, self.memory_threshold)
+        if row.verdict == "inconclusive":
+            more = pairs_needed(contest.log_ratios, self._sharing, self.threshold)
             if more is None:
                 row.add_note("too near the threshold for more time to decide it; change the threshold")
             else:
                 row.more_s = max(1.0, float(f"{more * pass_s:.2g}"))
                 row.add_note(f"about {row.more_s:,.0f} s more would decide it")
-        if contest.apart and contest.readings:
+        elif row.verdict != estimate.proven(self.threshold):
+            row.add_note("the interval still holds the threshold")
+        if contest.apart:
             row.add_note(PROCESSES_NOTE.format(contest.apart))
+
+
+def _rule(a: Subject, b: Subject) -> Rule:
+    if a.suite in MODEL_SUITES:
+        return logits_rule(a, b)
+    if a.source.get(ONE_BACKEND) != b.source.get(ONE_BACKEND):
+        return Rule(excuse="back ends may order or lay out their results differently")
+    return Rule()
+
+
+def _typical_peak(peaks_mb: Sequence[float | None]) -> float | None:
+    """The lower median, since a process that had to compile holds more than those after it."""
+    known = [peak for peak in peaks_mb if peak is not None]
+    return median_low(known) if known else None
 
 
 def _fits(megabytes: float) -> bool:
@@ -189,7 +245,7 @@ def _fits(megabytes: float) -> bool:
 def _request(group: _Group, contests: Sequence[_Contest]) -> tuple[list[Subject], int, bool]:
     """Both sides with these points alone, the side that starts first, and whether to check outputs."""
     subjects = [
-        replace(subject, points=tuple(contest.points[side] for contest in contests), profile=False)
+        replace(subject, points=tuple(contest.point(side) for contest in contests), profile=False)
         for side, subject in enumerate(group.subjects)
     ]
     unchecked = any(not contest.readings for contest in contests)

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from steadybench.compare.outputs import NOT_COMPARED
+from steadybench.compare.settings import MEMORY_FLOOR_MB
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.stats.verdicts import Estimate
 
@@ -35,6 +37,11 @@ class Comparison:
     status_a: str | None = "ok"  # None: that side has no such point
     status_b: str | None = "ok"
     note: str = ""
+    outputs: str = NOT_COMPARED  # same, differ or not_compared
+    outputs_note: str = ""  # where and how they differ, or what was not compared and why
+    a_peak_mb: float | None = None
+    b_peak_mb: float | None = None
+    memory: str = NOT_COMPARED  # B's peak is the same, more or less
 
     @property
     def name(self) -> str:
@@ -44,6 +51,12 @@ class Comparison:
     def judge(self, estimate: Estimate, threshold: float) -> None:
         self.ratio, self.verdict = estimate.ratio, estimate.verdict(threshold)
         self.ci_low, self.ci_high = estimate.interval or (None, None)
+
+    def judge_memory(self, a_mb: float | None, b_mb: float | None, threshold: float) -> None:
+        self.a_peak_mb, self.b_peak_mb, self.memory = a_mb, b_mb, NOT_COMPARED
+        if a_mb is not None and b_mb is not None:
+            changed = abs(b_mb - a_mb) > max(threshold * a_mb, MEMORY_FLOOR_MB)
+            self.memory = "same" if not changed else "more" if b_mb > a_mb else "less"
 
     def add_note(self, note: str) -> None:
         self.note = "; ".join(filter(None, [self.note, note]))
@@ -56,8 +69,6 @@ class Comparison:
     def not_measured(self, a: Outcome | None, b: Outcome | None) -> "Comparison":
         """At least one side was skipped or failed, so no time is given for either."""
         self.status_a, self.status_b = (outcome[0] if outcome else "ok" for outcome in (a, b))
-        self.ratio = self.ci_low = self.ci_high = self.a_ms = self.b_ms = self.pairs = self.more_s = None
-        self.checked = False
         a_fails, b_fails = (status not in ("ok", "skipped") for status in (self.status_a, self.status_b))
         if b_fails:
             self.verdict = "both_fail" if a_fails else "newly_fails"

@@ -14,10 +14,11 @@ from steadybench.runner.command import measure_now
 from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import Evidence
 
+SIDE_COLUMNS = ("a_ms", "b_ms", "outputs", "outputs_note", "a_peak_mb", "b_peak_mb", "memory")
 SUITE = Suite(
     "compare",
     lambda context, device: (),
-    columns=("a", "b", "suite", "mode", "params", *VERDICT_COLUMNS, "threshold_pct", "a_ms", "b_ms"),
+    columns=("a", "b", "suite", "mode", "params", *VERDICT_COLUMNS, "threshold_pct", *SIDE_COLUMNS),
     naming=("a", "b", "suite"),
 )
 
@@ -42,7 +43,8 @@ def run_recorded(
             for row in planned
         ),
         identity={letter: [each.identity for each in own] for letter, own in zip("ab", sides, strict=True)}
-        | {"names": names, "budget_s": comparison.budget_s, "threshold": comparison.threshold},
+        | {"names": names, "budget_s": comparison.budget_s, "threshold": comparison.threshold}
+        | {"memory_threshold": comparison.memory_threshold},
         columns={"a": names[0], "b": names[1], "threshold_pct": comparison.threshold * 100},
         files={path: content for own in sides for each in own for path, content in each.files.items()},
         code=tuple(
@@ -55,7 +57,9 @@ def run_recorded(
         comparison.runner = runner
         rows.extend(comparison.run(matches))
         for point, row in zip(subject.points, rows, strict=True):
-            yield evidence(subject, point, bench.device, comparison, row, ("a_ms", "b_ms"))
+            yield evidence(
+                subject, point, bench.device, comparison, row, {name: name for name in SIDE_COLUMNS}
+            )
 
     list(
         measure_now(

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from steadybench.compare.outputs import DIFFER, NOT_COMPARED
 from steadybench.compare.points import Comparison
 from steadybench.report.units import duration
 
@@ -16,7 +17,7 @@ WORDS = {
     **{"inconclusive": "inconclusive", "fixed": "fixed", "both_fail": "both fail", "skipped": "skipped"},
     **{"only_a": "only in A", "only_b": "only in B"},
 }
-HEADINGS = ("point", "A", "B", "B/A", "interval", "pairs", "verdict", "note")
+HEADINGS = ("point", "A", "B", "B/A", "interval", "pairs", "verdict", "outputs", "peak memory", "note")
 NUMERIC = range(1, 6)
 
 
@@ -25,11 +26,31 @@ class Answer:
     names: tuple[str, str]
     rows: Sequence[Comparison]
     remarks: Sequence[str]  # sentences on how it was found
+    gate_failures: Sequence[str] = ()
 
     @property
     def summary(self) -> str:
         counts = Counter(row.verdict for row in self.rows)
-        return ", ".join(f"{counts[verdict]} {word}" for verdict, word in WORDS.items() if counts[verdict])
+        verdicts = ", ".join(
+            f"{counts[verdict]} {word}" for verdict, word in WORDS.items() if counts[verdict]
+        )
+        warnings = Counter(warning for row in self.rows for warning in _warnings(row))
+        return "; ".join([verdicts, *(f"{warning} in {count}" for warning, count in warnings.items())])
+
+    @property
+    def gate_lines(self) -> list[str]:
+        return [_printable(f"The gate fails: {failure}.") for failure in self.gate_failures]
+
+
+def _warnings(row: Comparison) -> list[str]:
+    """What a verdict on time must not be read without."""
+    return ["outputs differ"] * (row.outputs == DIFFER) + ["more memory"] * (row.memory == "more")
+
+
+def memory_change(row: Comparison) -> str:
+    if row.memory == NOT_COMPARED:
+        return "not compared"
+    return f"{row.a_peak_mb:,.0f} to {row.b_peak_mb:,.0f} MB"
 
 
 def params_label(row: Comparison) -> str:
@@ -51,14 +72,17 @@ def _ratio(value: float | None) -> str:
 def _cells(row: Comparison) -> list[str]:
     times = [duration(ms) if ms else "" for ms in (row.a_ms, row.b_ms)]
     interval = "" if row.ci_high is None else f"{_ratio(row.ci_low)} to {_ratio(row.ci_high)}"
+    warnings, timed = " and ".join(_warnings(row)), row.ratio is not None
     return [
         point_label(row),
         *times,
         _ratio(row.ratio),
         interval,
         str(row.pairs or ""),
-        WORDS[row.verdict],
-        row.note,
+        WORDS[row.verdict] + (f", but {warnings}" if warnings else ""),
+        row.outputs.replace("_", " ") if timed else "",
+        memory_change(row) if timed else "",
+        "; ".join(filter(None, [row.outputs_note, row.note])),
     ]
 
 
@@ -76,7 +100,8 @@ def as_text(answer: Answer) -> str:
         for cells in table
     ]
     head = [f"{side}: {name}" for side, name in zip("AB", answer.names, strict=True)]
-    return "\n".join(map(_printable, [*head, "", *lines, "", f"{answer.summary}.", *answer.remarks])) + "\n"
+    foot = [f"{answer.summary}.", *answer.remarks, *answer.gate_lines]
+    return "\n".join(map(_printable, [*head, "", *lines, "", *foot])) + "\n"
 
 
 def _escaped(text: str) -> str:
@@ -87,18 +112,23 @@ def _escaped(text: str) -> str:
     return escaped
 
 
+def _is_alarming(row: Comparison) -> bool:
+    return row.verdict in FAILING or bool(_warnings(row))
+
+
 def as_markdown(answer: Answer) -> str:
     """What fails comes first, since a reviewer may read no further."""
     order = list(WORDS)
     table = [list(HEADINGS), ["---:" if number in NUMERIC else "---" for number in range(len(HEADINGS))]]
-    for row in sorted(answer.rows, key=lambda row: order.index(row.verdict)):
-        *figures, verdict, note = map(_escaped, _cells(row))
-        table.append([*figures, f"**{verdict}**" if row.verdict in FAILING else verdict, note])
+    for row in sorted(answer.rows, key=lambda row: (not _is_alarming(row), order.index(row.verdict))):
+        *figures, verdict, outputs, memory, note = map(_escaped, _cells(row))
+        table.append([*figures, f"**{verdict}**" if _is_alarming(row) else verdict, outputs, memory, note])
     a, b = map(_escaped, answer.names)
     lines = [
         *(f"### steadybench: {answer.summary}", "", f"A is {a}, and B is {b}.", ""),
         *(f"| {' | '.join(cells)} |" for cells in table),
         "",
+        *(f"- **{_escaped(line)}**" for line in answer.gate_lines),
         *(f"- {_escaped(remark.strip())}" for remark in answer.remarks),
     ]
     return "\n".join(lines) + "\n"

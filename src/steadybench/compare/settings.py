@@ -5,6 +5,8 @@ from typing import Any
 
 DEFAULT_BUDGET_S = 60.0
 DEFAULT_THRESHOLD_PERCENT = 2.0
+DEFAULT_MEMORY_THRESHOLD_PERCENT = 10.0
+MEMORY_FLOOR_MB = 32.0  # a smaller change counts as none: allocators and compilers keep that much by chance
 
 
 def percent(value: Any) -> float:

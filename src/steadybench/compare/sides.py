@@ -81,6 +81,22 @@ class Side:
             self._placed(found) for name in suites for found in SUITES[name].subjects(context, bench.device)
         ]
 
+    def take_cases_of(self, other: "Side") -> None:
+        """Put the other side's file of cases in this side's copy of its revision, beside that revision's modules."""
+        assert self.tree is not None
+        own = self.tree.counterpart(Path(self.target).expanduser())
+        if own is None:  # outside the repository, so both sides have the one file
+            return
+        if self.tree.folder == self.tree.repository or not own.parent.resolve().is_relative_to(
+            self.tree.folder
+        ):
+            raise BenchmarkError(
+                f"--same-cases would overwrite {self.target} in the working tree. Give a commit as A's revision."
+            )
+        own.parent.mkdir(parents=True, exist_ok=True)
+        own.unlink(missing_ok=True)  # it may be a link
+        shutil.copyfile(other._located(), own)
+
     def _ask(self, bench: Bench, subject: Subject, function: str) -> Any:
         with Crew([self._placed(subject)], bench) as crew:
             return crew.call(0, function, guarded=True)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from statistics import median
 
 from steadybench.compare.points import Comparison, Outcome
+from steadybench.compare.settings import DEFAULT_MEMORY_THRESHOLD_PERCENT
 from steadybench.files.text import leaves
 from steadybench.measure.suite import Json
 from steadybench.records.index import Round
@@ -85,6 +86,7 @@ def compare_stored(
     b: Sequence[Stored],
     threshold: float,
     is_wanted: Callable[[Comparison], bool] = lambda row: True,
+    memory_threshold: float = DEFAULT_MEMORY_THRESHOLD_PERCENT / 100,
 ) -> list[Comparison]:
     matched = _matched_cells((a, b))
     hardware = {point.cells.get("hardware") for point in a} & {point.cells.get("hardware") for point in b}
@@ -99,6 +101,9 @@ def compare_stored(
             row.not_measured(first.outcome, second.outcome)
         else:
             _judge(row, first, second, count, threshold)
+            row.judge_memory(
+                first.cells.get("peak_memory_mb"), second.cells.get("peak_memory_mb"), memory_threshold
+            )
     return [
         *(row for row, _, _ in shared),
         *(row.only_on(0) for name, (row, _) in named_a.items() if name not in named_b),

@@ -130,10 +130,11 @@ def _plain(value: Any) -> tuple[Any, float]:
 
 
 def _from_python(array: np.ndarray) -> tuple[np.ndarray, float]:
-    """A Python float that float32 holds exactly, and that is not whole, was most likely computed in float32."""
+    """A Python float that float32 holds exactly was most likely computed in float32, unless it is a count."""
     if array.dtype.kind == "f":
         with np.errstate(all="ignore"):
-            if (array.astype(np.float32) == array).all() and (array != array.round()).any():
+            counts = (array == array.round()) & (np.abs(array) < 2**23)
+            if (array.astype(np.float32) == array).all() and not counts.all():
                 return array, TOLERANCES["float32"]
     return array, _tolerance(array.dtype)
 
