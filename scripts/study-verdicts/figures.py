@@ -1,106 +1,100 @@
 """The study's tables, as Markdown."""
 
 import itertools
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import median
 
-from workloads import EXTRA_STEPS, STEPS
+from plan import ALARMS, ALL, KINDS, PEER, TARGETS, Target
 
-from steadybench.compare.stored import Stored, compare_stored
-from steadybench.records.index import Row
-from steadybench.records.record import Record, StoredPoint
-from steadybench.records.result import BenchmarkResult
-from steadybench.stats.rounds import interval
-from steadybench.stats.samples import quantile
-
-ALARMS = ("faster", "slower")
-THRESHOLD = 0.02
+VERDICTS = ("same", "slower", "faster", "inconclusive")
 
 
-def _count(found: list[bool]) -> str:
-    return f"{sum(found)}/{len(found)}"
+def _table(title: str, rows: list[dict]) -> str:
+    if not rows:
+        return ""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return f"## {title}\n\n" + "".join(f"| {' | '.join(map(str, cells))} |\n" for cells in lines)
 
 
-def _percent(values: list[float], q: float = 0.5) -> str:
-    return f"{quantile(values, q):.1%}" if values else ""
+def _count(trials: Sequence[dict], verdicts: Sequence[str]) -> int:
+    return sum(trial["verdict"] in verdicts for trial in trials)
 
 
-def _live(by_kind: dict) -> dict[str, str]:
-    identical, slowdown = by_kind["identical"], by_kind["slowdown"]
-    errors = [abs(t["ratio"] - 1 - EXTRA_STEPS[t["workload"]] / STEPS) for t in slowdown]
-    seconds = [trial["seconds"] for trial in slowdown]
+def _share(trials: Sequence[dict], verdicts: Sequence[str]) -> str:
+    count = _count(trials, verdicts)
+    return f"{count}/{len(trials)} ({count / len(trials):.1%})" if trials else ""
+
+
+def _median(trials: Sequence[dict], key: str, form: str) -> str:
+    values = [trial[key] for trial in trials if trial[key] is not None]
+    return form.format(median(values)) if values else ""
+
+
+def _conditions(trials: Sequence[dict], kind: str) -> Iterator[tuple[dict, list[dict]]]:
+    for workload, neighbour in itertools.product(ALL, (False, True)):
+        wanted = (kind, workload, neighbour)
+        if own := [
+            trial for trial in trials if (trial["kind"], trial["workload"], trial["neighbour"]) == wanted
+        ]:
+            yield {"Workload": workload, "Machine": "neighbour" if neighbour else "quiet"}, own
+
+
+def _against(target: Target, trials: Sequence[dict]) -> dict:
+    kind = KINDS[target.kind]
+    own = [
+        trial for trial in trials if trial["kind"] == target.kind and trial["workload"] in target.workloads
+    ]
+    share = _count(own, target.verdicts) / max(1, len(own))
+    met = share <= target.share if target.at_most else share >= target.share
     return {
-        "identical: false alarms": _count([trial["verdict"] in ALARMS for trial in identical]),
-        "identical: `same`": _count([trial["verdict"] == "same" for trial in identical]),
-        "identical: median error": _percent([abs(trial["ratio"] - 1) for trial in identical]),
-        "slowdown: found": _count([trial["verdict"] == "slower" for trial in slowdown]),
-        "slowdown: median error": _percent(errors),
-        "slowdown: median and longest time": f"{median(seconds):.0f} s, {max(seconds):.0f} s"
-        if seconds
-        else "",
+        "What": target.what,
+        "Threshold": f"{kind.threshold:g}%",
+        "Budget": " or ".join(f"{s:g}" for s in sorted({*map(kind.budget_s, target.workloads)})) + " s",
+        "Target": f"at {'most' if target.at_most else 'least'} {target.share:.0%}",
+        "Quiet": _share([trial for trial in own if not trial["neighbour"]], target.verdicts),
+        "Neighbour": _share([trial for trial in own if trial["neighbour"]], target.verdicts),
+        "All": _share(own, target.verdicts),
+        "Met": ("yes" if met else "**no**") if own else "",
+        "Median time": _median(own, "seconds", "{:.1f} s"),
     }
 
 
-def _pyperf(by_kind: dict) -> dict[str, str]:
-    trials = by_kind["pyperf"]
+def _details(kind: str, workload: str, own: Sequence[dict]) -> dict:
     return {
-        "identical: false alarms": _count([trial["identical"]["verdict"] in ALARMS for trial in trials]),
-        "slowdown: found": _count([trial["slowdown"]["verdict"] == "slower" for trial in trials]),
-        "slowdown: called faster": _count([trial["slowdown"]["verdict"] == "faster" for trial in trials]),
+        "Budget": f"{KINDS[kind].budget_s(workload):g} s",
+        "Trials": len(own),
+        **{f"`{verdict}`": _count(own, [verdict]) for verdict in VERDICTS},
+        "Median ratio": _median(own, "ratio", "{:.4f}"),
+        "Median pairs": _median(own, "pairs", "{:g}"),
+        "Median time": _median(own, "seconds", "{:.1f} s"),
     }
 
 
-def _stored(table: dict) -> list[Stored]:
-    rounds = [
-        Row.of(
-            Record("cases", "", {}, number, probes=probes),
-            StoredPoint(
-                "", table["at"], BenchmarkResult("work", "", "hot_op", "cpu", {}, samples_ms=[time_ms])
-            ),
-        ).rounds[0]
-        for number, (time_ms, probes) in enumerate(zip(table["medians_ms"], table["probes"], strict=True))
-    ]
-    return [Stored("cases", {}, "hot_op", {"case": "work", "status": "ok"}, rounds)]
-
-
-def _tables(by_kind: dict) -> dict[str, str]:
-    """Every table is a rerun of every other one of its condition."""
-    reruns = [
-        (first, second)
-        for first, second in itertools.permutations(by_kind["table"], 2)
-        if (first["workload"], first["neighbour"]) == (second["workload"], second["neighbour"])
-    ]
-    covered, errors = [], []
-    for first, second in reruns:
-        low, high = interval(first["medians_ms"])
-        covered.append(low <= median(second["medians_ms"]) <= high)
-        errors.append(abs(median(second["medians_ms"]) / median(first["medians_ms"]) - 1))
-    rows = [compare_stored(_stored(a), _stored(b), THRESHOLD)[0] for a, b in reruns if a["at"] < b["at"]]
+def _peer(own: Sequence[dict]) -> dict:
+    identical, slowdown = ([trial[side] for trial in own] for side in ("identical", "slowdown"))
     return {
-        "interval holds the rerun's median": _count(covered),
-        "rerun's distance: median": _percent(errors),
-        "90th percentile": _percent(errors, 0.9),
-        "stored rounds: false alarms": _count([row.verdict in ALARMS for row in rows]),
-        "stored rounds: machine moved": _count(["moved" in row.note for row in rows]),
+        "Identical: false alarms": _share(identical, ALARMS),
+        f"{KINDS[PEER].extra_steps}% more work: found": _share(slowdown, ["slower"]),
+        "Called faster": _share(slowdown, ["faster"]),
     }
 
 
 def report(trials: list[dict]) -> str:
-    groups = {
-        f"{workload}, {'neighbour' if neighbour else 'quiet'}": [
-            trial for trial in trials if (trial["workload"], trial["neighbour"]) == (workload, neighbour)
-        ]
-        for workload, neighbour in itertools.product(EXTRA_STEPS, (False, True))
-    } | {"all": trials}
-    lines = []
-    for title, figures in (("Live pairs", _live), ("pyperf compare_to", _pyperf), ("Tables", _tables)):
-        rows = {}
-        for name, members in groups.items():
-            by_kind = defaultdict(list)
-            for trial in members:
-                by_kind[trial["kind"]].append(trial)
-            rows[name] = figures(by_kind)
-        table = [["condition", *rows["all"]], ["---"] * (1 + len(rows["all"]))]
-        table += [[name, *cells.values()] for name, cells in rows.items()]
-        lines += [f"## {title}", "", *(f"| {' | '.join(cells)} |" for cells in table), ""]
-    return "\n".join(lines)
+    kinds = [kind for kind in KINDS if kind != PEER]
+    details = [
+        {"Kind": kind, **names, **_details(kind, names["Workload"], own)}
+        for kind in kinds
+        for names, own in _conditions(trials, kind)
+    ]
+    ours = [trial for trial in trials if trial["kind"] in kinds]
+    alike = [trial for trial in ours if not KINDS[trial["kind"]].extra_steps]
+    parts = [
+        _table("Targets", [_against(target, trials) for target in TARGETS]),
+        "A time is the whole command's, start-up included. "
+        f"Outputs were said to differ in {sum(trial.get('outputs') == 'differ' for trial in ours)} of {len(ours)} "
+        f"trials, and the memory of identical code in {sum(t.get('memory') in ('more', 'less') for t in alike)} "
+        f"of {len(alike)}.\n",
+        _table("By workload", details),
+        _table("pyperf compare_to", [names | _peer(own) for names, own in _conditions(trials, PEER)]),
+    ]
+    return "\n".join(filter(None, parts))

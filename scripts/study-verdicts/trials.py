@@ -1,96 +1,89 @@
-"""One trial of each kind. Each returns what the study stores of it."""
+"""One trial, through the real command. Each returns what the study stores of it."""
 
-import os
+import json
+import random
+import string
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, replace
-from functools import cache
+import time
 from pathlib import Path
 
-from workloads import EXTRA_STEPS, STEPS
-
-from steadybench.cases.suite import SUITE, file_subject
-from steadybench.compare.live import LiveComparison
-from steadybench.compare.points import match_points
-from steadybench.measure.devices import Device
-from steadybench.measure.lock import machine_lock
-from steadybench.measure.suite import Subject
-from steadybench.plugin import PlanContext
-from steadybench.runner.command import measure_now
-from steadybench.runner.crew import Bench
-from steadybench.runner.loop import Runner
+from plan import KINDS, PEER
+from workloads import STEPS
 
 HERE = Path(__file__).resolve().parent
-IDENTICAL_BUDGET_S, SLOWDOWN_BUDGET_S = 10, 60
-ROUNDS = 3  # the workflow's default
+KEPT = ("verdict", "ratio", "ci_low", "ci_high", "pairs", "method", "a_ms", "outputs", "memory", "note")
+AS_CASES = """
+from steadybench import function_case
+
+CASES = [function_case(lambda work: work(), inputs=lambda: make({workload!r}, {steps}), name="work")]
+"""
+FOR_PYPERF = """
+import pyperf
+
+runner = pyperf.Runner()
+runner.parse_args()
+runner.bench_func("work", make({workload!r}, {steps}) if runner.args.worker else int)
+"""
 # Shorter than pyperf's default of 20 processes, so that one of its comparisons takes about 10 s, as ours does.
-PYPERF_PROCESSES = {"numpy": 8, "jax": 4}
+PYPERF_PROCESSES = {"python": 8, "numpy": 8, "jax": 4}
 PYPERF_OPTIONS = ("--values", "3", "--warmups", "1", "--loops", "15", "--quiet")
-PYPERF_MIN_SPEED = "2"  # percent, the same threshold as ours
 
 
-def _variables(workload: str, extra_steps: int) -> dict[str, str]:
-    return {"STUDY_WORKLOAD": workload, "STUDY_STEPS": str(STEPS + extra_steps)}
-
-
-@cache
-def _listed() -> Subject:
+def run(kind: str, workload: str) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
-        return file_subject(HERE / "cases.py", PlanContext({}, Path(scratch)))
+        return (_pyperf if kind == PEER else _compare)(kind, workload, Path(scratch))
 
 
-def _subject(workload: str, extra_steps: int = 0) -> Subject:
-    return replace(_listed(), environment=_variables(workload, extra_steps))
+def _two_names() -> list[str]:
+    """Unlike in text and length, since a path's length moves what a process keeps in memory."""
+    return ["".join(random.choices(string.ascii_lowercase, k=n)) for n in random.sample(range(3, 60), 2)]
 
 
-def _live(workload: str, extra_steps: int, budget_s: float) -> dict:
-    matches, _ = match_points([_subject(workload)], [_subject(workload, extra_steps)])
-    comparison = LiveComparison(Runner(Bench(Device())), budget_s)
-    with machine_lock(timed=True):
-        (row,) = comparison.run(matches)
-    if row.ratio is None:
-        raise RuntimeError(row.note)
-    kept = ("verdict", "ratio", "ci_low", "ci_high", "pairs", "method", "a_ms")
-    return {name: asdict(row)[name] for name in kept} | {"seconds": round(comparison.spent_s, 1)}
+def _write(folder: Path, ending: str, workload: str, extra_steps: int) -> Path:
+    folder.mkdir(parents=True)
+    source = (HERE / "workloads.py").read_text() + ending.format(workload=workload, steps=STEPS + extra_steps)
+    # At the top, as in a user's file.
+    library = {"python": "", "numpy": "import numpy\n", "jax": "import jax\n"}[workload.split("-")[0]]
+    (folder / "bench.py").write_text(library + source)
+    return folder / "bench.py"
 
 
-def identical(workload: str) -> dict:
-    return _live(workload, 0, IDENTICAL_BUDGET_S)
+def _compare(name: str, workload: str, scratch: Path) -> dict:
+    kind = KINDS[name]
+    files = [
+        _write(scratch / "sides" / folder, AS_CASES, workload, extra_steps)
+        for folder, extra_steps in zip(_two_names(), (0, kind.extra_steps), strict=True)
+    ]
+    options = ["--budget", str(kind.budget_s(workload)), "--threshold", str(kind.threshold), "--json", "-"]
+    if name == "two-pythons":
+        links = [scratch / f"env-{folder}" for folder in _two_names()]
+        for link in links:
+            link.symlink_to(sys.prefix)
+        options += ["--pythons", *map(str, links)]
+    start = time.monotonic()
+    command = [sys.executable, "-m", "steadybench", "compare", *files, *options]
+    done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+    if not done.stdout:
+        raise RuntimeError(done.stderr)
+    (row,) = json.loads(done.stdout)
+    return {key: row[key] for key in KEPT} | {"seconds": round(time.monotonic() - start, 1)}
 
 
-def slowdown(workload: str) -> dict:
-    return _live(workload, EXTRA_STEPS[workload], SLOWDOWN_BUDGET_S)
-
-
-def table(workload: str) -> dict:
-    """The rounds behind one row of a table."""
-    medians, probes = [], []
-    for _ in range(ROUNDS):
-        ((record, point),) = measure_now(SUITE, _subject(workload), Device(), None)
-        result = point.result
-        if result.status != "ok":
-            raise RuntimeError(result.notes)
-        medians.append(result.median_ms)
-        probes.append(record.probes)
-    return {"medians_ms": medians, "probes": probes}
-
-
-def pyperf(workload: str) -> dict:
+def _pyperf(name: str, workload: str, scratch: Path) -> dict:
     """Three runs in a row: the same code, the baseline and the slower code. Each verdict is on neighbours."""
-    processes = str(PYPERF_PROCESSES[workload.split("-")[0]])
-    with tempfile.TemporaryDirectory() as folder:
-        for name, extra_steps in (("identical", 0), ("baseline", 0), ("slowdown", EXTRA_STEPS[workload])):
-            variables = _variables(workload, extra_steps)
-            options = [*PYPERF_OPTIONS, "--processes", processes, "--inherit-environ", ",".join(variables)]
-            command = [sys.executable, HERE / "workloads.py", *options, "-o", f"{folder}/{name}.json"]
-            subprocess.run(command, env=os.environ | variables, check=True, capture_output=True)
-        return {name: _compare_to(folder, name) for name in ("identical", "slowdown")}
+    options = [*PYPERF_OPTIONS, "--processes", str(PYPERF_PROCESSES[workload.split("-")[0]])]
+    for side, extra_steps in (("identical", 0), ("baseline", 0), ("slowdown", KINDS[name].extra_steps)):
+        file = _write(scratch / side, FOR_PYPERF, workload, extra_steps)
+        command = [sys.executable, file, *options, "-o", scratch / f"{side}.json"]
+        subprocess.run(command, check=True, capture_output=True)
+    return {side: _compare_to(scratch, side) for side in ("identical", "slowdown")}
 
 
-def _compare_to(folder: str, name: str) -> dict:
-    files = [f"{folder}/baseline.json", f"{folder}/{name}.json"]
-    command = [sys.executable, "-m", "pyperf", "compare_to", "-G", "--min-speed", PYPERF_MIN_SPEED, *files]
+def _compare_to(folder: Path, name: str) -> dict:
+    files, threshold = [folder / "baseline.json", folder / f"{name}.json"], str(KINDS[PEER].threshold)
+    command = [sys.executable, "-m", "pyperf", "compare_to", "-G", "--min-speed", threshold, *files]
     said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     verdict = next(
         (word for word in ("slower", "faster") if f"{word.title()} (1)" in said), "not significant"

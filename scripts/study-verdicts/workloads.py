@@ -1,52 +1,49 @@
 """The work that the study times: equal steps, of which a slower side really does more.
 
-STUDY_WORKLOAD and STUDY_STEPS select it, so that steadybench and pyperf run the same function.
+A step changes nothing that the one before it has not, so both sides give the same output. Each side of a trial is a
+copy of this file with a few more lines, which name the workload and its steps.
 """
 
-import os
-
-import numpy as np
-
-STEPS = 20  # so one more is 5% more work, and two more 10%
-EXTRA_STEPS = {"numpy-compute": 1, "jax-compute": 1, "numpy-memory": 2, "jax-memory": 2}
-SIDE = 192  # three float32 matrices of this side fit in a core's own cache
-BLOCK_SHAPE = (1024, 1024)  # 4 MB a step, so a call reads 80 MB: past the last cache of most machines
+STEPS = 100  # so each further one is 1% more work
+COMPUTE, MEMORY = ("python-compute", "numpy-compute", "jax-compute"), ("numpy-memory", "jax-memory")
+LOOP = 600  # iterations in a step of pure Python
+SIDE = 112  # three float32 matrices of this side fit in a core's own cache
+BLOCK_SIDE = 448  # 0.8 MB a step, so a call reads 80 MB: past the last cache of most machines
 
 
 def make(name: str, steps: int):
     """A function of no arguments that returns when its work is done."""
     library, bound = name.split("-")
-    random = np.random.default_rng(0)
-    if bound == "compute":
-        matrices = [random.standard_normal((SIDE, SIDE), np.float32) / SIDE**0.5] * steps
-        start = random.standard_normal((SIDE, SIDE), np.float32)
-    else:
-        block = random.standard_normal(BLOCK_SHAPE, np.float32) / BLOCK_SHAPE[0] ** 0.5
-        matrices = [block.copy() for _ in range(steps)]
-        start = random.standard_normal(BLOCK_SHAPE[0], np.float32)
+    if library == "python":
+        return lambda: _count(steps)
+    import numpy as np
 
-    def chain(matrices, value):
-        for matrix in matrices:
-            value = matrix @ value
-        return value
-
+    side = SIDE if bound == "compute" else BLOCK_SIDE
+    centring = np.eye(side, dtype=np.float32) - np.float32(1 / side)
+    matrices = [centring] * steps if bound == "compute" else [centring.copy() for _ in range(steps)]
+    start = np.random.default_rng(0).standard_normal((side, side) if bound == "compute" else side, np.float32)
     if library == "numpy":
-        return lambda: chain(matrices, start)
+        return lambda: _chain(matrices, start)
     import jax
 
-    placed = {id(matrix): jax.numpy.array(matrix) for matrix in matrices}
-    arguments = [placed[id(matrix)] for matrix in matrices], jax.numpy.array(start)
-    compiled = jax.jit(chain)
+    if bound == "compute":
+        compiled = jax.jit(lambda matrix, value: jax.lax.fori_loop(0, steps, lambda _, x: matrix @ x, value))
+        arguments = jax.device_put((centring, start))
+    else:  # as one product, since a chain of a hundred takes seconds to compile
+        compiled = jax.jit(lambda rows, value: (rows @ value).reshape(steps, side).max(0))
+        arguments = jax.device_put((np.concatenate(matrices), start))
     return lambda: compiled(*arguments).block_until_ready()
 
 
-def selected():
-    return make(os.environ["STUDY_WORKLOAD"], int(os.environ["STUDY_STEPS"]))
+def _count(steps: int) -> int:
+    for _ in range(steps):
+        total = 0
+        for number in range(LOOP):
+            total += number * number
+    return total
 
 
-if __name__ == "__main__":
-    import pyperf
-
-    runner = pyperf.Runner()
-    runner.parse_args()
-    runner.bench_func("work", selected() if runner.args.worker else int)
+def _chain(matrices, value):
+    for matrix in matrices:
+        value = matrix @ value
+    return value
