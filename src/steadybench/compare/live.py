@@ -214,7 +214,7 @@ class LiveComparison:
         if row.verdict == "inconclusive":
             more = pairs_needed(contest.log_ratios, self._sharing, self.threshold)
             if more is None:
-                row.add_note("too near the threshold for more time to decide it; change the threshold")
+                row.add_note("too noisy, or too near the threshold, for more time to decide it")
             else:
                 row.more_s = max(1.0, float(f"{more * pass_s:.2g}"))
                 row.add_note(f"about {row.more_s:,.0f} s more would decide it")
