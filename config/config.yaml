@@ -3,4 +3,5 @@
 # checkpoints: [runs, hf:HuggingFaceTB/SmolLM2-135M-Instruct]
 # suites: [prefill, decode, batch]
 # devices: [cpu, cuda:0]
+engines: [auto]
 rounds: 3

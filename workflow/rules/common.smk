@@ -7,7 +7,7 @@ if source.is_dir():
     sys.path.insert(0, str(source))
 
 from steadybench.pipeline.config import PLOT_FORMATS
-from steadybench.pipeline.dag import WHOLE_MACHINE, Dag, marker
+from steadybench.pipeline.dag import Dag, marker
 from steadybench.pipeline.registry import LOAD, PLOTS, SUITES, TABLES
 from steadybench.runner.supervisor import ATTEMPTS
 

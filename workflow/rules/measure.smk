@@ -20,7 +20,7 @@ for suite in (LOAD, *SUITES):
             dag.group
         resources:
             **dag.resources(),
-            machine=1 if suite == LOAD else WHOLE_MACHINE,
+            machine=dag.machine_share,
             attempt=dag.attempt,
         params:
             step=dag.step,

@@ -1,11 +1,11 @@
 # A mixture of experts: each token runs 2 of 8, which together are as wide as the others' MLP.
 # A DantinoX config without weights: it runs with seeded random ones.
-dim: 128
+dim: 512
 n_heads: 8
-num_blocks: 2
-expansion: 1
-vocab_size: 256
-max_context: 2048
+num_blocks: 3
+expansion: 2
+vocab_size: 1024
+max_context: 4096
 attention: mha
 ffn: moe
 n_experts: 8

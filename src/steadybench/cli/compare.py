@@ -15,11 +15,10 @@ from steadybench.compare.settings import (
     DEFAULT_MEMORY_THRESHOLD_PERCENT,
     DEFAULT_THRESHOLD_PERCENT,
     MEMORY_FLOOR_MB,
-    percent,
 )
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
-from steadybench.files.settings import positive_number
+from steadybench.files.settings import percent, positive_number
 from steadybench.runner.command import add_records_argument
 
 STDOUT = "-"

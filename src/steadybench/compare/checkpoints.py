@@ -5,28 +5,18 @@ minute's budget without a verdict. One long prefill and one long decode step say
 """
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from steadybench.compare.outputs import Rule
 from steadybench.measure.suite import Subject
+from steadybench.models.pacer import max_context
 from steadybench.plugin.kinds import Source
 from steadybench.plugin.logits import tolerance
 
 DEFAULT_SUITES = ("prefill", "decode")
 DEFAULT_CONTEXT = 256  # long enough for the cache to matter, and quick to compile and check
 ONE_DECODER = {"xla", "native"}  # these draw the same random weights, in any dtype
-
-
-def max_context(subject: Subject) -> float:
-    """Infinite where the config does not tell; the worker then says what is wrong with it."""
-    from steadybench.models.readers.formats import read_architecture
-
-    if subject.source:
-        with contextlib.suppress(Exception):
-            return read_architecture(Source.from_json(subject.source)).max_context
-    return math.inf
 
 
 def logits_rule(a: Subject, b: Subject) -> Rule:

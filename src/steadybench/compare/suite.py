@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from steadybench.compare.checkpoints import DEFAULT_SUITES, at_longest
-from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT, percent
+from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT
 from steadybench.errors import BenchmarkError
-from steadybench.files.settings import Setting, choice, nearest, positive_number, text
+from steadybench.files.settings import Setting, choice, nearest, percent, positive_number, text
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import suite as models

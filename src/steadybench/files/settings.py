@@ -20,6 +20,7 @@ class Setting:
     default: Any
     parse: Parser
     help: str  # one line, for the config that `steadybench init` writes
+    suggested: Any = None  # what that config gives it, if not the default
 
 
 Schema = Mapping[str, "Setting | Schema"]
@@ -85,6 +86,17 @@ def positive_number(value: Any) -> float:
     amount = _as_float(value)
     if not 0 < amount < math.inf:
         raise ValueError(f"expected a number above 0, with a decimal point and no unit, got {value!r}")
+    return amount
+
+
+def percent(value: Any) -> float:
+    """2, "2" or "2%"."""
+    try:
+        amount = math.nan if isinstance(value, bool) else float(str(value).strip().removesuffix("%"))
+    except ValueError:
+        amount = math.nan
+    if not 0 <= amount < math.inf:
+        raise ValueError(f"expected a percentage of 0 or more, such as 2, got {value!r}")
     return amount
 
 

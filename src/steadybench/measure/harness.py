@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from time import perf_counter, process_time
 from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.measure.case import MODES, BenchmarkCase, Params, Sampling
-from steadybench.measure.devices import Device
+from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.memory import PeakMemory
 from steadybench.measure.outcome import outcome_of
 from steadybench.measure.ready import ReadyPoint
@@ -18,6 +18,7 @@ from steadybench.records.result import BenchmarkResult, plain
 
 Callback = Callable[..., object] | None
 MIN_CPU_TIME_WINDOW_S = 0.05  # other threads' CPU time is counted in scheduler ticks
+MIN_WAIT_WINDOW_S = 0.01  # a few of the scheduler's slices
 
 
 def sampling_for(case: BenchmarkCase, warmup: int | None, repeats: int | None) -> Sampling:
@@ -42,6 +43,19 @@ def _warm_up_on_separate_cores(point: ReadyPoint, sampling: Sampling) -> tuple[i
     return made + calls + made_again, calls_now
 
 
+@dataclass
+class Usage:
+    """What a point's samples took, in seconds."""
+
+    wall_s: float = 0.0
+    cpu_s: float = 0.0
+    waited_s: float | None = None  # by its threads, for a core
+
+    def cores_awaited(self, cores: int) -> float:
+        """No more than it left unused: threads that queue behind each other have lost nothing to anyone."""
+        return max(0.0, min(self.waited_s or 0.0, cores * self.wall_s - self.cpu_s) / self.wall_s)
+
+
 def time_point(point: ReadyPoint, sampling: Sampling) -> BenchmarkResult:
     """Warm up and sample, filling in the point's result."""
     result = point.result
@@ -50,14 +64,21 @@ def time_point(point: ReadyPoint, sampling: Sampling) -> BenchmarkResult:
     threads = threads_of(os.getpid())
     wall_start, cpu_start = perf_counter(), process_time()
     samples = take_samples(point.timer, result.calls_per_sample, sampling)
-    cpu_s, wall_s = process_time() - cpu_start, perf_counter() - wall_start
+    usage = Usage(cpu_s=process_time() - cpu_start, wall_s=perf_counter() - wall_start)
+    usage.waited_s = waited_s(threads, threads_of(os.getpid())) if threads else None
+    return with_samples(point, samples, usage, peak)
 
+
+def with_samples(
+    point: ReadyPoint, samples: Sequence[float], usage: Usage, peak: PeakMemory
+) -> BenchmarkResult:
+    result = point.result
     result.samples_ms = [float(f"{seconds * 1e3:.12g}") for seconds in samples]
     result.repeats = len(samples)
-    if wall_s >= MIN_CPU_TIME_WINDOW_S:
-        result.readings["cores_used"] = round(cpu_s / wall_s, 2)
-        if threads:
-            result.readings["cores_awaited"] = round(waited_s(threads, threads_of(os.getpid())) / wall_s, 2)
+    if usage.wall_s >= MIN_CPU_TIME_WINDOW_S:
+        result.readings["cores_used"] = round(usage.cpu_s / usage.wall_s, 2)
+    if usage.waited_s is not None and usage.wall_s >= MIN_WAIT_WINDOW_S:
+        result.readings["cores_awaited"] = round(usage.cores_awaited(available_cores()), 2)
     host, accelerator = peak.host(), peak.accelerator()
     own = host if point.device.kind == "cpu" else accelerator
     peaks = {"peak_memory_mb": own, "peak_host_mb": host, "peak_device_mb": accelerator}

@@ -7,14 +7,18 @@ from typing import Any
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.files.bundle import PACKAGE
 from steadybench.measure.memory import is_out_of_memory
+from steadybench.measure.parent import Unforkable
 
 MAX_NOTE_CHARS = 1000
+UNFORKABLE = "unforkable"  # no row gets it: the runner starts a fresh process instead
 
 
 def outcome_of(error: BaseException) -> dict[str, Any]:
     """The `status`, `notes` and `retry` of a point that raised `error`."""
     if isinstance(error, SkipCase):
         return {"status": "skipped", "notes": f"SkipCase: {error}", "retry": error.transient}
+    if isinstance(error, Unforkable):
+        return {"status": UNFORKABLE, "notes": str(error), "retry": True}
     status = "wrong" if isinstance(error, WrongOutput) else "oom" if is_out_of_memory(error) else "error"
     notes = " ".join(str(error).split())[:MAX_NOTE_CHARS]
     if not isinstance(error, BenchmarkError | WrongOutput):

@@ -17,6 +17,7 @@ from steadybench.records.result import BenchmarkResult, plain
 # The key of `Point.columns` that asks for the output's fingerprint, and of the reply that holds it. A worker of
 # an earlier revision passes over it, where it would refuse a new argument.
 FINGERPRINT = "output_fingerprint"
+COLD_READINGS = ("compile_ms", "first_call_ms")
 
 
 class ReadyPoint:
@@ -77,7 +78,7 @@ class ReadyPoint:
         result.rated = [name for name in units or counts if name in counts]
         result.details = plain(case.details(*seen)) if case.details else {}
         result.notes = result.details.pop("note", None) or ""
-        for name in ("compile_ms", "first_call_ms"):
+        for name in COLD_READINGS:
             if (reading := result.details.pop(name, None)) is not None:
                 result.readings[name] = reading
 

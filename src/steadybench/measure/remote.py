@@ -8,21 +8,32 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import IO, Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.bundle import launch_command
 from steadybench.measure.devices import Device, bound_environment
+from steadybench.measure.forks import Child, Parents
 from steadybench.measure.memory import is_out_of_memory, kernel_oom_kills
 from steadybench.measure.suite import Subject
 
 POLL_S = 1.0  # a worker's own child can keep the pipe open after the worker has died
 TAIL_BYTES = 4000
 # A worker may run an earlier revision of steadybench. It is not sent these fields, which it may not know,
-_SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method")
+_SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method", "forked", "pacing")
 # and this key of `Subject.source` maps requests to the names that they had there.
 MOVED_REQUESTS = "moved_requests"
+WORKER = "steadybench.measure.worker"
+# What a warm parent imports for each library. None of these starts a back end or a pool of threads.
+_WARM_MODULES = {
+    "jax": ("jax", "jax.experimental.serialize_executable", "numpy.random"),
+    "flax": ("flax.linen",),
+    "torch": ("torch",),
+    "transformers": ("torch", "transformers.modeling_utils", "transformers.models.auto.modeling_auto"),
+}
 
 
 class WorkerFailure(Exception):
@@ -31,13 +42,33 @@ class WorkerFailure(Exception):
         self.status, self.notes, self.retry = status, notes, retry
 
 
+def _forked(
+    parents: Parents, subject: Subject, bound: dict[str, str], files: Sequence[int], timeout_s: float
+) -> Child | None:
+    """The search path is set in the child, so that two revisions of a project can have one parent."""
+    variables = dict(subject.environment)
+    search_path = variables.pop("PYTHONPATH", None)
+    modules = sorted({module for name in subject.libraries for module in _WARM_MODULES.get(name.lower(), ())})
+    return parents.fork(
+        WORKER, modules, bound | variables, files, timeout_s, search_path=search_path, python=subject.python
+    )
+
+
 class Worker:
     """Use as a context manager. The worker's own output goes to `log`, a binary file open for appending."""
 
     def __init__(
-        self, subject: Subject, device: Device, timeout_s: float, log: IO[bytes] | None = None
+        self,
+        subject: Subject,
+        device: Device,
+        timeout_s: float,
+        log: IO[bytes] | None = None,
+        parents: Parents | None = None,
+        scratch: Path | None = None,
+        cold: bool = True,
     ) -> None:
-        environment = bound_environment(device, os.environ) | dict(subject.environment)
+        """With `parents` it is forked, if that is safe. `scratch` and `cold` become its `Scratch`."""
+        bound = bound_environment(device, os.environ)
         self.timeout_s = timeout_s
         self._oom_kills = kernel_oom_kills()
         self._files = contextlib.ExitStack()
@@ -48,15 +79,17 @@ class Worker:
         self._requests = requests
         self._files.callback(os.close, requests)
         self._files.callback(os.close, self._replies)
-        command = launch_command("steadybench.measure.worker", subject.python)
+        command = launch_command(WORKER, subject.python)
         try:
-            self.process = subprocess.Popen(
+            files = (self._log.fileno(), self._log.fileno(), their_input, their_output)
+            child = parents and _forked(parents, subject, bound, files, timeout_s)
+            self.process: Child | subprocess.Popen[bytes] = child or subprocess.Popen(
                 [*command, str(their_input), str(their_output)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=(their_input, their_output),
-                env=environment,
+                env=bound | dict(subject.environment),
                 process_group=0,
             )
         except OSError as error:
@@ -70,10 +103,12 @@ class Worker:
         self._moved = subject.source.get(MOVED_REQUESTS, {})
         sent = {
             name: value
-            for name, value in asdict(replace(subject, needs=None)).items()
+            for name, value in asdict(replace(subject, needs=None, pacing=None)).items()
             if name not in _SUPERVISORS_FIELDS
         }
-        self._send({"subject": sent, "device": asdict(device)})
+        self._send(
+            {"subject": sent, "device": asdict(device), "scratch": scratch and str(scratch), "cold": cold}
+        )
 
     def __enter__(self) -> "Worker":
         return self
@@ -91,7 +126,7 @@ class Worker:
 
         `function` is "module:name", or a bare name from `steadybench.measure.worker`.
         """
-        name = function if ":" in function else f"steadybench.measure.worker:{function}"
+        name = function if ":" in function else f"{WORKER}:{function}"
         self._send({"function": self._moved.get(name, name), "arguments": arguments})
         reply = json.loads(self._read_line())
         if "failure" in reply:
@@ -122,16 +157,20 @@ class Worker:
                 )
         return line
 
-    def _kill(self) -> None:
+    def stop(self) -> None:
+        """Ends it and all that it started, without waiting."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
+
+    def _kill(self) -> None:
+        self.stop()
         self.process.wait()
 
     def _death(self) -> WorkerFailure:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(POLL_S)
         self._kill()
-        code = self.process.returncode
+        code = self.process.wait()
         size = os.fstat(self._log.fileno()).st_size
         tail = os.pread(self._log.fileno(), TAIL_BYTES, max(self._log_start, size - TAIL_BYTES)).decode(
             errors="replace"

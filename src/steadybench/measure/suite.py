@@ -1,6 +1,7 @@
 """A suite's work, as the planner lists it and a worker gets it."""
 
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -36,6 +37,41 @@ class Point:
 
 
 CaseMaker = Callable[[Point], BenchmarkCase]
+
+
+@dataclass(frozen=True)
+class Partner:
+    """What a subject may take turns with."""
+
+    subject: "Subject"  # with the points that it offers
+    keys: Sequence[str]  # of those
+    name: str = ""  # for `relative_to`. Empty: the subject itself, at one point that steadies its curve
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """Makes each round of a subject a series of pairs with a pacer. A suite gives the first five."""
+
+    rank: int  # the lowest that works is the pacer of the suite's subjects on that device
+    name: str  # for `relative_to`
+    kind: str  # ratios between kinds, such as engines, are noisier, and get more time
+    precision: float  # the half-width to reach, as a share
+    budget_s: float  # of one job
+    partners: Sequence[Partner] = ()  # each point takes the first that works
+    rounds: int = 1  # among which the work is shared
+    earlier: Sequence[Json] = ()  # for each earlier round of this run, the pairs of each point by its label
+
+    @staticmethod
+    def label(point: Point) -> str:
+        """Equal for the same point of two subjects."""
+        return json.dumps([point.case, point.mode, point.params], sort_keys=True)
+
+    @staticmethod
+    def from_json(data: Json) -> "Pacing":
+        partners = (
+            Partner(**each | {"subject": Subject.from_json(each["subject"])}) for each in data["partners"]
+        )
+        return Pacing(**{**data, "partners": tuple(partners)})
 
 
 @dataclass(frozen=True)
@@ -75,6 +111,8 @@ class Subject:
     method: str = "steadybench.runner.rounds:take_round"  # names a `Method` of that module
     memory_mb: int = 2000  # estimate for a scheduler, libraries included
     seconds_per_point: float = 5.0  # estimate for a scheduler
+    forked: bool = False  # whether its rounds may be forked from a warm parent, as pairs are
+    pacing: Pacing | None = None
 
     @staticmethod
     def from_json(data: Json) -> "Subject":
@@ -84,4 +122,6 @@ class Subject:
             for point in data["points"]
         )
         needs = data["needs"] and Subject.from_json(data["needs"])
-        return Subject(**{**data, "points": points, "needs": needs, "libraries": tuple(data["libraries"])})
+        pacing = Pacing.from_json(data["pacing"]) if data.get("pacing") else None
+        parts = {"points": points, "needs": needs, "pacing": pacing, "libraries": tuple(data["libraries"])}
+        return Subject(**{**data, **parts})

@@ -42,6 +42,19 @@ def waited_s(before: Sequence[Thread], after: Sequence[Thread]) -> float:
     return sum(thread.wait_ns - earlier.get(thread.id, 0) for thread in after) / 1e9
 
 
+class WaitClock:
+    """The seconds that some of this process's threads have waited for a core. Quick enough for every sample."""
+
+    def __init__(self, threads: Sequence[Thread]) -> None:
+        self._read_ns: dict[str, int] = {f"/proc/self/task/{thread.id}/schedstat": 0 for thread in threads}
+
+    def __call__(self) -> float:
+        for path in self._read_ns:
+            with contextlib.suppress(OSError, IndexError), open(path, "rb", buffering=0) as file:
+                self._read_ns[path] = int(file.read(100).split()[1])
+        return sum(self._read_ns.values()) / 1e9
+
+
 @contextlib.contextmanager
 def steered(threads: Sequence[Thread], cores: Sequence[int]) -> Iterator[None]:
     """Threads that wake inside the block are dealt out over `cores`. A thread's own affinity is respected."""

@@ -1,23 +1,41 @@
 """What a worker does when it takes turns with another. Each public function answers a `Worker.call`."""
 
 import math
+import os
+from dataclasses import dataclass, field
+from time import perf_counter, process_time
 from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import Sampling
+from steadybench.measure.devices import available_cores
+from steadybench.measure.harness import Usage, with_samples
 from steadybench.measure.memory import PeakMemory
-from steadybench.measure.ready import FINGERPRINT
+from steadybench.measure.ready import FINGERPRINT, ReadyPoint
 from steadybench.measure.sampler import warm_up
 from steadybench.measure.suite import Json
-from steadybench.measure.worker import Session
+from steadybench.measure.threads import WaitClock, busiest_first, threads_of
+from steadybench.measure.worker import Session, with_extras
 
 # After a pause, caches are cold and thread pools asleep. Beside a sample this long, that costs nothing.
-NO_REWARM_ABOVE_S = 0.25
+NO_REWARM_ABOVE_S = 0.1
+WARMUP_S = 0.06  # at most; shorter than a round's, as every turn warms up again
+
+
+@dataclass
+class _Turns:
+    ready: ReadyPoint
+    peak: PeakMemory
+    waited_s: WaitClock
+    usage: Usage
+    cores: int = field(default_factory=available_cores)
+    samples: list[float] = field(default_factory=list)
 
 
 def get_ready(session: Session, point: Json, check: bool) -> dict[str, Any]:
     """Set the point up, call it once and check its output."""
-    session.state.pop("ready", None)  # so that two fixtures are never held at once
+    for name in ("ready", "turns"):  # so that two fixtures are never held at once
+        session.state.pop(name, None)
     ready = session.state["ready"] = session.ready(point, check)
     return {"checked": ready.result.checked, FINGERPRINT: ready.fingerprint}
 
@@ -26,10 +44,11 @@ def warm(session: Session) -> dict[str, Any]:
     """Returns the calls that a sample needs, the limits of a case that sets its own, and the peak memory."""
     ready = session.state["ready"]
     own = ready.case.sampling
-    peak = PeakMemory(ready.device, ready.framework)
-    _, calls = warm_up(ready.timer, own or Sampling())
+    peak, before = PeakMemory(ready.device, ready.framework), threads_of(os.getpid())
+    ready.result.warmup, calls = warm_up(ready.timer, own or Sampling(warmup_s=WARMUP_S))
     peak_bytes = peak.host() if ready.device.kind == "cpu" else peak.accelerator()
-    session.state["last_sample_s"] = 0.0
+    busy = busiest_first(before, threads_of(os.getpid()))
+    session.state["turns"] = _Turns(ready, peak, WaitClock(busy), Usage(waited_s=0.0 if before else None))
     return {
         "calls": calls,
         "fixed_calls": bool(own and own.calls_per_sample),
@@ -38,12 +57,27 @@ def warm(session: Session) -> dict[str, Any]:
     }
 
 
-def take_turn(session: Session, calls: int) -> float:
-    """An untimed re-warm, then one sample: seconds per call."""
-    timer = session.state["ready"].timer
-    if session.state["last_sample_s"] < NO_REWARM_ABOVE_S:
+def take_turn(session: Session, calls: int) -> list[float]:
+    """An untimed re-warm, then one sample: seconds per call, and the cores that it waited for."""
+    turns = session.state["turns"]
+    timer, usage = turns.ready.timer, turns.usage
+    if not turns.samples or turns.samples[-1] * calls < NO_REWARM_ABOVE_S:
         timer(calls)
-    seconds = session.state["last_sample_s"] = timer(calls)
+    waited_s, cpu_s, start = turns.waited_s(), process_time(), perf_counter()
+    seconds = timer(calls)
+    wall_s, cpu_s, waited_s = perf_counter() - start, process_time() - cpu_s, turns.waited_s() - waited_s
     if not 0 < seconds < math.inf:
         raise BenchmarkError(f"the timer read {seconds} s for {calls} calls, which cannot be a time")
-    return float(seconds / calls)
+    usage.wall_s, usage.cpu_s = usage.wall_s + wall_s, usage.cpu_s + cpu_s
+    if usage.waited_s is not None:
+        usage.waited_s += waited_s
+    turns.ready.result.calls_per_sample = calls
+    turns.samples.append(float(seconds / calls))
+    return [turns.samples[-1], Usage(wall_s, cpu_s, waited_s).cores_awaited(turns.cores)]
+
+
+def as_round(session: Session, trace: str | None) -> dict[str, Any]:
+    """This side's turns, as the result of a round."""
+    turns = session.state["turns"]
+    result = with_samples(turns.ready, turns.samples, turns.usage, turns.peak)
+    return with_extras(session, turns.ready, result, trace).stored()

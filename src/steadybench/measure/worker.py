@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,9 @@ from steadybench.measure.harness import sampling_for, time_point
 from steadybench.measure.memory import release_freed_memory
 from steadybench.measure.nvml import joules_per_call
 from steadybench.measure.outcome import outcome_of
+from steadybench.measure.parent import Unforkable, require_sound_fork
 from steadybench.measure.ready import FINGERPRINT, ReadyPoint
+from steadybench.measure.scratch import SCRATCH
 from steadybench.measure.suite import Json, Point, Subject, resolve
 from steadybench.records.result import BenchmarkResult, plain
 
@@ -35,6 +37,15 @@ PR_SET_PDEATHSIG = 1
 # The profiler's pass: long enough to average, short enough for a trace that opens quickly.
 PROFILE_S = 0.2
 MAX_PROFILED_CALLS = 50
+
+
+@contextlib.contextmanager
+def _soundly_forked() -> Iterator[None]:
+    """Even if the block fails, which may be the fork's doing."""
+    try:
+        yield
+    finally:
+        require_sound_fork()
 
 
 @dataclass
@@ -48,8 +59,9 @@ class Session:
         assert self.make_case is not None
         release_freed_memory()
         wanted = Point(**point)
-        case, fingerprinted = self.make_case(wanted), FINGERPRINT in wanted.columns
-        ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
+        with _soundly_forked(), SCRATCH.jax_cache():
+            case, fingerprinted = self.make_case(wanted), FINGERPRINT in wanted.columns
+            ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
         release_freed_memory()
         return ready
 
@@ -63,7 +75,8 @@ def describe(session: Session) -> dict[str, Any]:
 def load(session: Session) -> None:
     builder = resolve(session.subject.builder)
     gc.freeze()  # the libraries' objects are never garbage; this keeps each collection short
-    session.make_case = builder(session.subject, session.device)
+    with _soundly_forked():
+        session.make_case = builder(session.subject, session.device)
     gc.collect()
     gc.freeze()  # again, for the libraries that the builder imported
 
@@ -80,12 +93,19 @@ def measure(
         return ready.result.stored()
     result = time_point(ready, sampling_for(ready.case, warmup, repeats))
     result.details |= {FINGERPRINT: ready.fingerprint} if ready.fingerprint else {}
+    return with_extras(session, ready, result, trace).stored()
+
+
+def with_extras(
+    session: Session, ready: ReadyPoint, result: BenchmarkResult, trace: str | None
+) -> BenchmarkResult:
+    """The readings that take a pass of their own."""
     if session.device.kind == "cuda":
         joules = joules_per_call(ready.timer, result.calls_per_sample or 1, session.device.index)
         result.readings |= {"energy_j": joules} if joules else {}
     if session.subject.profile:
         _add_kernel_time(ready, result, Path(trace) if trace else None)
-    return result.stored()
+    return result
 
 
 def require_no_import_from(session: Session, folder: str) -> None:
@@ -135,12 +155,16 @@ def main() -> None:
         del sys.argv[1:]
         start = json.loads(requests.readline())
         session = Session(Subject.from_json(start["subject"]), replace(Device(**start["device"]), index=0))
+        SCRATCH.folder, SCRATCH.cold = (
+            Path(start["scratch"]) if start.get("scratch") else None,
+            start.get("cold", True),
+        )
         for line in requests:
             request = json.loads(line)
             try:
                 reply = {"value": plain(resolve(request["function"])(session, **request["arguments"]))}
             except (Exception, SystemExit) as error:
-                if not isinstance(error, BenchmarkError | SkipCase | WrongOutput):
+                if not isinstance(error, BenchmarkError | SkipCase | WrongOutput | Unforkable):
                     traceback.print_exc()
                 reply = {"failure": outcome_of(error)}
             sys.stdout.flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from steadybench.files.settings import (
 )
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
-from steadybench.models import hub
+from steadybench.models import hub, pacer
 from steadybench.models.architecture import DTYPE_BYTES
 from steadybench.models.discovery import Found, discover
 from steadybench.models.source import missing_weights
@@ -33,6 +33,13 @@ from steadybench.plugin.registry import named, on_device
 
 MAX_CONTEXT = 1 << 24
 MAX_BATCH_SIZE = 1 << 20
+AUTO = "auto"
+# The demos' sweeps, where the config gives none. Attention's variants differ only at long contexts.
+DEMO_SWEEPS = {
+    "prefill": {"lengths": [16, 64, 256]},
+    "decode": {"contexts": [64, 256, 1024, 4096]},
+    "batch": {"sizes": [1, 8, 64]},
+}
 LOG_NAME = "training_log.csv"
 # Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
 _LIBRARIES_MB = 2000
@@ -50,7 +57,10 @@ SETTINGS: Schema = {
         "run folders, folders of them, globs, Hugging Face folders or hf:ORG/NAME; unset: runs/, else the demos",
     ),
     "engines": Setting(
-        ["xla"], list_of(named(Engine), split=True), "xla, transformers, native, or a plug-in's"
+        ["xla"],
+        list_of(named(Engine, aliases=[(AUTO, AUTO)]), split=True),
+        "xla (if unset), transformers, native, a plug-in's, or auto: native on a CPU with a compiler, else xla",
+        suggested=[AUTO],
     ),
     "dtypes": Setting(
         ["float32"], list_of(choice(*DTYPE_BYTES, aliases=_DTYPE_ALIASES), split=True), ", ".join(DTYPE_BYTES)
@@ -58,9 +68,21 @@ SETTINGS: Schema = {
     "random_weights": Setting(
         False, boolean, "time a folder that has a config but no weights, with random ones"
     ),
+    **pacer.SETTINGS,
     "serving": {
         "memory_budget_mb": Setting([4000.0], _AMOUNTS, "room for the weights and the KV cache"),
         "latency_limit_ms": Setting([100.0], _AMOUNTS, "the longest that a sequence may wait for a token"),
+    },
+}
+_LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
+_SECTIONS = {
+    "prefill": {"lengths": Setting([64, 128, 256, 512], _LENGTHS, "prompt lengths, in tokens")},
+    "decode": {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
+    "batch": {
+        "sizes": Setting(
+            [1, 4, 16, 64, 128, 256], list_of(integer(1, MAX_BATCH_SIZE), split=True), "sequences in a step"
+        ),
+        "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
     },
 }
 COLUMNS = (
@@ -138,13 +160,45 @@ def _subjects(
     suite: str, sweep: Callable[[Json], list[tuple[int, int]]], context: PlanContext, device: Device
 ) -> Sequence[Subject]:
     """`sweep` gives the (batch size, context) of each point from the suite's section."""
-    shapes = sweep(context.config[suite])
+    section = context.config[suite]
+    if all(checkpoint.found.is_demo for checkpoint in _checkpoints(context)):
+        unset = {name for name, setting in _SECTIONS[suite].items() if section[name] is setting.default}
+        section = section | {name: own for name, own in DEMO_SWEEPS.get(suite, {}).items() if name in unset}
+    shapes = sweep(section)
+    engines = dict.fromkeys(
+        _automatic(device, context) if name == AUTO else name for name in context.config["engines"]
+    )
     return [
         _subject(suite, checkpoint, engine, dtype, shapes, device, context)
         for checkpoint in _checkpoints(context)
-        for engine in context.config["engines"]
+        for engine in engines
         for dtype in context.config["dtypes"]
     ]
+
+
+def _automatic(device: Device, context: PlanContext) -> str:
+    return (
+        "native" if device.kind == "cpu" and _engine("native", device, context)[1].get("compiler") else "xla"
+    )
+
+
+def _arranged(context: PlanContext, subjects: Sequence[Subject]) -> list[Subject]:
+    """A batch of one is a decode step, so it is measured once, by `decode`, unless `batch` alone is profiled."""
+    found, profiled = [], context.config["profile"]
+    for subject in pacer.paced(context, subjects):
+        first, *rest = subject.points
+        if (
+            subject.suite == "batch"
+            and first.params["batch_size"] == 1
+            and ("decode" in profiled or "batch" not in profiled)
+        ):
+            step = (replace(first, case="decode"),)
+            found.append(
+                replace(subject, suite="decode", name=f"{subject.name}, as a batch of 1", points=step)
+            )
+            subject = replace(subject, points=tuple(rest))
+        found += [subject] if subject.points else []
+    return found
 
 
 def _why_not(engine: Engine, source: Source, device: Device) -> str | None:
@@ -179,6 +233,7 @@ def _subject(
     subject = partial(
         Subject,
         builder=found.builder,
+        forked=True,
         source=source.to_json() if source else {},
         libraries=found.libraries,
         code=(source.reader,) if source and source.reader else (),
@@ -237,11 +292,11 @@ _PLOTS = tuple(
 )
 
 
-def _suite(name: str, section: Schema, sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
+def _suite(name: str, sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
     return Suite(
         name,
         partial(_subjects, name, sweep),
-        section,
+        _SECTIONS[name],
         SETTINGS,
         COLUMNS,
         naming=("checkpoint", "engine", "dtype"),
@@ -251,28 +306,11 @@ def _suite(name: str, section: Schema, sweep: Callable[[Json], list[tuple[int, i
         answers=("steadybench.models.answers:answers",),
         closing="steadybench.models.closing:closing_lines",
         target=TARGET,
+        arrange=_arranged,
         rank=10 + NAMES.index(name),
     )
 
 
-_LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
-PREFILL = _suite(
-    "prefill",
-    {"lengths": Setting([64, 128, 256, 512], _LENGTHS, "prompt lengths, in tokens")},
-    lambda section: [(1, length) for length in sorted(section["lengths"])],
-)
-DECODE = _suite(
-    "decode",
-    {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
-    lambda section: [(1, context) for context in sorted(section["contexts"])],
-)
-BATCH = _suite(
-    "batch",
-    {
-        "sizes": Setting(
-            [1, 4, 16, 64, 128, 256], list_of(integer(1, MAX_BATCH_SIZE), split=True), "sequences in a step"
-        ),
-        "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
-    },
-    lambda section: [(size, section["context"]) for size in sorted(section["sizes"])],
-)
+PREFILL = _suite("prefill", lambda section: [(1, length) for length in sorted(section["lengths"])])
+DECODE = _suite("decode", lambda section: [(1, context) for context in sorted(section["contexts"])])
+BATCH = _suite("batch", lambda section: [(size, section["context"]) for size in sorted(section["sizes"])])

@@ -15,6 +15,8 @@ from steadybench.plugin.kinds import PlanContext
 from steadybench.plugin.registry import blame, is_plugged_in
 from steadybench.runner.keys import Keys, point_keys
 
+PACED_METHOD = "steadybench.runner.paced:take_round"
+
 
 @dataclass
 class Assignment:
@@ -46,8 +48,9 @@ class Assignments:
                 for subject in self._subjects(suite, device):
                     count += len(subject.points)
                     require_point_count(suite, count)
-                    profile = subject.profile or suite in self.config["profile"]
-                    found.append(self._assign(replace(subject, suite=suite, profile=profile), device))
+                    profile = subject.profile or subject.suite in self.config["profile"]
+                    method = PACED_METHOD if subject.pacing else subject.method
+                    found.append(self._assign(replace(subject, profile=profile, method=method), device))
             if not count:
                 raise BenchmarkError(
                     f"the config gives the suite `{suite}` nothing to measure. Give it input, or leave it out."
@@ -55,11 +58,16 @@ class Assignments:
             self._assignments[suite] = found
         return self._assignments[suite]
 
+    def _arranged(self, suite: str, device: Device) -> Sequence[Subject]:
+        subjects = [replace(each, suite=suite) for each in SUITES[suite].subjects(self._context, device)]
+        arrange = SUITES[suite].arrange
+        return arrange(self._context, subjects) if arrange else subjects
+
     def _subjects(self, suite: str, device: Device) -> Sequence[Subject]:
         if not is_plugged_in(SUITES[suite]):
-            return SUITES[suite].subjects(self._context, device)
+            return self._arranged(suite, device)
         try:
-            subjects = [each for each in SUITES[suite].subjects(self._context, device) if each.points]
+            subjects = [each for each in self._arranged(suite, device) if each.points]
             json.dumps(list(map(asdict, subjects)))  # as they must be, to reach a worker
         except BenchmarkError as error:
             return [failed_subject(suite, str(error))]

@@ -41,6 +41,9 @@ SCHEMA: Schema = {
     "rounds": Setting(
         3, integer(1, MAX_ROUNDS), "fresh processes for each point; an interval needs two or more"
     ),
+    "remeasure": Setting(
+        "none", choice("none", "flagged"), "flagged: measure the flagged points again, and no others"
+    ),
     "timeout_s": Setting(DEFAULT_TIMEOUT_S, positive_number, "seconds that one point may take"),
     "strict": Setting(False, boolean, "exit non-zero, after writing everything, if a point failed"),
     "calibrate": Setting(
@@ -88,7 +91,9 @@ def load_config(files: Iterable[Path] = (), overrides: Mapping[str, Any] | None 
 def _template_lines(schema: Schema, indent: str = "") -> Iterable[str]:
     for name, setting in schema.items():
         if isinstance(setting, Setting):
-            value = json.dumps(setting.default, default=lambda device: device.name).replace('"', "")
+            value = json.dumps(
+                setting.suggested or setting.default, default=lambda device: device.name
+            ).replace('"', "")
             yield from textwrap.wrap(
                 setting.help, 110, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# "
             )
@@ -103,7 +108,7 @@ def _template_lines(schema: Schema, indent: str = "") -> Iterable[str]:
 def template() -> str:
     """A commented config that holds every default."""
     head = [
-        "# steadybench's settings, each at its default. Every key is optional, and null means the default.",
+        "# steadybench's settings, all but `engines` at their defaults. Every key is optional; null means the default.",
         "",
     ]
     return "\n".join([*head, *_template_lines(SCHEMA)])

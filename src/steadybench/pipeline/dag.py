@@ -49,7 +49,8 @@ from steadybench.runner.job import Job
 WORK = RESULTS / "work"
 SCRATCH = WORK / "scratch"  # what jobs keep for the length of one run
 REPORT = RESULTS / "report.html"
-WHOLE_MACHINE = 1000  # a timed job takes it all, and any other job 1, whatever --cores says
+WHOLE_MACHINE = 1000  # a timed job takes it all, whatever --cores says
+LARGE_LOAD_MB = 4000
 # On a cluster, jobs estimated at less than this share an allocation, so that queueing does not dominate.
 SHORT_JOB_S = 120
 JOBS_PER_GROUP = 6
@@ -149,6 +150,13 @@ class Dag:
 
     def attempt(self, wildcards: Any, attempt: int) -> int:
         return attempt
+
+    def machine_share(self, wildcards: Any) -> int:
+        """Large models are loaded one at a time, or they might not fit."""
+        subject = self.job(wildcards).subject
+        if subject.suite != LOAD:
+            return WHOLE_MACHINE
+        return WHOLE_MACHINE // 2 + 1 if subject.memory_mb > LARGE_LOAD_MB else 1
 
     def measured_files(self, wildcards: Any) -> list[Any]:
         """The checkpoint, case files, packages or point clouds that the job loads."""

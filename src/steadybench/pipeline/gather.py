@@ -80,6 +80,10 @@ class Folder:
 
     def table(self, suite: str, last_merge_only: bool = False) -> Table:
         indexes = {suite: self._shared.get(suite) or Index(self._records(suite), None), **self._shared}
+        for lender in {name for each in self._manifests if each.suite == suite for name in each.wanted} - set(
+            indexes
+        ):
+            indexes[lender] = Index(self._records(lender), None)
         layout = SUITES.get(suite) or self._layouts.get(suite)
         table = Table(layout.columns, layout.naming) if layout else Table()
         manifests = [each for each in self._manifests if each.suite == suite]

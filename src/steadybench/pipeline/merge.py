@@ -1,7 +1,7 @@
 """Writes a suite's table and manifest from its records, and a digest for the planner and the closing summary."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ from steadybench.records.manifest import Manifest, Wanted, manifest_path, origin
 from steadybench.records.result import FAILURES
 from steadybench.records.store import encoded, read_records
 from steadybench.report.limits import add_limits
+from steadybench.report.ratios import add_ratios
 from steadybench.report.rows import column_names, make_rows
 from steadybench.report.tables import write_csv
 
@@ -33,13 +34,12 @@ def read_made(output: Path) -> dict[str, Any]:
 
 
 def files_behind(manifest: Manifest, indexes: Mapping[str, Index]) -> list[str]:
-    standing = (
-        (name, stored.file)
-        for name, rows in manifest.wanted.items()
-        for row in rows
-        for stored in indexes[name].standing(row.key, row.rounds)
-    )
-    return [f"{name}/{file}" for name, file in sorted(set(standing))]
+    files = set()
+    for name, rows in manifest.wanted.items():
+        standing = [stored for row in rows for stored in indexes[name].standing(row.key, row.rounds)]
+        former = indexes[name].former_pacers(standing, (row.key for row in rows))
+        files |= {(name, stored.file) for rounds in (standing, *former.values()) for stored in rounds}
+    return [f"{name}/{file}" for name, file in sorted(files)]
 
 
 def state_of(manifest: Manifest, files: Sequence[str]) -> str:
@@ -47,10 +47,32 @@ def state_of(manifest: Manifest, files: Sequence[str]) -> str:
     return digest([encoded(manifest), files])
 
 
+def _with_borrowed(wanted: Sequence[Wanted], own: Sequence[Row], lent: Sequence[Row]) -> list[Row]:
+    def name(point: Wanted) -> str:
+        return repr([point.key, {**point.cells} | {"case": ""}])
+
+    found = defaultdict(list)
+    for row in (*own, *lent):
+        found[name(row.wanted)].append(row)
+    return [
+        replace(row, wanted=point, cells=row.cells | {"case": point.cells["case"]})
+        for point in wanted
+        for row in found[name(point)]
+    ]
+
+
 def table_rows(
     suite: str, wanted: Mapping[str, Sequence[Wanted]], indexes: Mapping[str, Index], columns: Sequence[str]
 ) -> list[Row]:
-    rows = list(make_rows(wanted[suite], indexes[suite], columns, wanted.get(LOAD, ()), indexes.get(LOAD)))
+    def rows_of(name: str, points: Sequence[Wanted], lent: Sequence[Row] = ()) -> list[Row]:
+        rows = list(make_rows(points, indexes[name], columns, wanted.get(LOAD, ()), indexes.get(LOAD)))
+        add_ratios(rows, indexes[name], lent)
+        return rows
+
+    lenders = dict.fromkeys(row.lender for row in wanted[suite] if row.lender)
+    lent = [row for name in lenders for row in rows_of(name, wanted[name])]
+    rows = rows_of(suite, [row for row in wanted[suite] if not row.lender], lent)
+    rows = _with_borrowed(wanted[suite], rows, lent) if lenders else rows
     if suite != CALIBRATION and CALIBRATION in wanted:
         calibration = make_rows(wanted[CALIBRATION], indexes[CALIBRATION], SUITES[CALIBRATION].columns)
         add_limits([row.cells for row in rows], [row.cells for row in calibration])

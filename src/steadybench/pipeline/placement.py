@@ -94,15 +94,24 @@ def parse_devices(given: Any) -> list[Device]:
     return list(by_name.values())
 
 
+def _partners(subject: Subject) -> list[Subject]:
+    return [partner.subject for partner in subject.pacing.partners] if subject.pacing else []
+
+
 def estimate_s(subject: Subject) -> float:
-    return START_S + subject.seconds_per_point * len(subject.points)
+    partners = _partners(subject)
+    each_s = subject.seconds_per_point + max((partner.seconds_per_point for partner in partners), default=0)
+    more_pairs_s = subject.pacing.budget_s if subject.pacing and partners else 0
+    return START_S + each_s * len(subject.points) + more_pairs_s
 
 
 def job_resources(subject: Subject, device: Device, timeout_s: float) -> dict[str, Any]:
     """Snakemake resources. The time limit lets one point run into `timeout_s` before the scheduler steps in."""
     resources = {
         "cpus_per_task": device.threads or min(DEFAULT_CLUSTER_CORES, available_cores()),
-        "mem_mb": int(subject.memory_mb),
+        "mem_mb": int(
+            subject.memory_mb + max((partner.memory_mb for partner in _partners(subject)), default=0)
+        ),
         "runtime": math.ceil((RUNTIME_FACTOR * estimate_s(subject) + timeout_s) / 60),
     }
     if device.kind == "cuda" and "gres" not in device.resources:

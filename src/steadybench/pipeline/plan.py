@@ -10,11 +10,12 @@ from steadybench import __version__
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json
 from steadybench.pipeline.assignments import Assignment, Assignments
-from steadybench.pipeline.merge import files_behind, state_of
+from steadybench.pipeline.merge import files_behind, state_of, table_rows
+from steadybench.pipeline.partners import Field
 from steadybench.pipeline.placement import job_resources, load_device
-from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, sources
+from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, enabled_suites, sources
 from steadybench.pipeline.reuse import Missing, Site
-from steadybench.records.index import Index
+from steadybench.records.index import Index, Round
 from steadybench.records.manifest import Manifest, Wanted, other_manifests
 from steadybench.records.record import Record
 from steadybench.records.store import read_records
@@ -48,6 +49,7 @@ class Planner:
         self._reasons: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._sites: dict[str, tuple[Site, str | None]] = {}
         self._warned: set[str] = set()
+        self._flagged: set[str] = set()  # keys to measure again
 
     @functools.cached_property
     def _run(self) -> Run:
@@ -55,37 +57,33 @@ class Planner:
 
     def plan(self, suite: str) -> SuitePlan:
         if suite not in self.plans:
-            own = self.asked.of(suite)
-            groups = {
-                LOAD: list({id(each.needs): each.needs for each in own if each.needs}.values()),
-                suite: own,
-            }
-            if self.config["calibrate"]:
-                groups[CALIBRATION] = self.asked.of(CALIBRATION)
+            groups = self._groups(suite)
+            again = self.config["remeasure"] == "flagged"
             indexes = {
-                name: Index(
-                    self._records(name), {key for each in group for key in each.keys}, with_results=False
-                )
+                name: Index(self._records(name), {key for each in group for key in each.keys}, again)
                 for name, group in groups.items()
                 if group
             }
-            idle = {id(each.needs) for each in own} - {
-                id(each.needs) for each in own if not self._owner(each)
+            timed = [each for name in groups.keys() - {LOAD} for each in groups[name]]
+            idle = {id(each.needs) for each in timed} - {
+                id(each.needs) for each in timed if not self._owner(each)
             }
-            jobs = {
-                job.name: job
-                for name in indexes
-                for each in groups[name]
-                if not (self._owner(each) or id(each) in idle)
-                for job in self._jobs(each, indexes)
-            }
+            jobs: dict[str, Job] = {}
+            wanted: dict[str, list[Wanted]] = {}
+            for name in indexes:
+                if again and name not in (LOAD, CALIBRATION):
+                    self._flagged |= self._flagged_keys(name, groups[name], wanted, indexes)
+                fields = self._fields(name, groups[name], indexes)
+                for each in groups[name]:
+                    if each.subject.suite == name and not (self._owner(each) or id(each) in idle):
+                        jobs |= {job.name: job for job in self._jobs(each, indexes, fields)}
+                wanted[name] = [
+                    row for each in groups[name] for row in self._rows(name, each, indexes, fields)
+                ]
             products = [product for product in (TABLES | PLOTS).values() if sources(product, [suite])]
             manifest = Manifest(
                 suite,
-                {
-                    name: [row for each in groups[name] for row in self._rows(each, indexes[name])]
-                    for name in indexes
-                },
+                wanted,
                 list(SUITES[suite].columns),
                 list(SUITES[suite].naming),
                 {product.section: self.config[product.section] for product in products if product.section},
@@ -131,14 +129,66 @@ class Planner:
             f"not measured here: the device {assignment.device.name} is {owner}. {advice}" if owner else None
         )
 
-    def _rows(self, assignment: Assignment, index: Index) -> Iterator[Wanted]:
+    def _groups(self, suite: str) -> dict[str, list[Assignment]]:
+        """By the suite that keeps their records, each after those that it draws on."""
+        own, groups = self.asked.of(suite), {}
+        for lender in dict.fromkeys(each.subject.suite for each in own if each.subject.suite != suite):
+            lent = [each for each in own if each.subject.suite == lender]
+            # Its whole table where that has these rows, since a paced row rests on the others.
+            whole = self.asked.of(lender) if lender in enabled_suites(self.config) else []
+            covered = {key for each in whole for key in each.keys}
+            groups[lender] = whole if all(covered.issuperset(each.keys) for each in lent) else lent
+        loads = {id(each.needs): each.needs for each in own if each.needs}
+        groups = {LOAD: list(loads.values()), **groups, suite: own}
+        return groups | ({CALIBRATION: self.asked.of(CALIBRATION)} if self.config["calibrate"] else {})
+
+    def _flagged_keys(
+        self,
+        suite: str,
+        group: list[Assignment],
+        drawn_on: dict[str, list[Wanted]],
+        indexes: dict[str, Index],
+    ) -> set[str]:
+        own = [row for each in group for row in self._rows(suite, each, indexes, {})]
+        rows = table_rows(suite, drawn_on | {suite: own}, indexes, ())
+        return {row.wanted.key for row in rows if row.cells.get("flags")}
+
+    def _fields(self, suite: str, group: list[Assignment], indexes: dict[str, Index]) -> dict[str, Field]:
+        """By device."""
+
+        def standing(each: Assignment, key: str) -> list[Round]:
+            index = indexes[each.subject.suite]
+            due = self._missing(each, key, index).rounds
+            return (
+                [] if due else [found for found in index.standing(key, each.rounds) if found.status == "ok"]
+            )
+
+        able: dict[str, tuple[list[Assignment], list[Assignment]]] = defaultdict(lambda: ([], []))
+        for each in group:
+            runs = not all(point.outcome for point in each.subject.points)
+            if (
+                each.subject.pacing
+                and runs
+                and not (each.needs and self._is_declined(each.needs, indexes[LOAD]))
+            ):
+                able[each.device.name][each.subject.suite != suite].append(each)
+        return {device: Field(own, standing, lent) for device, (own, lent) in able.items()}
+
+    def _rows(
+        self, suite: str, assignment: Assignment, indexes: dict[str, Index], fields: dict[str, Field]
+    ) -> Iterator[Wanted]:
         subject, needs = assignment.subject, assignment.needs.keys if assignment.needs else []
+        lender, field = subject.suite if subject.suite != suite else None, fields.get(assignment.device.name)
         for key, point in zip(assignment.keys, subject.points, strict=True):
             outcome, cells = point.outcome, cells_of(subject, point, assignment.device)
             if reason := self._owner(assignment):
-                outcome = outcome or (None if index.rounds(key) else ("skipped", reason))
+                outcome = outcome or (None if indexes[subject.suite].rounds(key) else ("skipped", reason))
                 self._reasons[subject.suite, reason].add(subject.name)
-            yield Wanted(key, dict(point.params), point.mode, cells, assignment.rounds, needs, outcome)
+            cells |= {"case": suite} if lender else {}
+            pacer = field.pacer_of(point) if field else None
+            yield Wanted(
+                key, dict(point.params), point.mode, cells, assignment.rounds, needs, outcome, pacer, lender
+            )
 
     def _is_declined(self, load: Assignment, index: Index) -> bool:
         """Whether the load has already ruled out everything that needs it."""
@@ -148,17 +198,28 @@ class Planner:
             for key, point in zip(load.keys, load.subject.points, strict=True)
         )
 
-    def _jobs(self, assignment: Assignment, indexes: dict[str, Index]) -> list[Job]:
+    def _is_forced(self, assignment: Assignment) -> bool:
+        return assignment.subject.suite in self.forced or bool(assignment.needs and LOAD in self.forced)
+
+    def _missing(self, assignment: Assignment, key: str, index: Index) -> Missing:
+        site = self._site(assignment.device)[0] if assignment.subject.suite != LOAD else self._load_site
+        flagged = key in self._flagged
+        found = site.missing(index.rounds(key), assignment.rounds, flagged or self._is_forced(assignment))
+        return replace(found, reason="its flagged points") if flagged else found
+
+    def _jobs(self, assignment: Assignment, indexes: dict[str, Index], fields: dict[str, Field]) -> list[Job]:
         subject, index = assignment.subject, indexes[assignment.subject.suite]
         if assignment.needs and self._is_declined(assignment.needs, indexes[LOAD]):
             return []
-        forced = subject.suite in self.forced or bool(assignment.needs and LOAD in self.forced)
-        site = self._site(assignment.device)[0] if subject.suite != LOAD else self._load_site
         missing = {
-            key: site.missing(index.rounds(key), assignment.rounds, forced)
+            key: self._missing(assignment, key, index)
             for key, point in zip(assignment.keys, subject.points, strict=True)
             if not point.outcome
         }
+        if subject.pacing and any(found.rounds for found in missing.values()):
+            partners = fields[assignment.device.name].partners(assignment)
+            pacing = replace(subject.pacing, partners=partners, rounds=assignment.rounds)
+            assignment = replace(assignment, subject=replace(subject, pacing=pacing))
         listed = []
         for number in range(1, assignment.rounds + 1):
             due = {
@@ -166,7 +227,7 @@ class Planner:
                 for key, found in missing.items()
                 if number in found.rounds and (key, number) not in self._claimed
             }
-            if due and not forced:
+            if due and not self._is_forced(assignment):
                 self._explain(assignment, due, index)
             if due or (missing and self.finished_too):
                 listed.append(self._job(assignment, due, number))
@@ -210,6 +271,7 @@ class Planner:
             after |= {(job.subject.suite, job.name) for job in self._listed(*before)}
         suite, timeout_s = SUITES.get(subject.suite), self.config["timeout_s"]
         placed = load_device(self.config["devices"]) if subject.suite == LOAD else assignment.device
+        partners = [each.subject for each in subject.pacing.partners] if subject.pacing else []
         job = self.jobs[name] = Job(
             *(name, self._run, subject, assignment.device, number, assignment.basis, list(due)),
             generations=[found.generation for found in due.values()],
@@ -219,7 +281,7 @@ class Planner:
             needs=needs,
             after=sorted(after),
             awaited=awaited,
-            hashes=self.asked.hashes.known(subject.files),
+            hashes=self.asked.hashes.known(path for each in (subject, *partners) for path in each.files),
             resources=job_resources(subject, placed, timeout_s),
         )
         self._claimed |= {(key, number): job for key in due}

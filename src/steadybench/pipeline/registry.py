@@ -15,7 +15,17 @@ LOAD = "load"  # holds the subjects that others need; it has jobs and records, b
 # Rules, files and config keys of the core.
 _RESERVED = {
     *(LOAD, "all", "merge", "table", "plot", "page", "report", "compare"),
-    *("suites", "devices", "rounds", "timeout_s", "strict", "calibrate", "profile", "plot_formats"),
+    *(
+        "suites",
+        "devices",
+        "rounds",
+        "remeasure",
+        "timeout_s",
+        "strict",
+        "calibrate",
+        "profile",
+        "plot_formats",
+    ),
 }
 
 

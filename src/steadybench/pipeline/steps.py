@@ -1,7 +1,6 @@
 """What the workflow's rules run: `measure`, `merge` and `derive`."""
 
 import argparse
-import contextlib
 import json
 import os
 import signal
@@ -15,25 +14,21 @@ from typing import IO
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.measure.lock import machine_lock
+from steadybench.measure.parent import is_running
 from steadybench.pipeline import OWNER_VARIABLE, RESULTS, job_file, made_file
 
 OWNER_POLL_S = 1.0
 
 
-def _is_running(pid: int) -> bool:
-    with contextlib.suppress(OSError):  # on Linux: one that was killed is still there until its parent asks
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, 0)
-        return True
-    return False
+def _owner() -> int | None:
+    return int(os.environ[OWNER_VARIABLE]) if OWNER_VARIABLE in os.environ else None
 
 
 def _end_with(owner: int) -> None:
     """If Snakemake is killed, stop too: a job left running would hold the machine for nobody."""
 
     def watch() -> None:
-        while _is_running(owner):
+        while is_running(owner):
             time.sleep(OWNER_POLL_S)
         os._exit(1)  # the finished points are already stored, and the worker dies with this process
 
@@ -46,7 +41,7 @@ def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
         from steadybench.runner.job import Job
         from steadybench.runner.supervisor import supervise
 
-        supervise(Job.read(job_file(RESULTS, args.input)), RESULTS, args.attempt, log)
+        supervise(Job.read(job_file(RESULTS, args.input)), RESULTS, args.attempt, log, _owner())
         args.output.touch()
         return
     from steadybench.pipeline.merge import merge, read_made
@@ -78,8 +73,8 @@ def main() -> int:
         parser.add_argument(name, type=Path)
     parser.add_argument("--attempt", type=int, default=1)
     args = parser.parse_args()
-    if OWNER_VARIABLE in os.environ:
-        _end_with(int(os.environ[OWNER_VARIABLE]))
+    if owner := _owner():
+        _end_with(owner)
     try:
         with args.log.open("a+b", buffering=0) as log:
             try:

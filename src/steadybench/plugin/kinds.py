@@ -82,6 +82,9 @@ class Suite:
     # of the suites that name it, each a list of rows of text, and whether `steadybench bench` is asking.
     # Snakemake's own process calls it, even on a rerun, so it imports nothing heavy.
     closing: str | None = None
+    # Changes a device's subjects for the workflow, as `compare` must not have them. It may give them `pacing`,
+    # and may move points to a subject of another suite, whose records and rows the two tables then share.
+    arrange: Callable[[PlanContext, Sequence[Subject]], Sequence[Subject]] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 from steadybench.records.environment import Environment
 from steadybench.records.manifest import Wanted
@@ -17,6 +18,31 @@ from steadybench.records.record import Json, Record, StoredPoint
 from steadybench.records.result import FAILURES, BenchmarkResult
 
 _fields = attrgetter(*(item.name for item in fields(BenchmarkResult)))
+
+
+class Link(NamedTuple):
+    """What a table needs of one pair of a paced round."""
+
+    key: str  # of the pacer's point
+    name: str  # empty where a subject paces itself along its curve
+    log_ratio: float
+    pacer_ms: float
+    contended: bool
+
+
+class Paced(NamedTuple):
+    precision: float
+    links: Sequence[Link]  # none if the round was timed alone
+
+    @staticmethod
+    def of(record: Record, point: StoredPoint) -> "Paced | None":
+        if "pacing" not in record.basis:
+            return None
+        links = [
+            Link(pair.pacer_key, pair.pacer, pair.log_ratio, median(pair.samples_ms[0]), pair.contended)
+            for pair in point.pairs
+        ]
+        return Paced(record.basis["pacing"]["precision"], links)
 
 
 @dataclass(slots=True)
@@ -33,6 +59,11 @@ class Round:
     environment: Environment
     probes: Sequence[Mapping[str, float]]
     packed: bytes
+    paced: Paced | None = None
+
+    @property
+    def links(self) -> Sequence[Link]:
+        return self.paced.links if self.paced else ()
 
     @property
     def result(self) -> BenchmarkResult:
@@ -68,6 +99,7 @@ class Round:
                     environment,
                     probes,
                     packed,
+                    Paced.of(record, point),
                 ),
             )
 
@@ -121,7 +153,7 @@ class Index:
     def __init__(
         self, records: Iterable[tuple[Path, Record]], keys: Container[str] | None, with_results: bool = True
     ) -> None:
-        """Keeps the rounds of `keys`, or of all."""
+        """Keeps the rounds of `keys`, or of all; and those with links, which may join two that are kept."""
         self._rounds: dict[str, list[Round]] = defaultdict(list)
         self.settings: dict[str, Json] = {}
         environments: dict[str, Environment] = {}  # shared, apart from a reading that changes by the minute
@@ -134,7 +166,7 @@ class Index:
             if (own := record.basis.get("identity", {})) != settings:  # else shared too
                 settings = own
             for key, stored in Round.all_of(path.name, record, with_results):
-                if keys is None or key in keys:
+                if keys is None or key in keys or (stored.paced and stored.paced.links):
                     self._rounds[key].append(stored)
                     if with_results:
                         self.settings.setdefault(key, settings)
@@ -172,3 +204,14 @@ class Index:
             )
         )
         return sorted(kept, key=lambda stored: stored.number)
+
+    def former_pacers(self, rounds: Iterable[Round], known: Iterable[str]) -> dict[str, list[Round]]:
+        """The rounds of each point, beyond the `known` keys, that `rounds` were paced by, and so on from there."""
+        found: dict[str, list[Round]] = {}
+        waiting, seen = list(rounds), set(known)
+        while waiting:
+            for key in {link.key for link in waiting.pop().links} - seen:
+                seen.add(key)
+                found[key] = [each for each in self.standing(key, sys.maxsize) if each.status == "ok"]
+                waiting += found[key]
+        return found

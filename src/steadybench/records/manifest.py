@@ -32,6 +32,8 @@ class Wanted:
     rounds: int
     needs: list[str]  # keys of the load points
     outcome: tuple[str, str] | None = None  # (status, note), if planning knew it
+    pacer: tuple[str, str] | None = None  # the key of the pacer's same point, and the pacer's name
+    lender: str | None = None  # the suite whose records and row it shares
 
 
 @dataclass

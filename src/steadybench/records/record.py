@@ -35,6 +35,10 @@ class Pair:
     samples_ms: list[list[float]]  # A's and B's, per call
     leaders: list[int]  # the side that went first in each turn
     log_ratio: float  # of B's time over A's
+    # In a paced round, A is the pacer: the key of its point, and its name. Without a name it is B's own subject.
+    pacer_key: str = ""
+    pacer: str = ""
+    contended: bool = False  # another program took the cores during most of its turns
 
 
 @dataclass

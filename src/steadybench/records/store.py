@@ -66,6 +66,7 @@ class Journal:
     def __init__(self, path: Path, record: Record) -> None:
         self._path, self._record = path, record
         self._conditions: dict[str, Any] = {}
+        self._places: dict[int, int] = {}
 
     def __enter__(self) -> "Journal":
         write_atomically(partial_path(self._path), encoded(self._record) + "\n")
@@ -76,7 +77,9 @@ class Journal:
             write_record(self._path, self._record)
         partial_path(self._path).unlink(missing_ok=True)
 
-    def add(self, point: StoredPoint) -> None:
+    def add(self, point: StoredPoint, slot: int | None = None) -> None:
+        """A point takes the place of an earlier one with the same `slot`."""
+        slot = -1 - len(self._record.points) if slot is None else slot
         now = msgspec.to_builtins({name: getattr(self._record, name) for name in _FILLED_IN})
         line = (now if now != self._conditions else {}) | {"points": [point]}
         try:
@@ -86,7 +89,10 @@ class Journal:
         except OSError as error:
             raise unwritable(partial_path(self._path), error) from error
         self._conditions = now
-        self._record.points.append(point)
+        if (place := self._places.setdefault(slot, len(self._record.points))) < len(self._record.points):
+            self._record.points[place] = point
+        else:
+            self._record.points.append(point)
 
 
 def _from_journal(content: bytes) -> bytes:

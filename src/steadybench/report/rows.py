@@ -12,6 +12,7 @@ from steadybench.measure.threads import CONTENDED_CORES
 from steadybench.records.index import Index, Round, Row
 from steadybench.records.manifest import Wanted
 from steadybench.records.result import FAILURES, BenchmarkResult
+from steadybench.report.ratios import COLUMNS as PACED_COLUMNS
 from steadybench.stats.rounds import Rounds, interval
 from steadybench.stats.samples import ordered_quantile
 
@@ -167,8 +168,8 @@ def make_rows(
 
 def column_names(own: Sequence[str], rows: Sequence[Row] = ()) -> list[str]:
     """Those that a table has even without rows, then the others as they occur."""
+    others = dict.fromkeys(name for row in rows for name in row.cells)
+    paced = PACED_COLUMNS if "steady_ms" in others else ()
     return list(
-        dict.fromkeys(
-            ["case", "device", *own, *STANDARD_COLUMNS, *(name for row in rows for name in row.cells)]
-        )
+        dict.fromkeys(["case", "device", *own, *STANDARD_COLUMNS[:5], *paced, *STANDARD_COLUMNS, *others])
     )

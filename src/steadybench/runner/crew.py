@@ -3,16 +3,20 @@
 import contextlib
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
-from steadybench.files.hashing import FileMemo
+from steadybench.files.hashing import FileMemo, digest
 from steadybench.measure.devices import Device
+from steadybench.measure.forks import Parents
 from steadybench.measure.memory import host_memory
+from steadybench.measure.outcome import UNFORKABLE
 from steadybench.measure.remote import Worker, WorkerFailure
 from steadybench.measure.suite import Json, Subject
+from steadybench.toolchain.cpu import cpu_flags, cpu_name
 
 DEFAULT_TIMEOUT_S = 600.0
 # Starting Python and its libraries is not the point's doing, so a short timeout does not apply to it.
@@ -31,6 +35,25 @@ class Bench:
     timeout_s: float = DEFAULT_TIMEOUT_S
     log: IO[bytes] | None = None
     hashes: FileMemo = field(default_factory=FileMemo)
+    parents: Parents | None = None  # None: every worker is a fresh process
+    scratch: Path | None = None  # where workers leave what later ones can use
+
+    def scratch_of(self, subject: Subject) -> Path | None:
+        """Only on a CPU. A GPU's compiler picks its kernels by timing them, so each compile is a new draw."""
+        if self.scratch is None or self.device.kind != "cpu":
+            return None
+        what = [subject.builder, subject.identity, subject.source, subject.python, subject.environment]
+        return self.scratch / digest([what, self.device.thread_count, cpu_name(), sorted(cpu_flags())])
+
+
+@dataclass(frozen=True)
+class Start:
+    """How a crew starts."""
+
+    first: int = 0  # the side that goes first
+    forked: bool = False
+    cold: Container[int] = (0, 1)  # the sides that must compile anew, as their compile time is reported
+    in_turn: bool = False  # untimed work is done by one side at a time too
 
 
 class Unmeasured(Exception):
@@ -42,23 +65,47 @@ class Unmeasured(Exception):
         found = [item for item in failures if item]
         self.retry = any(item.retry for item in found)
         self.out_of_memory = any(item.status == "oom" for item in found)
+        self.unforkable = any(item.status == UNFORKABLE for item in found)
         self.crowded = self.out_of_memory or any(
             item.status == "skipped" and "memory" in item.notes for item in found
         )
 
 
+def _may_fork(subjects: Sequence[Subject], device: Device) -> bool:
+    """Sides with different interpreters or variables need different parents, whose layouts would bias every pair."""
+    settings = {
+        (subject.python, *sorted(item for item in subject.environment.items() if item[0] != "PYTHONPATH"))
+        for subject in subjects
+    }
+    return device.kind == "cpu" and len(settings) == 1
+
+
 class Crew:
     """Use as a context manager. A side that waits is stopped by a signal, so its thread pools cannot spin."""
 
-    def __init__(self, subjects: Sequence[Subject], bench: Bench, first: int = 0) -> None:
-        self.subjects, self._timeout_s = subjects, bench.timeout_s
-        self.order = [*range(first, len(subjects)), *range(first)]
+    def __init__(self, subjects: Sequence[Subject], bench: Bench, start: Start | None = None) -> None:
+        start = start or Start()
+        self.subjects, self._timeout_s, self._in_turn = subjects, bench.timeout_s, start.in_turn
+        self.order = [*range(start.first, len(subjects)), *range(start.first)]
+        parents = bench.parents if start.forked and _may_fork(subjects, bench.device) else None
+        if parents:
+            parents.renew_if_due()
         with contextlib.ExitStack() as stack:
             start_timeout_s = max(bench.timeout_s, MIN_START_TIMEOUT_S)
-            self.workers = {
-                side: stack.enter_context(Worker(subjects[side], bench.device, start_timeout_s, bench.log))
-                for side in self.order
-            }
+            self.workers: dict[int, Worker] = {}
+            for side in self.order:
+                subject, cold = subjects[side], side in start.cold
+                self.workers[side] = stack.enter_context(
+                    Worker(
+                        subject,
+                        bench.device,
+                        start_timeout_s,
+                        bench.log,
+                        parents,
+                        bench.scratch_of(subject),
+                        cold,
+                    )
+                )
             self._stack = stack.pop_all()
         self._unloaded: Sequence[WorkerFailure | None] = [None] * len(subjects)
 
@@ -66,6 +113,8 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for worker in self.workers.values():
+            worker.stop()
         self._stack.close()
 
     @property
@@ -77,7 +126,7 @@ class Crew:
         try:
             self.together("load")
         except Unmeasured as failure:
-            if failure.crowded or all(failure.failures):
+            if failure.crowded or failure.unforkable or all(failure.failures):
                 raise
             self._unloaded = failure.failures
 
@@ -86,7 +135,7 @@ class Crew:
             worker.timeout_s = self._timeout_s
 
     def signal(self, side: int, number: int) -> None:
-        if len(self.workers) > 1 and self.workers[side].alive:
+        if len(self.workers) > 1 and self.workers[side].process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.workers[side].process.pid, number)
 
@@ -111,12 +160,12 @@ class Crew:
                 [failure if other == side else None for other in sorted(self.order)]
             ) from failure
 
-    def together(self, function: str, arguments: Sequence[Json] = ()) -> list[Any]:
-        """Untimed work, which all sides do at once, because starting workers is most of a pair's cost."""
+    def together(self, function: str, arguments: Sequence[Json] = (), in_turn: bool = False) -> list[Any]:
+        """Untimed work, which all sides do at once unless told to take turns."""
         arguments = arguments or [{}] * len(self.order)
         if len(self.order) == 1:
             return [self.alone(0, function, **arguments[0])]
-        with ThreadPoolExecutor(len(self.order)) as threads:
+        with ThreadPoolExecutor(1 if in_turn or self._in_turn else len(self.order)) as threads:
             started = {
                 side: threads.submit(self.call, side, function, **arguments[side]) for side in self.order
             }

@@ -10,10 +10,10 @@ from steadybench.files.hashing import DIGEST_LENGTH, FileMemo, digest
 from steadybench.files.text import leaves
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
+from steadybench.measure.remote import WORKER
 from steadybench.measure.suite import Json, Subject
 from steadybench.runner.code import Code
 
-WORKER = "steadybench.measure.worker"
 MAX_SHOWN_CHARS = 40
 
 
@@ -32,6 +32,7 @@ class Keys:
 
     def basis(self, subject: Subject, device: Device) -> dict[str, Any]:
         """What the keys of a subject's points share."""
+        pacing = subject.pacing
         return {
             "suite": subject.suite,
             "identity": subject.identity,
@@ -39,6 +40,8 @@ class Keys:
             "code": self.code.hashes(subject.builder, subject.method, WORKER, *subject.code),
             **self.software(subject),
             **{name: getattr(subject, name) for name in ("environment", "profile", "warmup", "repeats")},
+            # Not who the pacer is: ratios to different ones are joined when the table is made.
+            **({"pacing": {"precision": pacing.precision, "budget_s": pacing.budget_s}} if pacing else {}),
         }
 
 

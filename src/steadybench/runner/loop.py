@@ -2,11 +2,11 @@
 
 import contextlib
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import signature
@@ -14,9 +14,10 @@ from steadybench.measure.environment import machine
 from steadybench.measure.remote import WorkerFailure
 from steadybench.measure.suite import Point, Subject
 from steadybench.records.environment import Environment
-from steadybench.runner.crew import Bench, Crew, Unmeasured
+from steadybench.runner.crew import Bench, Crew, Start, Unmeasured
 
 Found = TypeVar("Found")
+BEFORE, AFTER = "before", "after"  # when to time the probes
 
 
 @dataclass
@@ -27,58 +28,81 @@ class Runner:
     environments: dict[int, Environment] = field(default_factory=dict)  # by side
     probes: list[dict[str, float]] = field(default_factory=list)
     start_s: float = 0.0  # what the latest workers took to start and load, for each of their points
+    readyings: dict[str, list[float]] = field(
+        default_factory=lambda: defaultdict(list)
+    )  # each point's seconds
     _signatures: dict[str, list[int]] = field(default_factory=dict)
+    _described: dict[int, Any] = field(default_factory=dict)  # what each side's environment was told by
+    _unforkable: set[str] = field(default_factory=set)  # names of subjects
 
     def serve(
         self,
         subjects: Sequence[Subject],
         step: Callable[[Crew, Sequence[Point]], Found],
-        first: int = 0,
-        probed: bool = False,
+        start: Start | None = None,
+        probes: Container[str] = (),
         side: int = 0,
     ) -> Iterator[Found | Unmeasured]:
         """For each point in order, `step(crew, that point of each subject)`, or why there is nothing.
 
-        The subject numbered `first` starts first, and they are the sides from `side` on. Raises BenchmarkError
-        if the device cannot be used or a subject's files change.
+        The subjects are the sides from `side` on. `probes` holds BEFORE, AFTER, both or neither. Raises
+        BenchmarkError if the device cannot be used or a subject's files change.
         """
+        start, names = start or Start(), {subject.name for subject in subjects}
         waiting = deque(zip(*(subject.points for subject in subjects), strict=True))
         while waiting:
-            start, here = time.monotonic(), machine(self.bench.device)
-            self.environments = dict.fromkeys(range(side, side + len(subjects)), here) | self.environments
+            if any(number not in self.environments for number in range(side, side + len(subjects))):
+                here = machine(self.bench.device)
+                self.environments = dict.fromkeys(range(side, side + len(subjects)), here) | self.environments
             self._require_unchanged_files(subjects)
             rest = [
                 replace(subject, points=points)
                 for subject, points in zip(subjects, zip(*waiting, strict=True), strict=True)
             ]
-            with Crew(rest, self.bench, first) as crew:
+            start = replace(start, forked=False) if names & self._unforkable else start
+            began = time.monotonic()
+            with Crew(rest, self.bench, start) as crew:
                 try:
-                    self._load(crew, side, probed)
+                    self._load(crew, side, BEFORE in probes)
                 except Unmeasured as failure:
+                    if failure.unforkable:
+                        self._unforkable |= names
+                        continue
                     yield from [failure] * len(waiting)
                     return
-                self.start_s = (time.monotonic() - start) / len(waiting)
+                self.start_s = (time.monotonic() - began) / len(waiting)
                 while waiting:
                     try:
-                        found: Found | Unmeasured = step(crew, waiting.popleft())
+                        found: Found | Unmeasured = step(crew, waiting[0])
                     except Unmeasured as failure:
+                        if failure.unforkable:
+                            self._unforkable |= names
+                            break
                         found = failure
+                    waiting.popleft()
                     self._require_unchanged_files(subjects)
                     yield found
                     # Running out of memory can leave a library unusable.
                     if not crew.alive or (isinstance(found, Unmeasured) and found.out_of_memory):
                         break
                 else:
-                    if probed:
+                    if AFTER in probes:
                         self._probe(crew, settle=False)
 
-    def _load(self, crew: Crew, first_side: int, probed: bool) -> None:
+    def _describe(self, crew: Crew, first_side: int) -> None:
+        askers = {side: (each.python, each.libraries) for side, each in enumerate(crew.subjects, first_side)}
+        if askers.items() <= self._described.items():
+            return
         for side, described in enumerate(crew.together("describe"), first_side):
             known = self.environments[side]
             hardware = known.hardware
             if hardware and described["tpu"]:
                 hardware = replace(hardware, accelerator=described["tpu"])
             self.environments[side] = replace(known, hardware=hardware, **described["software"])
+        self._described |= askers
+
+    def _load(self, crew: Crew, first_side: int, probed: bool) -> None:
+        self._describe(crew, first_side)
         try:
             crew.load()
         finally:

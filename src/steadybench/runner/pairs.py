@@ -14,22 +14,20 @@ from statistics import median
 
 from steadybench.measure import turns
 from steadybench.measure.ready import FINGERPRINT
-from steadybench.measure.suite import Json, Point, Subject
-from steadybench.measure.threads import Thread, busiest_first, steered, threads_of
+from steadybench.measure.suite import Json, Pacing, Point, Subject
+from steadybench.measure.threads import CONTENDED_CORES, Thread, busiest_first, steered, threads_of
 from steadybench.records.record import Pair
-from steadybench.runner.crew import Crew, Unmeasured
+from steadybench.runner.crew import Crew, Start, Unmeasured
 from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import sampler
-from steadybench.stats.samples import median_error
+from steadybench.stats.turns import TurnLimits
 from steadybench.stats.verdicts import turns_log_ratio
 
 TURNS = turns.__name__  # imported, not spelt, so that its code is part of the key
 # A point's turns last about as long as getting its pair ready did: shorter wastes the start-up, and longer
 # buys samples where pairs are what counts.
-MIN_TURNS_S = 0.25
-# Processes differ by more than this, so a pair known more finely has been sampled for long enough.
-ENOUGH_ERROR = 0.002
-MIN_TURNS_TO_JUDGE_ERROR = 12
+MIN_TURNS_S = 0.12
+MIN_S_TO_OVERLAP = 0.1  # getting ready at once is worth the risk only if it takes this long
 SIMILAR_CALLS = 2  # within this factor both sides make the same number of calls, and so pay the clock alike
 
 
@@ -43,29 +41,45 @@ class Reading:
     peaks_mb: Sequence[float | None] = (None, None)  # on the device, while the point was being called
 
 
+def _is_worth_overlapping(seconds: Sequence[float]) -> bool:
+    """Given what a point's earlier pairs took to get ready: the first, which compiled, and the second in turn.
+
+    At once is usually twice as quick, but two pools of threads that spin can take a hundred times as long.
+    """
+    return len(seconds) >= 2 and max(seconds[1:]) == seconds[1] > MIN_S_TO_OVERLAP
+
+
+def take_pair(
+    runner: Runner, crew: Crew, points: Sequence[Point], check: bool, limits: TurnLimits
+) -> Reading:
+    start = time.monotonic()
+    requests = [{"point": vars(point), "check": check, "guarded": True} for point in points]
+    history = runner.readyings[Pacing.label(points[1])]
+    in_turn = not _is_worth_overlapping(history)
+    sides = crew.together(f"{TURNS}:get_ready", requests, in_turn)
+    history.append(time.monotonic() - start)
+    ready_s = runner.start_s + time.monotonic() - start
+    pair, peaks_mb = _take_turns(crew, max(MIN_TURNS_S, min(ready_s, limits.max_usual_s)), limits)
+    checked, fingerprints = all(side["checked"] for side in sides), [side.get(FINGERPRINT) for side in sides]
+    return Reading(pair, checked, fingerprints=fingerprints, peaks_mb=peaks_mb)
+
+
 def by_turns(
     runner: Runner, subjects: Sequence[Subject], first: int, check: bool, max_turns_s: float
 ) -> Iterator[Reading | Unmeasured]:
-    def step(crew: Crew, points: Sequence[Point]) -> Reading:
-        start = time.monotonic()
-        requests = [{"point": vars(point), "check": check, "guarded": True} for point in points]
-        sides = crew.together(f"{TURNS}:get_ready", requests)
-        ready_s = runner.start_s + time.monotonic() - start
-        pair, peaks_mb = _take_turns(crew, max(MIN_TURNS_S, min(ready_s, max_turns_s)))
-        checked, fingerprints = (
-            all(side["checked"] for side in sides),
-            [side.get(FINGERPRINT) for side in sides],
-        )
-        return Reading(pair, checked, fingerprints=fingerprints, peaks_mb=peaks_mb)
-
-    return runner.serve(subjects, step, first)
+    return runner.serve(
+        subjects,
+        lambda crew, points: take_pair(runner, crew, points, check, TurnLimits(max_turns_s)),
+        Start(first, forked=True, cold=()),
+    )
 
 
 def by_processes(
     runner: Runner, subjects: Sequence[Subject], first: int, check: bool
 ) -> Iterator[Reading | Unmeasured]:
     sides = {
-        side: list(runner.serve([subjects[side]], sampler(check), side=side)) for side in (first, 1 - first)
+        side: list(runner.serve([subjects[side]], sampler(check), Start(forked=True, cold=()), side=side))
+        for side in (first, 1 - first)
     }
     for a, b in zip(sides[0], sides[1], strict=True):
         if isinstance(a, Unmeasured) or isinstance(b, Unmeasured):
@@ -92,7 +106,7 @@ def cores_for(a: Sequence[Thread], b: Sequence[Thread]) -> list[int]:
     return [*chosen, *spare[: max(0, max(len(a), len(b)) - len(chosen))]]
 
 
-def _take_turns(crew: Crew, allowed_s: float) -> tuple[Pair, list[float | None]]:
+def _take_turns(crew: Crew, usual_s: float, limits: TurnLimits) -> tuple[Pair, list[float | None]]:
     """The pair, and each side's peak memory. Turns come in twos, so that each side goes first as often."""
     plans, busy = {}, {}
     for side in crew.order:
@@ -106,24 +120,25 @@ def _take_turns(crew: Crew, allowed_s: float) -> tuple[Pair, list[float | None]]
     # A case that limits its samples may leak memory with each call. A turn spends two samples' calls.
     max_turns = min((plan["max_samples"] or math.inf) / 2 for plan in plans.values())
     times_ms: list[list[float]] = [[], []]
+    waits: list[list[float]] = [[], []]
     leaders: list[int] = []
-    end = time.monotonic() + allowed_s
+    start = time.monotonic()
     while True:
         for leader in random.sample((0, 1), 2):
             leaders.append(leader)
             random.shuffle(cores)
             for side in (leader, 1 - leader):
-                with steered(
-                    busy[side], cores
-                ):  # only as they wake: while they are timed, the scheduler is free
+                # Only as they wake: while they are timed, the scheduler is free.
+                with steered(busy[side], cores):
                     crew.signal(side, signal.SIGCONT)
-                times_ms[side].append(crew.alone(side, f"{TURNS}:take_turn", calls=calls[side]) * 1e3)
-        ratios = [b / a for a, b in zip(*times_ms, strict=True)]
-        precise = len(ratios) >= MIN_TURNS_TO_JUDGE_ERROR and median_error(ratios) < ENOUGH_ERROR
-        if precise or time.monotonic() >= end or len(ratios) + 2 > max_turns:
-            by_leader = (
-                [math.log(ratio) for ratio, leader in zip(ratios, leaders, strict=True) if leader == side]
-                for side in (0, 1)
-            )
-            peaks_mb = [plans[side].get("peak_mb") for side in (0, 1)]
-            return Pair("turns", times_ms, leaders, turns_log_ratio(*by_leader)), peaks_mb
+                said = crew.alone(side, f"{TURNS}:take_turn", calls=calls[side])
+                seconds, wait = said if isinstance(said, list) else (said, 0.0)  # from an earlier revision
+                times_ms[side].append(seconds * 1e3)
+                waits[side].append(wait)
+        is_over = limits.are_met(times_ms[0], times_ms[1], (time.monotonic() - start) / usual_s)
+        if is_over or len(leaders) + 2 > max_turns:
+            logs = [(leader, math.log(b / a)) for leader, a, b in zip(leaders, *times_ms, strict=True)]
+            log_ratio = turns_log_ratio(*([log for leader, log in logs if leader == side] for side in (0, 1)))
+            contended = median(map(max, *waits)) > CONTENDED_CORES
+            pair = Pair("turns", times_ms, leaders, log_ratio, contended=contended)
+            return pair, [plans[side].get("peak_mb") for side in (0, 1)]

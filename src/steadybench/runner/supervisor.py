@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -16,14 +17,15 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.files.terminal import PROGRESS_VARIABLE, printable
 from steadybench.measure.lock import machine_lock
-from steadybench.measure.suite import resolve
-from steadybench.records.record import Record, StoredPoint
+from steadybench.measure.suite import Json, Pacing, Subject, resolve
+from steadybench.records.record import Pair, Record, StoredPoint
 from steadybench.records.result import FAILURES
 from steadybench.records.store import Journal, partial_path, read_record, record_path
 from steadybench.runner.crew import Bench
 from steadybench.runner.job import Job, cells_of
 from steadybench.runner.loop import Runner
-from steadybench.runner.rounds import Evidence, Method, unmeasured
+from steadybench.runner.rounds import Evidence, Method, Placed, unmeasured
+from steadybench.runner.sharing import shared_by
 
 # Snakemake starts a job again if its supervisor dies. The last attempt only writes off what is left, so that
 # the merge can go ahead even if every attempt at measuring would end the same way.
@@ -47,22 +49,41 @@ def _attempts(results: Path, suite: str, stem: str) -> Iterator[Path]:
         yield stored
 
 
-def _statuses(records: Iterable[Path]) -> dict[str, set[str]]:
-    statuses: dict[str, set[str]] = {}
+def _readable(records: Iterable[Path]) -> Iterator[Record]:
     for path in records:
         with contextlib.suppress(BenchmarkError):  # a damaged record holds nothing
-            for point in read_record(path).points:
-                statuses.setdefault(point.key, set()).add(point.result.status)
+            yield read_record(path)
+
+
+def _statuses(records: Iterable[Path]) -> dict[str, set[str]]:
+    statuses: dict[str, set[str]] = {}
+    for point in (point for record in _readable(records) for point in record.points):
+        statuses.setdefault(point.key, set()).add(point.result.status)
     return statuses
+
+
+def _earlier_records(job: Job, results: Path) -> Iterator[Path]:
+    return (path for suite, name in job.after for path in _attempts(results, suite, job.run.stem(name)))
 
 
 def _worth_trying(job: Job, results: Path) -> list[int]:
     """What just failed or was skipped in the load or an earlier round would only do so again."""
-    stems = ((suite, job.run.stem(name)) for suite, name in job.after)
-    earlier = _statuses(path for stem in stems for path in _attempts(results, *stem))
+    earlier = _statuses(_earlier_records(job, results))
     if any(earlier.get(key) != {"ok"} for key in job.awaited):
         return []
     return [number for number, key in enumerate(job.keys) if earlier.get(key, {"ok"}) == {"ok"}]
+
+
+def _with_earlier_pairs(job: Job, results: Path) -> Subject:
+    """The job's subject, told of the pairs that its earlier rounds of this run took."""
+    if job.subject.pacing is None:
+        return job.subject
+    labels = dict(zip(job.keys, map(Pacing.label, job.subject.points), strict=True))
+    earlier: dict[int, dict[str, list[Json]]] = defaultdict(dict)
+    for record in _readable(_earlier_records(job, results)):
+        for point in filter(lambda point: point.key in labels, record.points):
+            earlier[record.round][labels[point.key]] = list(map(vars, point.pairs))
+    return replace(job.subject, pacing=replace(job.subject.pacing, earlier=list(earlier.values())))
 
 
 def empty_record(job: Job) -> Record:
@@ -92,9 +113,13 @@ def run_job(
     log: IO[bytes] | None = None,
     trace_stem: Path | None = None,
     method: Method | None = None,
+    owner: int | None = None,
 ) -> Iterator[tuple[Record, StoredPoint]]:
-    """Each point as soon as it is stored. The machine's lock is held meanwhile."""
-    subject, stem = job.subject, job.run.stem(job.name)
+    """Each point as soon as it is first stored. The machine's lock is held meanwhile.
+
+    The jobs of one `owner`, a process, share their warm parents and compiled programs.
+    """
+    subject, stem = _with_earlier_pairs(job, results), job.run.stem(job.name)
     # Counted on disk, as Snakemake's count starts afresh on a cluster's node and includes jobs that never began.
     before = list(_attempts(results, subject.suite, stem))
     finished = _statuses(before)
@@ -104,32 +129,47 @@ def run_job(
     # The point that was under way may be what brought the last attempt down.
     lost = len(numbers) if attempt >= ATTEMPTS else int(bool(before))
     points = tuple(subject.points[number] for number in numbers)
-    runner = Runner(Bench(job.device, job.timeout_s, log, FileMemo(known=job.hashes)))
     check = job.round == 1 or subject.check_every_round
-    evidence: Iterator[Evidence] = itertools.chain(
-        ((unmeasured(subject, point, job.device, "crashed", LOST), []) for point in points[:lost]),
-        (method or resolve(subject.method))(runner, replace(subject, points=points[lost:]), check, trace_stem)
-        if points[lost:]
-        else (),
-    )
     record = empty_record(job)
     path = _attempt_path(results, subject.suite, stem, len(before) + 1)
-    with machine_lock(subject.timed), Journal(path, record) as journal:
-        for number, found in zip(numbers, evidence, strict=True):
+    with (
+        machine_lock(subject.timed),
+        Journal(path, record) as journal,
+        shared_by(job, results, owner) as shared,
+    ):
+        runner = Runner(Bench(job.device, job.timeout_s, log, FileMemo(known=job.hashes), *shared))
+        measured = (
+            (method or resolve(subject.method))(
+                runner, replace(subject, points=points[lost:]), check, trace_stem
+            )
+            if points[lost:]
+            else ()
+        )
+        written_off = (
+            (unmeasured(subject, point, job.device, "crashed", LOST), list[Pair]()) for point in points[:lost]
+        )
+        for place, found in enumerate(itertools.chain(written_off, measured)):
+            place, found = (
+                (lost + found.number, found.evidence) if isinstance(found, Placed) else (place, found)
+            )
             sides = [runner.environments[side] for side in sorted(runner.environments)]
             record.environment = sides[-1] if sides else record.environment
             record.sides, record.probes = sides if len(sides) > 1 else [], runner.probes
-            journal.add(point := stored_point(job, number, found))
-            yield record, point
+            count = len(record.points)
+            journal.add(point := stored_point(job, numbers[place], found), place)
+            if len(record.points) > count or point.result.status != "ok":
+                yield record, point
 
 
-def supervise(job: Job, results: Path, attempt: int = 1, log: IO[bytes] | None = None) -> None:
+def supervise(
+    job: Job, results: Path, attempt: int = 1, log: IO[bytes] | None = None, owner: int | None = None
+) -> None:
     """A job of the workflow, which shows its failures and now and then its progress."""
     traced = job.round == 1 and job.subject.profile
     stem = results / "traces" / job.subject.suite / job.run.stem(job.name) if traced else None
     under_bar = PROGRESS_VARIABLE in os.environ  # then no line above says which job this is
     shown_at = time.monotonic()
-    for done, (_, point) in enumerate(run_job(job, results, attempt, log, stem), 1):
+    for done, (_, point) in enumerate(run_job(job, results, attempt, log, stem, owner=owner), 1):
         result = point.result
         if result.status in FAILURES or (not under_bar and time.monotonic() - shown_at > PROGRESS_EVERY_S):
             shown_at = time.monotonic()

@@ -78,11 +78,14 @@ def half_width(count: int, deviation: float, risk: float) -> float:
     return critical_t(_kept(count), risk) * standard_error(count, deviation)
 
 
+def plain_half_width(count: int, deviation: float, risk: float) -> float:
+    """Student's, which makes no allowance for looking again."""
+    return _plain_t(_kept(count), risk) * standard_error(count, deviation) if count > 1 else math.inf
+
+
 def last_half_width(count: int, deviation: float, risk: float) -> float:
     """For one look only, at a moment that the values did not choose."""
-    if count < 2:
-        return math.inf
-    return _plain_t(_kept(count), LAST_SHARE * risk) * standard_error(count, deviation)
+    return plain_half_width(count, deviation, LAST_SHARE * risk)
 
 
 def centre_and_deviation(values: Sequence[float]) -> tuple[float, float]:

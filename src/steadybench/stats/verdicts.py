@@ -62,8 +62,8 @@ class Estimate:
 
 
 def turns_log_ratio(a_first: Sequence[float], b_first: Sequence[float]) -> float:
-    """One pair's log ratio from those of its turns. Going first or second cancels between the two medians."""
-    return (median(a_first) + median(b_first)) / 2
+    """One pair's log ratio from those of its turns. Each side went first as often, so going first cancels."""
+    return median([*a_first, *b_first])
 
 
 def from_pairs(log_ratios: Sequence[float], points: int, last: bool = False) -> Estimate:

@@ -9,8 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.experimental.serialize_executable import deserialize_and_load, serialize
 
 from steadybench.errors import BenchmarkError
+from steadybench.measure.scratch import SCRATCH
 from steadybench.models.architecture import is_matrix, weight_shapes
 from steadybench.models.decoder.cache import array_shape, slot_groups
 from steadybench.models.decoder.layer import Weight, as_params
@@ -25,11 +27,20 @@ HostCache = Sequence[np.ndarray]  # of one sequence, by slot
 class Program:
     """A function compiled for one set of shapes."""
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], donated: int | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], donated: int | None, name: str
+    ) -> None:
+        """`name` tells apart a checkpoint's programs. One that an earlier worker compiled has no `compile_ms`."""
+        self.compile_ms: float | None = None
+        if not SCRATCH.cold and (kept := SCRATCH.read(name)):
+            self.compiled = deserialize_and_load(*kept)
+            return
         start = perf_counter()
         jitted = jax.jit(function, donate_argnums=() if donated is None else donated)
         self.compiled = jitted.lower(*arguments).compile()
         self.compile_ms = (perf_counter() - start) * 1e3
+        if SCRATCH.folder:
+            SCRATCH.keep(name, serialize(self.compiled))
 
     @property
     def working_bytes(self) -> int:
@@ -64,7 +75,7 @@ class LoadedModel:
             return self._decoder.apply(self._variables(weights), *arguments, method="prefill")
 
         inputs = self._abstract((batch, length)), self._abstract((wanted,)), self._abstract_tables(length)
-        return Program(prefill, (self.weights, *inputs), donated=None)
+        return Program(prefill, (self.weights, *inputs), None, self._name("prefill", batch, length, wanted))
 
     def compile_step(self, batch: int, capacity: int) -> Program:
         """(weights, tokens, position, tables, cache) -> (logits, cache), with the cache donated."""
@@ -76,7 +87,7 @@ class LoadedModel:
         shapes = [array_shape(len(group) * batch * heads, capacity, width) for group in self.cache_groups]
         cache = [self._abstract(shape, self.ops.cache_dtype) for shape in shapes]
         inputs = self._abstract((batch,)), self._abstract(()), self._abstract_tables(capacity)
-        return Program(step, (self.weights, *inputs, cache), donated=4)
+        return Program(step, (self.weights, *inputs, cache), 4, self._name("step", batch, capacity))
 
     def tables(self, length: int) -> dict[str, Array]:
         return self.put(position_tables(self.architecture, length))
@@ -118,6 +129,9 @@ class LoadedModel:
                 self.weights, ids[:, position], np.int32(position), tables, cache
             )
         return logits
+
+    def _name(self, *parts: object) -> str:
+        return "-".join(map(str, (type(self.ops).__name__, self.ops.dtype.name, *parts)))
 
     def _load(self, name: str, stored: StoredModel) -> Array:
         shape, fill = self._shapes[name], stored.fills[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
+from steadybench.measure.scratch import SCRATCH, Scratch
 from steadybench.models import costs
 from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
 from steadybench.models.decoder.ops import Ops
@@ -44,7 +44,7 @@ class DecoderEngine:
         self.ops, self.device, self.dtype, self.note = ops, device, ops.dtype.name, note
         self._contexts = [context for context in contexts if context <= self.max_context]
         self._tolerance = tolerance(self.dtype, self.architecture.experts is not None)
-        self._filled: _FilledSequence | None = None
+        self._scratch = Scratch(SCRATCH.folder)
         self._checking_steps: dict[int, Program] = {}
 
     @functools.cached_property
@@ -98,15 +98,14 @@ class DecoderEngine:
         model = self.model
         cache_bytes = costs.cache_bytes(self.architecture, self.dtype, batch_size, context)
         require_memory(cache_bytes, self.device, "the cache")
-        sequence = self._filled_sequence(context)
+        expected, sequence = self._filled_sequence(context)
         program = model.compile_step(batch_size, context)
         staging_bytes = cache_bytes * len(model.cache_groups[0]) // model.cache_groups[-1].stop
         require_memory(cache_bytes + max(program.working_bytes, staging_bytes), self.device)
         # The last position is left empty, so a step that failed to write it would fail its check.
-        cache = model.new_cache(batch_size, context, sequence.cache(), filled=context - 1)
+        cache = model.new_cache(batch_size, context, sequence, filled=context - 1)
         tokens = step_tokens(self.architecture.vocab_size, batch_size, context)
         inputs = model.put(tokens), model.put(np.int32(context - 1)), model.tables(context)
-        expected = sequence.logits[context]
 
         def run() -> Any:
             nonlocal cache
@@ -148,19 +147,26 @@ class DecoderEngine:
             self._contexts = []
             return make(context)
 
-    def _filled_sequence(self, context: int) -> _FilledSequence:
-        def fill(length: int) -> _FilledSequence:
+    def _filled_sequence(self, context: int) -> tuple[np.ndarray, HostCache]:
+        """The logits and the cache after a prompt of that length.
+
+        One prefill serves every context. They wait on disk, or a short one's peak memory would include the longest's.
+        """
+
+        def fill(length: int) -> None:
             ends = sorted({context, *self._contexts})
             program = self._fitting_prefill(length, len(ends))
             tokens = prompt(self.architecture.vocab_size, length)[None]
             wanted = np.array(ends, np.int32) - 1
-            logits, cache = program.compiled(self.model.weights, tokens, wanted, self.model.tables(length))
-            return _FilledSequence(dict(zip(ends, np.array(logits)[0], strict=True)), jax.device_get(cache))
+            logits, cache = jax.device_get(
+                program.compiled(self.model.weights, tokens, wanted, self.model.tables(length))
+            )
+            for end, own in zip(ends, logits[0], strict=True):
+                self._scratch.keep(f"filled-{end}", (own, [array[..., :end, :] for array in cache]))
 
-        if self._filled is None or context not in self._filled.logits:
-            self._filled = self._for_all_or_one(context, fill)
-        assert self._filled is not None
-        return self._filled
+        if (kept := self._scratch.read(f"filled-{context}")) is None:
+            self._for_all_or_one(context, fill)
+        return kept or self._scratch.read(f"filled-{context}")
 
     def _last_step(self, tokens: np.ndarray, cache: HostCache) -> np.ndarray:
         """The last token's logits again, by a decode step over the rest of a prefill's cache."""
@@ -175,24 +181,3 @@ class DecoderEngine:
             return np.asarray(self._checking_steps[capacity].compiled(model.weights, *inputs, filled)[0])
 
         return self._for_all_or_one(len(tokens), step)
-
-
-class _FilledSequence:
-    """One prefilled prompt: its logits by context, and its cache.
-
-    The cache waits on disk, or a short context's peak memory would include the longest one's.
-    """
-
-    def __init__(self, logits: dict[int, np.ndarray], cache: HostCache) -> None:
-        self.logits = logits
-        self._layout = [(array.shape, array.dtype) for array in cache]
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
-        for array in cache:
-            self._file.write(array.tobytes())
-
-    def cache(self) -> HostCache:
-        def read(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-            return np.frombuffer(self._file.read(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
-
-        self._file.seek(0)
-        return [read(*array) for array in self._layout]

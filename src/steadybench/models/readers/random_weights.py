@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
-from functools import partial
 
 import numpy as np
 
 from steadybench.models.architecture import Architecture, is_matrix, weight_shapes
-from steadybench.models.readers.stored import CHUNK_BYTES, StoredModel
+from steadybench.models.readers.stored import StoredModel
 
 SEED = 0
+# Weights are runs from one pool of draws: drawing each would take longer than all else that a worker does.
+_DRAWS, _RUN = 1 << 18, 30_011
 _VECTOR_SPREAD = 0.1  # not zero, so that the output checks would notice a dropped bias
 
 
 def random_model(model: Architecture) -> StoredModel:
-    return StoredModel(model, {name: partial(_fill, name) for name in weight_shapes(model)})
+    return StoredModel(model, {name: functools.partial(_fill, name) for name in weight_shapes(model)})
+
+
+@functools.cache
+def _draws() -> np.ndarray:
+    return np.random.default_rng(SEED).standard_normal(_DRAWS, np.float32)
 
 
 def _fill(name: str, target: np.ndarray) -> None:
     """Scaled to keep activations near 1: overflows and subnormals would change the timing."""
     generator = np.random.default_rng([SEED, zlib.crc32(name.encode())])
-    spread = target.shape[-1] ** -0.5 if is_matrix(name) else _VECTOR_SPREAD
-    centre = 1.0 if name.endswith(".scale") else 0.0
+    spread = np.float32(target.shape[-1] ** -0.5 if is_matrix(name) else _VECTOR_SPREAD)
     flat = target.reshape(-1)
-    step = CHUNK_BYTES // 4
-    for first in range(0, flat.size, step):
-        chunk = flat[first : first + step]
-        chunk[...] = centre + spread * generator.standard_normal(chunk.size, np.float32)
+    for first in range(0, flat.size, _RUN):
+        chunk = flat[first : first + _RUN]
+        values = _draws()[generator.integers(_DRAWS - _RUN) :][: chunk.size] * spread
+        chunk[...] = values + 1 if name.endswith(".scale") else values

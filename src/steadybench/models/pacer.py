@@ -1,0 +1,111 @@
+"""Which checkpoint the model suites' jobs take turns with."""
+
+import contextlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.atomic import write_atomically
+from steadybench.files.settings import Schema, Setting, nearest, percent, positive_number, text
+from steadybench.measure.suite import Json, Pacing, Subject
+from steadybench.plugin.kinds import PlanContext, Source
+
+AUTO, NONE = "auto", "none"
+
+
+def _precision(value: object) -> float:
+    if not (amount := percent(value)):
+        raise ValueError("expected a percentage above 0, such as 5")
+    return amount
+
+
+def _pacer(value: object) -> str:
+    return NONE if value is False else text(value)  # YAML reads `off` and `no` so
+
+
+SETTINGS: Schema = {
+    "pacer": Setting(
+        AUTO,
+        _pacer,
+        "the checkpoint that the others take turns with: a name, none, or auto (the baseline, else chosen once)",
+    ),
+    "precision": Setting(5.0, _precision, "percent: a job adds pairs until its ratios are known this well"),
+    "pacing_budget_s": Setting(
+        20.0,
+        positive_number,
+        "seconds that a job may spend on further pairs; three times that across engines",
+    ),
+}
+
+
+def max_context(subject: Subject) -> float:
+    """Infinite where the config does not tell; the worker then says what is wrong with it."""
+    from steadybench.models.readers.formats import read_architecture
+
+    if subject.source:
+        with contextlib.suppress(Exception):
+            return read_architecture(Source.from_json(subject.source)).max_context
+    return math.inf
+
+
+def _longest_context(config: Json) -> int:
+    return max(*config["prefill"]["lengths"], *config["decode"]["contexts"], config["batch"]["context"])
+
+
+def _chosen(able: Sequence[Subject], config: Json) -> str:
+    """Of those that hold the most of the sweeps, one of middling size: it is then like most of the others."""
+    by_name = {subject.columns["checkpoint"]: subject for subject in able}
+    reach = {name: min(max_context(each), _longest_context(config)) for name, each in by_name.items()}
+    most = max(reach.values())
+    names = sorted((name for name in reach if reach[name] == most), key=lambda name: by_name[name].memory_mb)
+    return names[(len(names) - 1) // 2]
+
+
+def _remembered(able: Sequence[Subject], context: PlanContext) -> str:
+    """Earlier choices are kept, so that a run of other checkpoints in between changes nothing."""
+    path, earlier = context.scratch / "pacers.json", []
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        earlier = list(map(str, json.loads(path.read_bytes())))
+    names = {subject.columns["checkpoint"] for subject in able}
+    if (name := next((name for name in earlier if name in names), None)) is None:
+        name = _chosen(able, context.config)
+        with contextlib.suppress(BenchmarkError):
+            write_atomically(path, json.dumps([*earlier, name]))
+    return name
+
+
+def _pacer_name(subjects: Sequence[Subject], context: PlanContext) -> str | None:
+    given, names = context.config["pacer"], [subject.columns["checkpoint"] for subject in subjects]
+    if given in names and given not in (AUTO, NONE):
+        return given
+    if given.lower() == NONE:
+        return None
+    if given.lower() != AUTO:
+        raise BenchmarkError(
+            f"`pacer`: no checkpoint is named {given!r}. Did you mean {nearest(given, names)!r}? Or use auto or none."
+        )
+    if context.config.get("baseline") in names:
+        return context.config["baseline"]
+    able = [subject for subject in subjects if not all(point.outcome for point in subject.points)]
+    return _remembered(able, context) if able else names[0]
+
+
+def paced(context: PlanContext, subjects: Sequence[Subject]) -> list[Subject]:
+    """The pacer in its first engine and dtype ranks first, then its others, then the other checkpoints."""
+    config, pacer = context.config, _pacer_name(subjects, context)
+    kinds = [(subject.columns["engine"], subject.columns["dtype"]) for subject in subjects]
+    order = {kind: place for place, kind in enumerate(dict.fromkeys(kinds))}
+    found = []
+    for place, (subject, kind) in enumerate(zip(subjects, kinds, strict=True)):
+        name = subject.columns["checkpoint"]
+        rank = order[kind] if name == pacer else len(subjects) * (1 + order[kind]) + place
+        title = subject.name if len(order) > 1 else name
+        pacing = Pacing(rank, title, " ".join(kind), config["precision"] / 100, config["pacing_budget_s"])
+        columns = {
+            **subject.columns,
+            "steady_ms": None,
+        }  # so that the table has a paced one's columns in any case
+        found.append(replace(subject, columns=columns, pacing=pacing if pacer else None))
+    return found
