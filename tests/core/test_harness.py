@@ -10,6 +10,9 @@ import pytest
 
 from steadybench import BenchmarkCase, BenchmarkError, BenchmarkResult, SkipCase, run_case, run_cases
 from steadybench.measure import harness, timers
+from steadybench.measure.case import Sampling
+from steadybench.measure.devices import Device
+from steadybench.measure.ready import ReadyPoint
 from steadybench.measure.threads import Thread
 
 
@@ -160,3 +163,27 @@ def test_skips_and_failures_are_told_apart_and_reported(case):
     assert [result.case for result in run_cases(cases, include="ub", repeats=1)] == ["double"]
     with pytest.raises(KeyError):
         run_cases(cases, repeats=1, keep_going=False)
+
+
+@pytest.mark.parametrize(
+    ("waits", "repeats", "kept", "taken"),
+    [
+        ([0.1], None, 0, 1),
+        ([0.9, 0.1], None, 1, 2),
+        ([0.9, 0.6, 0.7, 0.0], None, 1, 3),
+        ([0.9, 0.1], 1, 0, 1),
+    ],
+)
+def test_a_contended_round_is_taken_again_within_a_bound(monkeypatch, waits, repeats, kept, taken):
+    takes = iter([([number + 1.0], harness.Usage(1.0, 0.0, wait)) for number, wait in enumerate(waits)])
+    monkeypatch.setattr(harness, "_sampled", lambda *_: next(takes))
+    monkeypatch.setattr(harness, "sleep", lambda _: None)
+    point = ReadyPoint(BenchmarkCase("x", "", ({},), dict, dict, dict), {}, "hot_op", Device())
+    result = harness.time_point(point, Sampling(repeats=repeats), harness.MAX_RETAKES)
+    assert (result.samples_ms, result.readings["cores_awaited"]) == ([(kept + 1) * 1e3], waits[kept])
+    assert len(list(takes)) == len(waits) - taken
+
+
+def test_threads_that_queue_behind_each_other_are_not_contended():
+    assert harness.Usage(wall_s=1.0, cpu_s=2.0, waited_s=3.0).cores_awaited(cores=2) == 0
+    assert harness.Usage(wall_s=1.0, cpu_s=1.25, waited_s=3.0).cores_awaited(cores=2) == 0.75

@@ -53,7 +53,7 @@ def test_it_shares_a_projects_records_and_leaves_its_tables(project):
     project.config["decode"] = {"contexts": [8, 16]}
     project.run("results/decode.csv")
     assert files("records/*/*") == records
-    assert f" {float(project.rows('decode')[1]['tokens_per_s']):,.0f} " in table
+    assert f" {1e3 / float(project.rows('decode')[1]['steady_ms']):,.0f} " in table
 
 
 def test_it_fails_if_nothing_was_measured():

@@ -258,13 +258,10 @@ def test_the_automatic_pacer_holds_the_longest_context(project, machine):
     assert {row["relative_to"] for row in project.rows("decode")} == {"m48"}
 
 
-@pytest.mark.parametrize("pacer", ["auto", "none"])
-def test_a_contended_round_is_taken_again_and_flagged_points_by_themselves(
-    project, machine, pacer, monkeypatch
-):
-    monkeypatch.setattr("steadybench.runner.rounds.RETAKE_PAUSE_S", 0)
-    monkeypatch.setattr(machine, "drift", lambda: 1.0)
-    project.config["pacer"], waits = pacer, iter([0.9, 0.0] * 1000)
+def test_a_contended_round_is_taken_again_and_flagged_points_by_themselves(project, machine):
+    project.measure("decode")
+    add(56)
+    waits = iter([0.9, 0.0] * 1000)
     machine.awaited = lambda: next(waits)
     project.measure("decode")
     assert {row["flags"] for row in project.rows("decode")} == {""}

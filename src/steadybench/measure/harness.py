@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from time import perf_counter, process_time
+from time import perf_counter, process_time, sleep
 from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
@@ -19,6 +19,8 @@ from steadybench.records.result import BenchmarkResult, plain
 Callback = Callable[..., object] | None
 MIN_CPU_TIME_WINDOW_S = 0.05  # other threads' CPU time is counted in scheduler ticks
 MIN_WAIT_WINDOW_S = 0.01  # a few of the scheduler's slices
+MAX_RETAKES = 2
+RETAKE_PAUSE_S = 0.25  # for a neighbour's burst to end
 
 
 def sampling_for(case: BenchmarkCase, warmup: int | None, repeats: int | None) -> Sampling:
@@ -56,23 +58,41 @@ class Usage:
         return max(0.0, min(self.waited_s or 0.0, cores * self.wall_s - self.cpu_s) / self.wall_s)
 
 
-def time_point(point: ReadyPoint, sampling: Sampling) -> BenchmarkResult:
-    """Warm up and sample, filling in the point's result."""
-    result = point.result
-    peak = PeakMemory(point.device, point.framework)
-    result.warmup, result.calls_per_sample = _warm_up_on_separate_cores(point, sampling)
+def is_contended(result: BenchmarkResult) -> bool:
+    return result.readings.get("cores_awaited", 0) > CONTENDED_CORES
+
+
+def _sampled(point: ReadyPoint, sampling: Sampling) -> tuple[list[float], Usage]:
+    point.result.warmup, calls = _warm_up_on_separate_cores(point, sampling)
     threads = threads_of(os.getpid())
     wall_start, cpu_start = perf_counter(), process_time()
-    samples = take_samples(point.timer, result.calls_per_sample, sampling)
+    samples = take_samples(point.timer, calls, sampling)
     usage = Usage(cpu_s=process_time() - cpu_start, wall_s=perf_counter() - wall_start)
     usage.waited_s = waited_s(threads, threads_of(os.getpid())) if threads else None
-    return with_samples(point, samples, usage, peak)
+    point.result.calls_per_sample = calls
+    return samples, usage
+
+
+def time_point(point: ReadyPoint, sampling: Sampling, retakes: int = 0) -> BenchmarkResult:
+    """Warm up and sample.
+
+    While that was contended it is done again, and the calmest stands. A fixed number of samples is taken once.
+    """
+    peak = PeakMemory(point.device, point.framework)
+    best = with_samples(point, *_sampled(point, sampling), peak)
+    for _ in range(retakes if sampling.repeats is None else 0):
+        if is_contended(best):
+            sleep(RETAKE_PAUSE_S)
+            again = with_samples(point, *_sampled(point, sampling), peak)
+            best = min(best, again, key=lambda result: result.readings.get("cores_awaited", 0))
+    return best
 
 
 def with_samples(
     point: ReadyPoint, samples: Sequence[float], usage: Usage, peak: PeakMemory
 ) -> BenchmarkResult:
-    result = point.result
+    own = point.result
+    result = replace(own, readings=dict(own.readings), workload=dict(own.workload), details=dict(own.details))
     result.samples_ms = [float(f"{seconds * 1e3:.12g}") for seconds in samples]
     result.repeats = len(samples)
     if usage.wall_s >= MIN_CPU_TIME_WINDOW_S:
@@ -80,10 +100,10 @@ def with_samples(
     if usage.waited_s is not None and usage.wall_s >= MIN_WAIT_WINDOW_S:
         result.readings["cores_awaited"] = round(usage.cores_awaited(available_cores()), 2)
     host, accelerator = peak.host(), peak.accelerator()
-    own = host if point.device.kind == "cpu" else accelerator
-    peaks = {"peak_memory_mb": own, "peak_host_mb": host, "peak_device_mb": accelerator}
+    on_device = host if point.device.kind == "cpu" else accelerator
+    peaks = {"peak_memory_mb": on_device, "peak_host_mb": host, "peak_device_mb": accelerator}
     result.readings |= {name: size / 1e6 for name, size in peaks.items() if size is not None}
-    result.workload["memory_mb"] = own and own / 2**20
+    result.workload["memory_mb"] = on_device and on_device / 2**20
     if point.case.statistics is not None:
         result.details |= plain(point.case.statistics(samples))
     return result

@@ -23,7 +23,7 @@ from steadybench.measure import probes
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
-from steadybench.measure.harness import sampling_for, time_point
+from steadybench.measure.harness import MAX_RETAKES, is_contended, sampling_for, time_point
 from steadybench.measure.memory import release_freed_memory
 from steadybench.measure.nvml import joules_per_call
 from steadybench.measure.outcome import outcome_of
@@ -37,6 +37,7 @@ PR_SET_PDEATHSIG = 1
 # The profiler's pass: long enough to average, short enough for a trace that opens quickly.
 PROFILE_S = 0.2
 MAX_PROFILED_CALLS = 50
+BUSY_AFTER_POINTS = 2  # when so many in a row stay contended, taking rounds again is no use
 
 
 @contextlib.contextmanager
@@ -54,6 +55,7 @@ class Session:
     device: Device
     make_case: Callable[[Point], BenchmarkCase] | None = None
     state: dict[str, Any] = field(default_factory=dict)  # for other modules' requests
+    contended_in_a_row: int = 0  # points
 
     def ready(self, point: Json, check: bool = True) -> ReadyPoint:
         assert self.make_case is not None
@@ -91,7 +93,9 @@ def measure(
     ready = session.ready(point, check)
     if not session.subject.timed:
         return ready.result.stored()
-    result = time_point(ready, sampling_for(ready.case, warmup, repeats))
+    retakes = MAX_RETAKES if session.contended_in_a_row < BUSY_AFTER_POINTS else 0
+    result = time_point(ready, sampling_for(ready.case, warmup, repeats), retakes)
+    session.contended_in_a_row = session.contended_in_a_row + 1 if is_contended(result) else 0
     result.details |= {FINGERPRINT: ready.fingerprint} if ready.fingerprint else {}
     return with_extras(session, ready, result, trace).stored()
 

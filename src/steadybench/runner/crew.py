@@ -171,7 +171,9 @@ class Crew:
             }
             calls = [started[side] for side in sorted(started)]
             try:
-                while wait(calls, MEMORY_POLL_S).not_done:
+                pending = True
+                while pending:
+                    pending = bool(wait(calls, MEMORY_POLL_S).not_done)
                     total, free = host_memory()
                     if free < LOW_MEMORY_SHARE * total:
                         raise Unmeasured(

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import Sampling
+from steadybench.measure.harness import MAX_RETAKES, is_contended
+from steadybench.measure.ready import COLD_READINGS
 from steadybench.measure.suite import Pacing, Partner, Point, Subject
-from steadybench.measure.threads import CONTENDED_CORES
 from steadybench.records.record import Pair
 from steadybench.records.result import BenchmarkResult
 from steadybench.runner import rounds
 from steadybench.runner.crew import Crew, Start, Unmeasured
 from steadybench.runner.loop import AFTER, Runner
 from steadybench.runner.pairs import TURNS, take_pair
-from steadybench.runner.rounds import Placed, awaited, calmer, unmeasured
+from steadybench.runner.rounds import Placed, unmeasured
 from steadybench.stats.pacing import is_precise, usable
 from steadybench.stats.turns import TurnLimits
 
@@ -56,6 +57,13 @@ class _State:
         name = self.offers[0].partner.name
         what = f"timed alone, not in turns with {name}" if name else "timed apart from the rest of its curve"
         self.why_alone, self.offers = self.why_alone or f"{what}: {cause}", [] if on_all else self.offers[1:]
+
+
+def _calmer(first: BenchmarkResult, again: BenchmarkResult) -> BenchmarkResult:
+    """Chosen by waits, never by times. Only the first had a cold start, and contention changes no peak."""
+    kept = {name: value for name, value in first.readings.items() if name in COLD_READINGS or "peak_" in name}
+    again = replace(again, readings=again.readings | kept)
+    return min(first, again, key=lambda result: result.readings.get("cores_awaited", 0))
 
 
 def _offers(pacing: Pacing, point: Point) -> list[_Offer]:
@@ -102,7 +110,7 @@ class PacedRound:
         if state.closed or not state.pairs or spent_s >= self._budget_s(state.offers[0].partner):
             return False
         assert state.result is not None
-        if awaited(state.result) > CONTENDED_CORES and len(state.pairs) <= rounds.MAX_RETAKES:
+        if is_contended(state.result) and len(state.pairs) <= MAX_RETAKES:
             return True
         pacing, label = self._pacing, Pacing.label(state.point)
         earlier = [Pair(**pair) for each in pacing.earlier for pair in each.get(label, ())]
@@ -154,7 +162,7 @@ class PacedRound:
 
         def step(crew: Crew, points: Sequence[Point]) -> tuple[Pair, BenchmarkResult | None]:
             state = by_point[id(points[OWN])]
-            wanted = not state.result or awaited(state.result) > CONTENDED_CORES
+            wanted = not state.result or is_contended(state.result)
             limits = TurnLimits(
                 max_turns_s, Sampling().min_samples if wanted else 2, self._pacing.precision / 2
             )
@@ -178,7 +186,7 @@ class PacedRound:
     def _add(self, state: _State, pair: Pair, result: BenchmarkResult | None) -> bool:
         offer = state.offers[0]
         state.pairs.append(replace(pair, pacer_key=offer.key, pacer=offer.partner.name))
-        state.result = calmer(state.result, result) if state.result and result else state.result or result
+        state.result = _calmer(state.result, result) if state.result and result else state.result or result
         return True
 
     def _failed(self, state: _State, found: Unmeasured) -> bool:

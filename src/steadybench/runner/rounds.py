@@ -1,25 +1,19 @@
 """A round: each of a subject's points sampled by one worker alone."""
 
 import itertools
-import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device
-from steadybench.measure.ready import COLD_READINGS
 from steadybench.measure.suite import Point, Subject
-from steadybench.measure.threads import CONTENDED_CORES
 from steadybench.records.record import Pair
 from steadybench.records.result import BenchmarkResult
 from steadybench.runner.crew import Crew, Start, Unmeasured
 from steadybench.runner.loop import AFTER, BEFORE, Runner
 
 Evidence = tuple[BenchmarkResult, list[Pair]]
-# A contended round is taken again this often, after a pause in which a neighbour's burst may end.
-MAX_RETAKES, RETAKE_PAUSE_S = 2, 0.25
-MAX_VAIN_POINTS = 2  # once so many in a row stay contended, the machine is simply busy
 
 
 @dataclass(frozen=True)
@@ -32,10 +26,6 @@ class Placed:
 
 # What `Subject.method` names. It also gets whether to check outputs, and a stem for the names of traces.
 Method = Callable[[Runner, Subject, bool, Path | None], Iterator[Evidence | Placed]]
-
-
-def awaited(result: BenchmarkResult) -> float:
-    return result.readings.get("cores_awaited", 0.0)
 
 
 def unmeasured(
@@ -61,29 +51,6 @@ def sampler(
     return step
 
 
-def calmer(first: BenchmarkResult, again: BenchmarkResult) -> BenchmarkResult:
-    """Chosen by waits, never by times. Only the first had a cold start, and contention changes no peak."""
-    kept = {name: value for name, value in first.readings.items() if name in COLD_READINGS or "peak_" in name}
-    return min(first, replace(again, readings=again.readings | kept), key=awaited)
-
-
-@dataclass
-class Retaking:
-    """A step that takes a contended round again."""
-
-    step: Callable[[Crew, Sequence[Point]], BenchmarkResult]
-    _vain: int = 0
-
-    def __call__(self, crew: Crew, points: Sequence[Point]) -> BenchmarkResult:
-        best = self.step(crew, points)
-        for _ in range(MAX_RETAKES if self._vain < MAX_VAIN_POINTS else 0):
-            if awaited(best) > CONTENDED_CORES:
-                time.sleep(RETAKE_PAUSE_S)
-                best = calmer(best, self.step(crew, points))
-        self._vain = self._vain + 1 if awaited(best) > CONTENDED_CORES else 0
-        return best
-
-
 def take_round(
     runner: Runner,
     subject: Subject,
@@ -96,7 +63,7 @@ def take_round(
     """A point with an `outcome` gets it without running."""
     to_run = replace(subject, points=tuple(point for point in subject.points if point.outcome is None))
     probes, start = probes if subject.timed else (), start or Start(forked=subject.forked)
-    served = runner.serve([to_run], Retaking(sampler(check, trace_stem)), start, probes, side)
+    served = runner.serve([to_run], sampler(check, trace_stem), start, probes, side)
     device, fault = runner.bench.device, None
     for point in subject.points:
         if not (point.outcome or fault):
