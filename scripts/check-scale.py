@@ -19,16 +19,20 @@ from pathlib import Path
 from steadybench.files.bundle import bundle
 from steadybench.files.hashing import SETTLE_S
 from steadybench.measure.environment import machine
+from steadybench.measure.suite import Point
 from steadybench.pipeline import RESULTS
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.plan import Planner
+from steadybench.records.record import Pair
 from steadybench.records.store import encoded, record_path
+from steadybench.runner.job import Job
+from steadybench.runner.paced import offers_for
 from steadybench.runner.rounds import unmeasured
 from steadybench.runner.supervisor import empty_record, stored_point
 
 SUITES = ["prefill", "decode", "batch"]
 CONFIG = {"suites": SUITES, "rounds": 17, "calibrate": False}  # 52 records a checkpoint
-SAMPLES = 100
+SAMPLES, PAIRS, TURNS = 100, 2, 10
 # Makes the workflow's main process report each weights file that it opens.
 WATCH = """
 import runpy, sys
@@ -45,6 +49,15 @@ def make_checkpoints(count: int) -> None:
     time.sleep(SETTLE_S)
 
 
+def made_up_pairs(job: Job, point: Point, dice: random.Random) -> list[Pair]:
+    times = [[round(dice.uniform(1, 1.1), 9) for _ in range(TURNS)] for _ in "AB"]
+    offers = offers_for(job.subject.pacing, point) if job.subject.pacing else []
+    return [
+        Pair("turns", times, [0, 1] * (TURNS // 2), dice.gauss(0, 0.02), offer.key, offer.partner.name)
+        for offer in offers[:1] * PAIRS
+    ]
+
+
 def make_records() -> int:
     planner = Planner(parse_config(CONFIG), RESULTS)
     for suite in SUITES:
@@ -58,7 +71,7 @@ def make_records() -> int:
             result = unmeasured(job.subject, point, job.device, "ok", "made up")
             result.samples_ms = [round(dice.uniform(1, 1.1), 9) for _ in range(SAMPLES)]
             result.repeats = SAMPLES
-            record.points.append(stored_point(job, number, (result, [])))
+            record.points.append(stored_point(job, number, (result, made_up_pairs(job, point, dice))))
         path = record_path(RESULTS, record.suite, f"{job.name}-{job.run.id}")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(encoded(record))

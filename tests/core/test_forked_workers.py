@@ -14,7 +14,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.forks import Parents
 from steadybench.measure.parent import is_running
 from steadybench.plugin import PlanContext
-from steadybench.runner.crew import Bench, Crew, Start, Unmeasured
+from steadybench.runner.crew import BOTH, Bench, Crew, Start, Unmeasured
 from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import sampler
 
@@ -48,7 +48,7 @@ def subject(tmp_path, before="", own="0", run="0"):
 
 
 def measured(runner, subject):
-    (found,) = runner.serve([subject], sampler(True), Start(forked=True, cold=()))
+    (found,) = runner.serve([subject], sampler(True), Start(forked=BOTH, cold=()))
     return found if isinstance(found, Unmeasured) else found.details
 
 
@@ -96,7 +96,7 @@ def test_two_revisions_share_a_parent_and_keep_their_own_code(runner, tmp_path):
 
 def test_sides_that_cannot_share_a_parent_are_fresh_processes(runner, tmp_path):
     case = subject(tmp_path)
-    with Crew([case, replace(case, environment={"X": "1"})], runner.bench, Start(forked=True)) as crew:
+    with Crew([case, replace(case, environment={"X": "1"})], runner.bench, Start(forked=BOTH)) as crew:
         assert all(isinstance(worker.process, subprocess.Popen) for worker in crew.workers.values())
 
 

@@ -11,12 +11,15 @@ import yaml
 
 from steadybench import BenchmarkError
 from steadybench.measure.remote import WorkerFailure
+from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.gather import Folder
+from steadybench.pipeline.prune import unused_files
 from steadybench.records.record import Pair
 from steadybench.records.result import BenchmarkResult
 from steadybench.runner import loop, paced
 from steadybench.runner.crew import Unmeasured
 from steadybench.runner.pairs import Reading
+from steadybench.stats.pacing import Draw, estimate
 
 ENGINE_COST = {"xla": 1.0, "native": 0.5}
 
@@ -233,6 +236,7 @@ def test_where_pacing_cannot_work_the_row_is_timed_alone_and_says_so(project, ma
         assert (row["status"], row["relative"], row["steady_ms"]) == ("ok", "", "")
         assert "unpaced" in row["flags"] and "timed alone" in row["note"] and said in row["note"]
     assert_true([row for row in rows if row["context"] != "1024"], 32)
+    assert measured(project) == set()
 
 
 def test_a_broken_pacer_costs_only_its_own_rows(project, machine):
@@ -275,6 +279,65 @@ def test_a_contended_round_is_taken_again_and_flagged_points_by_themselves(proje
     assert measured(project) == {"m64"}
     assert {row["flags"] for row in project.rows("decode")} == {""}
     assert measured(project) == set()
+
+
+def test_results_of_separate_runs_are_joined_by_measuring_one_of_them(project, machine):
+    for engines in (["native"], ["xla"]):
+        project.config["engines"] = engines
+        project.measure("decode")
+    project.config["engines"] = ["xla", "native"]
+    assert {job.subject.name for job in project.measure("decode")} == {"m32 (native, float32)"}
+    assert_true(project.rows("decode"), 32)
+    assert measured(project) == set()
+
+
+def test_checkpoints_that_were_each_timed_by_themselves_are_joined(project, machine):
+    for checkpoints in ("runs/m32", "runs/m16", ["runs/m16", "runs/m32"]):
+        project.config["checkpoints"] = checkpoints
+        assert len(measured(project)) == 1
+    assert_true(project.rows("decode"), 32)
+
+
+def test_prune_keeps_a_former_pacer_and_drops_another_checkpoint(project, machine):
+    project.measure("decode")
+    remove("m32"), remove("m48")
+    unused = [what for _, what in unused_files(parse_config(project.config), project.results)]
+    assert {what.split()[0] for what in unused if "float32" in what} == {"m48"}
+
+
+def test_a_table_as_of_some_time_has_the_same_figures(project, machine):
+    remove("m16"), remove("m48")
+    project.config["batch"] = {"sizes": [1, 4]}
+    project.measure("batch")
+    rows = Folder(project.results, as_of="9999").table("batch").rows
+    found = {str(row.cells["batch_size"]): row.cells["steady_ms"] for row in rows}
+    assert found == pytest.approx(
+        {row["batch_size"]: float(row["steady_ms"]) for row in project.rows("batch")}, 1e-5
+    )
+
+
+def test_a_round_that_was_interrupted_is_finished_by_the_next_run(project, machine):
+    def interrupt(sides, side, point):
+        if sum(machine.pairs.values()) == 3:
+            raise KeyboardInterrupt
+
+    machine.fails, project.config["rounds"] = interrupt, 1
+    with pytest.raises(KeyboardInterrupt):
+        project.measure("decode")
+    machine.fails = lambda *_: None
+    assert measured(project) == {"m16", "m32", "m48"}
+    assert min(int(row["pairs"]) for row in project.rows("decode")) == 6
+    assert measured(project) == set()
+
+
+def test_rounds_that_disagree_widen_the_interval():
+    values = [0.0, 0.001, 0.002, 0.003, 0.1, 0.101, 0.102, 0.103, 0.05, 0.051, 0.052, 0.053]
+    apart, mixed = (
+        [Draw(value, False, group(n)) for n, value in enumerate(values)]
+        for group in (lambda n: n // 4, lambda n: n % 3)
+    )
+    assert estimate(apart).log_ratio == estimate(mixed).log_ratio
+    assert estimate(apart).half_width > 1.4 * estimate(mixed).half_width
 
 
 def test_none_times_alone_and_a_wrong_name_is_refused(project, machine):

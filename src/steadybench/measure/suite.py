@@ -45,7 +45,7 @@ class Partner:
 
     subject: "Subject"  # with the points that it offers
     keys: Sequence[str]  # of those
-    name: str = ""  # for `relative_to`. Empty: the subject itself, at one point that steadies its curve
+    name: str = ""  # empty: the subject itself, at one point that steadies its curve
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Subject:
     method: str = "steadybench.runner.rounds:take_round"  # names a `Method` of that module
     memory_mb: int = 2000  # estimate for a scheduler, libraries included
     seconds_per_point: float = 5.0  # estimate for a scheduler
-    forked: bool = False  # whether its rounds may be forked from a warm parent, as pairs are
+    forked: bool = False  # whether a load, or a round after the first, may be forked from a warm parent
     pacing: Pacing | None = None
 
     @staticmethod

@@ -28,7 +28,7 @@ from steadybench.measure.memory import release_freed_memory
 from steadybench.measure.nvml import joules_per_call
 from steadybench.measure.outcome import outcome_of
 from steadybench.measure.parent import Unforkable, require_sound_fork
-from steadybench.measure.ready import FINGERPRINT, ReadyPoint
+from steadybench.measure.ready import COLD_READINGS, FINGERPRINT, ReadyPoint
 from steadybench.measure.scratch import SCRATCH
 from steadybench.measure.suite import Json, Point, Subject, resolve
 from steadybench.records.result import BenchmarkResult, plain
@@ -64,6 +64,10 @@ class Session:
         with _soundly_forked(), SCRATCH.jax_cache():
             case, fingerprinted = self.make_case(wanted), FINGERPRINT in wanted.columns
             ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
+        if SCRATCH.folder and not SCRATCH.cold:  # they would be the times of a cache
+            ready.result.readings = {
+                name: value for name, value in ready.result.readings.items() if name not in COLD_READINGS
+            }
         release_freed_memory()
         return ready
 

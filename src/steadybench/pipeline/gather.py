@@ -4,7 +4,7 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +104,7 @@ class Folder:
             for key in self._described[suite]
             if (rounds := indexes[suite].rounds(key))
         }
-        table.rows.sort(key=lambda row: "" if row.wanted.key in listed else first_at[row.wanted.key])
+        table.rows.sort(key=lambda row: "" if row.wanted.key in listed else first_at.get(row.wanted.key, ""))
         if any(manifest.format > 1 for manifest in self._manifests):  # rows of two releases may meet
             for row in table.rows:
                 row.cells |= {"steadybench": format1.RELEASE} if row.wanted.key in self._of_format_1 else {}
@@ -133,10 +133,39 @@ class Folder:
                 for key in (*manifest.dropped, *(row.key for row in own)):
                     others.pop(key, None)
         calibration = [] if suite == CALIBRATION or not others else self._calibration
-        rows = table_rows(suite, {CALIBRATION: calibration, suite: list(others.values())}, indexes, columns)
+        wanted = {CALIBRATION: calibration, suite: list(others.values())}
+        rows = table_rows(
+            suite, self._as_planned(suite, wanted, manifests) if self._as_of else wanted, indexes, columns
+        )
         yield from (
             [row] for row in sorted(rows, key=lambda row: row.cells.get("measured_at", ""), reverse=True)
         )
+
+    def _as_planned(
+        self, suite: str, wanted: dict[str, list[Wanted]], manifests: Sequence[Manifest]
+    ) -> dict[str, list[Wanted]]:
+        """With what records cannot tell: each row's pacer, and the rows that another suite measured."""
+        pacers = {
+            row.key: row.pacer
+            for each in manifests[::-1]
+            for rows in each.wanted.values()
+            for row in rows
+            if row.pacer
+        }
+        listed = {
+            key for each in manifests for key in (*each.dropped, *(row.key for row in each.wanted[suite]))
+        }
+        wanted = dict(wanted)
+        for lender in {row.lender for each in manifests for row in each.wanted[suite] if row.lender}:
+            wanted[lender] = list(self._described[lender].values())
+            lent = (row for row in wanted[lender] if row.key in listed)
+            wanted[suite] = [
+                *(replace(row, cells={**row.cells, "case": suite}, lender=lender) for row in lent),
+                *wanted[suite],
+            ]
+        return {
+            name: [replace(row, pacer=pacers.get(row.key)) for row in rows] for name, rows in wanted.items()
+        }
 
     @functools.cached_property
     def _calibration(self) -> list[Wanted]:

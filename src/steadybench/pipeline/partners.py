@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 
 from steadybench.measure.suite import Pacing, Partner, Point
 from steadybench.pipeline.assignments import Assignment
-from steadybench.records.index import Round
+from steadybench.records.index import Index, Round
+from steadybench.stats.pacing import Chains
+from steadybench.stats.verdicts import Estimate
 
 CANDIDATES = 2
 
@@ -25,7 +27,7 @@ def _pacing(assignment: Assignment) -> Pacing:
 
 def _partner(assignment: Assignment, offered: Sequence[tuple[str, Point]], named: bool = True) -> Partner:
     subject = replace(assignment.subject, points=tuple(point for _, point in offered), needs=None)
-    return Partner(subject, [key for key, _ in offered], _pacing(assignment).name if named else "")
+    return Partner(subject, [key for key, _ in offered], subject.name if named else "")
 
 
 @dataclass
@@ -47,6 +49,38 @@ class Field:
     def pacer_of(self, point: Point) -> tuple[str, str] | None:
         """The key of the pacer's same point, and its name."""
         return self._pacers.get(Pacing.label(point))
+
+    def strays(self, index: Index) -> set[str]:
+        """The fewest stored points to measure again so that every ratio can be traced to the pacer.
+
+        Results of separate runs, as of two engines, may never have taken turns with each other.
+        """
+        stored = {
+            key: found
+            for each in self.assignments
+            for key in each.keys
+            if (found := self.standing(each, key))
+        }
+        every = stored | index.former_pacers((each for found in stored.values() for each in found), stored)
+        links = {
+            key: {link.key for each in found for link in each.links if link.name}
+            for key, found in every.items()
+        }
+        chains = Chains((key, other, Estimate(0, 0)) for key, others in links.items() for other in others)
+        seen = {key for pacer, _ in self._pacers.values() for key in chains.relative_to(pacer)}
+        strays = set()
+        for key, point in (item for each in self.assignments for item in _points(each)):
+            pacer = self.pacer_of(point)
+            if key in stored and key not in seen and pacer and pacer[0] in stored:
+                seen |= (group := set(chains.relative_to(key)))
+                members = [
+                    own
+                    for own in group & stored.keys()
+                    if not any(each.paced and each.paced.gave_up for each in stored[own])
+                ]
+                # New rounds replace a point's own links, but not the others' links to it.
+                strays |= {own for own in members if not links[own]} or set(members)
+        return strays
 
     def partners(self, assignment: Assignment) -> list[Partner]:
         found: list[Partner] = []

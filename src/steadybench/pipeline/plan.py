@@ -19,10 +19,18 @@ from steadybench.records.index import Index, Round
 from steadybench.records.manifest import Manifest, Wanted, other_manifests
 from steadybench.records.record import Record
 from steadybench.records.store import read_records
+from steadybench.report.ratios import UNPACED
 from steadybench.runner.job import Job, Run, cells_of, job_name
 from steadybench.runner.keys import differences
 
 MAX_REASONS = 4  # in one line
+FLAGGED, STRAYED = "its flagged points", "it has never taken turns with the pacer"
+
+
+def _flagged(suite: str, wanted: dict[str, list[Wanted]], indexes: dict[str, Index]) -> list[str]:
+    """A point that could not be paced would only be timed alone again."""
+    rows = table_rows(suite, wanted, indexes, ())
+    return [row.wanted.key for row in rows if set(row.cells.get("flags", "").split()) - {UNPACED}]
 
 
 @dataclass
@@ -49,7 +57,7 @@ class Planner:
         self._reasons: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._sites: dict[str, tuple[Site, str | None]] = {}
         self._warned: set[str] = set()
-        self._flagged: set[str] = set()  # keys to measure again
+        self._again: dict[str, str] = {}  # keys to measure again, and why
 
     @functools.cached_property
     def _run(self) -> Run:
@@ -71,9 +79,12 @@ class Planner:
             jobs: dict[str, Job] = {}
             wanted: dict[str, list[Wanted]] = {}
             for name in indexes:
-                if again and name not in (LOAD, CALIBRATION):
-                    self._flagged |= self._flagged_keys(name, groups[name], wanted, indexes)
                 fields = self._fields(name, groups[name], indexes)
+                if again and name not in (LOAD, CALIBRATION):
+                    own = [row for each in groups[name] for row in self._rows(name, each, indexes, fields)]
+                    self._again |= dict.fromkeys(_flagged(name, wanted | {name: own}, indexes), FLAGGED)
+                for each_field in fields.values():
+                    self._again |= dict.fromkeys(each_field.strays(indexes[name]), STRAYED)
                 for each in groups[name]:
                     if each.subject.suite == name and not (self._owner(each) or id(each) in idle):
                         jobs |= {job.name: job for job in self._jobs(each, indexes, fields)}
@@ -142,17 +153,6 @@ class Planner:
         groups = {LOAD: list(loads.values()), **groups, suite: own}
         return groups | ({CALIBRATION: self.asked.of(CALIBRATION)} if self.config["calibrate"] else {})
 
-    def _flagged_keys(
-        self,
-        suite: str,
-        group: list[Assignment],
-        drawn_on: dict[str, list[Wanted]],
-        indexes: dict[str, Index],
-    ) -> set[str]:
-        own = [row for each in group for row in self._rows(suite, each, indexes, {})]
-        rows = table_rows(suite, drawn_on | {suite: own}, indexes, ())
-        return {row.wanted.key for row in rows if row.cells.get("flags")}
-
     def _fields(self, suite: str, group: list[Assignment], indexes: dict[str, Index]) -> dict[str, Field]:
         """By device."""
 
@@ -203,9 +203,11 @@ class Planner:
 
     def _missing(self, assignment: Assignment, key: str, index: Index) -> Missing:
         site = self._site(assignment.device)[0] if assignment.subject.suite != LOAD else self._load_site
-        flagged = key in self._flagged
-        found = site.missing(index.rounds(key), assignment.rounds, flagged or self._is_forced(assignment))
-        return replace(found, reason="its flagged points") if flagged else found
+        reason = self._again.get(key)
+        found = site.missing(
+            index.rounds(key), assignment.rounds, bool(reason) or self._is_forced(assignment)
+        )
+        return replace(found, reason=reason) if reason else found
 
     def _jobs(self, assignment: Assignment, indexes: dict[str, Index], fields: dict[str, Field]) -> list[Job]:
         subject, index = assignment.subject, indexes[assignment.subject.suite]
@@ -218,7 +220,9 @@ class Planner:
         }
         if subject.pacing and any(found.rounds for found in missing.values()):
             partners = fields[assignment.device.name].partners(assignment)
-            pacing = replace(subject.pacing, partners=partners, rounds=assignment.rounds)
+            pacing = replace(
+                subject.pacing, partners=partners, rounds=max(len(found.rounds) for found in missing.values())
+            )
             assignment = replace(assignment, subject=replace(subject, pacing=pacing))
         listed = []
         for number in range(1, assignment.rounds + 1):

@@ -10,8 +10,9 @@ from steadybench.pipeline.assignments import Assignments
 from steadybench.pipeline.registry import LOAD, SUITES, enabled_suites
 from steadybench.plugin.kinds import Backend, Engine, Format, Suite
 from steadybench.plugin.registry import installed
+from steadybench.records.index import Index
 from steadybench.records.record import FORMAT
-from steadybench.records.store import Unreadable, read_record, record_files
+from steadybench.records.store import Unreadable, read_record, read_records, record_files
 
 
 def _used_keys(config: Json, results: Path) -> set[str]:
@@ -26,7 +27,16 @@ def _used_keys(config: Json, results: Path) -> set[str]:
         )
     asked = Assignments(config, results)
     found = [each for suite in enabled_suites(config) for each in asked.of(suite)]
-    return {key for each in found for key in (*each.keys, *(each.needs.keys if each.needs else ()))}
+    used = {key for each in found for key in (*each.keys, *(each.needs.keys if each.needs else ()))}
+    for suite in {
+        each.subject.suite for each in found if each.subject.pacing
+    }:  # ratios rest on former pacers too
+        index = Index(read_records(results, suite), used, with_results=False)
+        standing = (
+            stored for each in found for key in each.keys for stored in index.standing(key, each.rounds)
+        )
+        used |= index.former_pacers(standing, used).keys()
+    return used
 
 
 def unused_files(config: Json, results: Path) -> Iterator[tuple[Path, str]]:

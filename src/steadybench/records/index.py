@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from steadybench.records.environment import Environment
 from steadybench.records.manifest import Wanted
-from steadybench.records.record import Json, Record, StoredPoint
+from steadybench.records.record import TIMED_ALONE, Json, Record, StoredPoint
 from steadybench.records.result import FAILURES, BenchmarkResult
 
 _fields = attrgetter(*(item.name for item in fields(BenchmarkResult)))
@@ -33,6 +33,7 @@ class Link(NamedTuple):
 class Paced(NamedTuple):
     precision: float
     links: Sequence[Link]  # none if the round was timed alone
+    gave_up: bool
 
     @staticmethod
     def of(record: Record, point: StoredPoint) -> "Paced | None":
@@ -42,7 +43,7 @@ class Paced(NamedTuple):
             Link(pair.pacer_key, pair.pacer, pair.log_ratio, median(pair.samples_ms[0]), pair.contended)
             for pair in point.pairs
         ]
-        return Paced(record.basis["pacing"]["precision"], links)
+        return Paced(record.basis["pacing"]["precision"], links, TIMED_ALONE in point.result.notes)
 
 
 @dataclass(slots=True)

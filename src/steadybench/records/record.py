@@ -11,6 +11,7 @@ from steadybench.records.environment import Environment
 from steadybench.records.result import BenchmarkResult
 
 FORMAT = 2
+TIMED_ALONE = "timed alone, not in turns with"  # in the note of a paced round that tried and could not
 Json = Mapping[str, Any]
 Positive = Annotated[float, Meta(gt=0, le=sys.float_info.max)]
 

@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from steadybench.records.index import Index, Link, Round, Row
-from steadybench.stats.pacing import Chains, estimate, usable
+from steadybench.records.index import Index, Round, Row
+from steadybench.stats.pacing import Chains, Draw, estimate
 from steadybench.stats.verdicts import Estimate
 
 COLUMNS = (
@@ -35,26 +35,25 @@ class _Web:
 
     def __init__(self, rounds: Mapping[str, Sequence[Round]], known_ms: Mapping[str, float]) -> None:
         self._known_ms = known_ms
-        joined: dict[tuple[str, str], list[Link]] = defaultdict(list)
+        joined: dict[tuple[str, str], list[Draw]] = defaultdict(list)
+        at_one_point = set()
         self._readings_ms: dict[str, list[float]] = defaultdict(list)
         self._names: dict[str, str] = {}
         self._followers: Counter[str] = Counter()  # of each point, pairs of other subjects
         self._anchors: Counter[str] = Counter()  # and of its own subject
         self.pairs: Counter[str] = Counter()
         for key, own in rounds.items():
-            for link in (link for stored in own for link in stored.links):
+            for number, link in ((stored.number, link) for stored in own for link in stored.links):
                 self._readings_ms[link.key].append(link.pacer_ms)
                 (self._followers if link.name else self._anchors)[link.key] += 1
                 self._names |= {link.key: link.name} if link.name else {}
                 self.pairs.update((key, link.key))
-                turned = link._replace(log_ratio=-link.log_ratio)
-                joined[min(link.key, key), max(link.key, key)].append(link if link.key < key else turned)
-        ratios = {
-            ends: estimate(usable([link.log_ratio for link in links], [link.contended for link in links]))
-            for ends, links in joined.items()
-        }
+                ends, sign = ((link.key, key), 1) if link.key < key else ((key, link.key), -1)
+                joined[ends].append(Draw(sign * link.log_ratio, link.contended, (key, number)))
+                at_one_point |= {ends} if link.name else set()
+        ratios = {ends: estimate(draws) for ends, draws in joined.items()}
         self._all = Chains((*ends, ratio) for ends, ratio in ratios.items())
-        self._at_point = Chains((*ends, ratio) for ends, ratio in ratios.items() if joined[ends][0].name)
+        self._at_point = Chains((*ends, ratio) for ends, ratio in ratios.items() if ends in at_one_point)
         self._relative: dict[str, dict[str, Estimate]] = {}
         self._curves: dict[str, tuple[float, float | None]] = {}
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import signal
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ DEFAULT_TIMEOUT_S = 600.0
 MIN_START_TIMEOUT_S = 120.0
 # The key of `Subject.source` for a folder from which a worker must import nothing.
 FORBIDDEN_FOLDER = "forbidden_folder"
+BOTH = (0, 1)  # sides
 MEMORY_POLL_S = 0.05
 LOW_MEMORY_SHARE = 0.04  # with less than this free, the machine is about to swap or to kill something
 
@@ -51,8 +52,9 @@ class Start:
     """How a crew starts."""
 
     first: int = 0  # the side that goes first
-    forked: bool = False
-    cold: Container[int] = (0, 1)  # the sides that must compile anew, as their compile time is reported
+    # The sides that may be forked. Their peak memory lacks the libraries' pages that only the parent touched.
+    forked: Collection[int] = ()
+    cold: Container[int] = BOTH  # the sides that must compile anew, as their compile time is reported
     in_turn: bool = False  # untimed work is done by one side at a time too
 
 
@@ -95,13 +97,14 @@ class Crew:
             self.workers: dict[int, Worker] = {}
             for side in self.order:
                 subject, cold = subjects[side], side in start.cold
+                parent = parents if side in start.forked else None
                 self.workers[side] = stack.enter_context(
                     Worker(
                         subject,
                         bench.device,
                         start_timeout_s,
                         bench.log,
-                        parents,
+                        parent,
                         bench.scratch_of(subject),
                         cold,
                     )

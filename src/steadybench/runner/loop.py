@@ -59,7 +59,7 @@ class Runner:
                 replace(subject, points=points)
                 for subject, points in zip(subjects, zip(*waiting, strict=True), strict=True)
             ]
-            start = replace(start, forked=False) if names & self._unforkable else start
+            start = replace(start, forked=()) if names & self._unforkable else start
             began = time.monotonic()
             with Crew(rest, self.bench, start) as crew:
                 try:

@@ -10,18 +10,19 @@ from steadybench.measure.case import Sampling
 from steadybench.measure.harness import MAX_RETAKES, is_contended
 from steadybench.measure.ready import COLD_READINGS
 from steadybench.measure.suite import Pacing, Partner, Point, Subject
-from steadybench.records.record import Pair
+from steadybench.records.record import TIMED_ALONE, Pair
 from steadybench.records.result import BenchmarkResult
 from steadybench.runner import rounds
-from steadybench.runner.crew import Crew, Start, Unmeasured
+from steadybench.runner.crew import BOTH, Crew, Start, Unmeasured
 from steadybench.runner.loop import AFTER, Runner
 from steadybench.runner.pairs import TURNS, take_pair
 from steadybench.runner.rounds import Placed, unmeasured
-from steadybench.stats.pacing import is_precise, usable
+from steadybench.stats.pacing import MIN_PAIRS, Draw, is_enough
 from steadybench.stats.turns import TurnLimits
 
 PACER, OWN = 0, 1  # the sides
-OTHER_KIND_BUDGET = 3  # times the budget: between engines, ratios are several times noisier
+MIN_PAIRS_A_ROUND = 2  # so that each moment has its say
+OTHER_KIND_EFFORT = (3, 2)  # between engines, ratios are several times noisier
 TURNS_SHARE = 1 / 6  # of the budget, at most, for the turns of one pair of workers
 
 
@@ -42,12 +43,8 @@ class _State:
     result: BenchmarkResult | None = None
     pairs: list[Pair] = field(default_factory=list)
     closed: bool = False
+    provisional: bool = False
     why_alone: str = ""
-
-    @property
-    def placed(self) -> Placed:
-        assert self.result is not None
-        return Placed(self.number, (self.result, list(self.pairs)))
 
     def give_up(self, cause: str, on_all: bool) -> None:
         """On the present partner. A point that has pairs keeps them, and gets no more."""
@@ -55,7 +52,7 @@ class _State:
             self.closed = True
             return
         name = self.offers[0].partner.name
-        what = f"timed alone, not in turns with {name}" if name else "timed apart from the rest of its curve"
+        what = f"{TIMED_ALONE} {name}" if name else "timed apart from the rest of its curve"
         self.why_alone, self.offers = self.why_alone or f"{what}: {cause}", [] if on_all else self.offers[1:]
 
 
@@ -66,7 +63,7 @@ def _calmer(first: BenchmarkResult, again: BenchmarkResult) -> BenchmarkResult:
     return min(first, again, key=lambda result: result.readings.get("cores_awaited", 0))
 
 
-def _offers(pacing: Pacing, point: Point) -> list[_Offer]:
+def offers_for(pacing: Pacing, point: Point) -> list[_Offer]:
     return [
         _Offer(partner, other, key)
         for partner in pacing.partners
@@ -90,7 +87,7 @@ class PacedRound:
     def __iter__(self) -> Iterator[Placed]:
         """Each point as soon as it has a round, and again whenever it gains a pair."""
         states = [
-            _State(n, point, _offers(self._pacing, point)) for n, point in enumerate(self.subject.points)
+            _State(n, point, offers_for(self._pacing, point)) for n, point in enumerate(self.subject.points)
         ]
         if self.runner.bench.device.kind == "tpu":
             for state in filter(lambda state: state.offers, states):
@@ -101,22 +98,40 @@ class PacedRound:
         start = self.clock()  # the first pairs are the round itself, which no budget may cut
         while due := [state for state in states if self._wants_more(state, self.clock() - start)]:
             yield from self._pass(due)
+        for state in filter(lambda state: state.provisional, states):
+            state.closed = True
+            yield self._placed(state)
 
-    def _budget_s(self, partner: Partner) -> float:
-        alike = partner.subject.pacing is None or partner.subject.pacing.kind == self._pacing.kind
-        return self._pacing.budget_s * (1 if alike else OTHER_KIND_BUDGET)
+    def _effort(self, state: _State) -> tuple[int, int]:
+        """Multiples of the budget, and of the fewest pairs."""
+        other = state.offers[0].partner.subject.pacing
+        return OTHER_KIND_EFFORT if other and other.kind != self._pacing.kind else (1, 1)
 
     def _wants_more(self, state: _State, spent_s: float) -> bool:
-        if state.closed or not state.pairs or spent_s >= self._budget_s(state.offers[0].partner):
+        if state.closed or not state.pairs or spent_s >= self._pacing.budget_s * self._effort(state)[0]:
             return False
         assert state.result is not None
-        if is_contended(state.result) and len(state.pairs) <= MAX_RETAKES:
+        if len(state.pairs) < MIN_PAIRS_A_ROUND or (
+            is_contended(state.result) and len(state.pairs) <= MAX_RETAKES
+        ):
             return True
         pacing, label = self._pacing, Pacing.label(state.point)
-        earlier = [Pair(**pair) for each in pacing.earlier for pair in each.get(label, ())]
-        pairs = [pair for pair in (*earlier, *state.pairs) if pair.pacer_key == state.offers[0].key]
-        ratios = usable([pair.log_ratio for pair in pairs], [pair.contended for pair in pairs])
-        return not is_precise(ratios, pacing.precision, (len(pacing.earlier) + 1) / pacing.rounds)
+        taken = [*([Pair(**pair) for pair in each.get(label, ())] for each in pacing.earlier), state.pairs]
+        draws = [
+            Draw(pair.log_ratio, pair.contended, number)
+            for number, pairs in enumerate(taken)
+            for pair in pairs
+            if pair.pacer_key == state.offers[0].key
+        ]
+        share = min(1, len(taken) / pacing.rounds)
+        return not is_enough(draws, pacing.precision, share, MIN_PAIRS * self._effort(state)[1])
+
+    def _placed(self, state: _State) -> Placed:
+        """Marked to be tried again while it wants more pairs, in case the job gets no further."""
+        assert state.result is not None
+        state.provisional = self._wants_more(state, 0)
+        result = replace(state.result, retry=True) if state.provisional else state.result
+        return Placed(state.number, (result, list(state.pairs)))
 
     def _alone(self, states: Sequence[_State]) -> Iterator[Placed]:
         subject = replace(self.subject, points=tuple(state.point for state in states))
@@ -127,24 +142,21 @@ class PacedRound:
             self.check,
             stem,
             OWN,
-            Start(forked=True, cold=self._cold(0)),
+            self._start(True, own_side=0),
             self._probes(),
         )
         for state, (result, _) in zip(states, found, strict=True):
             if result.status == "ok":
                 result.notes = "; ".join(filter(None, [result.notes, state.why_alone]))
             state.result = result
-            yield state.placed
+            yield self._placed(state)
 
-    def _start(self, first: bool) -> Start:
-        """A round's first call is timed with the machine to itself."""
-        if first:
-            return Start(OWN, forked=True, cold=self._cold(OWN), in_turn=True)
-        return Start(self._passes % 2, forked=True, cold=())
-
-    def _cold(self, side: int) -> tuple[int, ...]:
-        """A run's first round compiles anew, for `compile_ms`."""
-        return () if self._pacing.earlier else (side,)
+    def _start(self, first: bool, own_side: int = OWN) -> Start:
+        """A round's first call is timed with the machine to itself. A run's first round is a cold start."""
+        if not first:
+            return Start(self._passes % 2, forked=BOTH, cold=())
+        cold = () if self._pacing.earlier else (own_side,)
+        return Start(own_side, forked=set(BOTH) - set(cold), cold=cold, in_turn=True)
 
     def _probes(self) -> tuple[str, ...]:
         return () if self.runner.probes else (AFTER,)
@@ -157,7 +169,9 @@ class PacedRound:
             replace(partner.subject, points=tuple(state.offers[0].point for state in states), profile=False),
             replace(self.subject, points=tuple(state.point for state in states)),
         ]
-        max_turns_s = 0 if first else TURNS_SHARE * self._budget_s(partner) / len(states)
+        max_turns_s = (
+            0 if first else TURNS_SHARE * self._pacing.budget_s * self._effort(due[0])[0] / len(states)
+        )
         by_point = {id(state.point): state for state in states}
 
         def step(crew: Crew, points: Sequence[Point]) -> tuple[Pair, BenchmarkResult | None]:
@@ -178,7 +192,7 @@ class PacedRound:
             for found in self.runner.serve(subjects, step, self._start(first), self._probes()):
                 state = waiting.pop(0)
                 if self._failed(state, found) if isinstance(found, Unmeasured) else self._add(state, *found):
-                    yield state.placed
+                    yield self._placed(state)
         except BenchmarkError as error:  # if the fault is the subject's own, timing it alone will say so
             for state in waiting:
                 state.give_up(str(error), on_all=False)

@@ -17,7 +17,7 @@ from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import Json, Pacing, Point, Subject
 from steadybench.measure.threads import CONTENDED_CORES, Thread, busiest_first, steered, threads_of
 from steadybench.records.record import Pair
-from steadybench.runner.crew import Crew, Start, Unmeasured
+from steadybench.runner.crew import BOTH, Crew, Start, Unmeasured
 from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import sampler
 from steadybench.stats.turns import TurnLimits
@@ -55,7 +55,7 @@ def take_pair(
     start = time.monotonic()
     requests = [{"point": vars(point), "check": check, "guarded": True} for point in points]
     history = runner.readyings[Pacing.label(points[1])]
-    in_turn = not _is_worth_overlapping(history)
+    in_turn = not (any(each.forked for each in crew.subjects) or _is_worth_overlapping(history))
     sides = crew.together(f"{TURNS}:get_ready", requests, in_turn)
     history.append(time.monotonic() - start)
     ready_s = runner.start_s + time.monotonic() - start
@@ -70,7 +70,7 @@ def by_turns(
     return runner.serve(
         subjects,
         lambda crew, points: take_pair(runner, crew, points, check, TurnLimits(max_turns_s)),
-        Start(first, forked=True, cold=()),
+        Start(first, forked=BOTH, cold=()),
     )
 
 
@@ -78,7 +78,7 @@ def by_processes(
     runner: Runner, subjects: Sequence[Subject], first: int, check: bool
 ) -> Iterator[Reading | Unmeasured]:
     sides = {
-        side: list(runner.serve([subjects[side]], sampler(check), Start(forked=True, cold=()), side=side))
+        side: list(runner.serve([subjects[side]], sampler(check), Start(forked=BOTH, cold=()), side=side))
         for side in (first, 1 - first)
     }
     for a, b in zip(sides[0], sides[1], strict=True):

@@ -10,7 +10,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject
 from steadybench.records.record import Pair
 from steadybench.records.result import BenchmarkResult
-from steadybench.runner.crew import Crew, Start, Unmeasured
+from steadybench.runner.crew import BOTH, Crew, Start, Unmeasured
 from steadybench.runner.loop import AFTER, BEFORE, Runner
 
 Evidence = tuple[BenchmarkResult, list[Pair]]
@@ -62,7 +62,7 @@ def take_round(
 ) -> Iterator[Evidence]:
     """A point with an `outcome` gets it without running."""
     to_run = replace(subject, points=tuple(point for point in subject.points if point.outcome is None))
-    probes, start = probes if subject.timed else (), start or Start(forked=subject.forked)
+    probes, start = probes if subject.timed else (), start or Start(forked=BOTH if subject.forked else ())
     served = runner.serve([to_run], sampler(check, trace_stem), start, probes, side)
     device, fault = runner.bench.device, None
     for point in subject.points:

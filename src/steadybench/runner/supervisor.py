@@ -123,6 +123,8 @@ def run_job(
     # Counted on disk, as Snakemake's count starts afresh on a cluster's node and includes jobs that never began.
     before = list(_attempts(results, subject.suite, stem))
     finished = _statuses(before)
+    if subject.timed and job.round == 1 and not subject.pacing:  # a row's peak memory is its rounds' highest
+        subject = replace(subject, forked=False)
     numbers = [number for number in _worth_trying(job, results) if job.keys[number] not in finished]
     if not numbers:
         return

@@ -94,7 +94,6 @@ def _backend_subjects(
         Subject(
             suite="sparse",
             name=f"{group}-{name}",
-            forked=True,
             builder=BUILDER,
             points=tuple(
                 Point(entry.name, params, mode, _columns(entry, params, mode, dtypes), outcome)

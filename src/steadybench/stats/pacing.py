@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 from steadybench.stats.rounds import CONFIDENCE
-from steadybench.stats.sequential import centre_and_deviation, plain_half_width
+from steadybench.stats.sequential import centre_and_deviation, plain_half_width, standard_error
 from steadybench.stats.verdicts import MIN_DEVIATION, Estimate
 
 # Fewer pairs agree by luck too often for a job to stop on their word.
@@ -14,24 +15,58 @@ MIN_PAIRS = 6
 MIN_CALM_PAIRS = 4
 
 
-def usable(log_ratios: Sequence[float], contended: Sequence[bool]) -> list[float]:
-    calm = [value for value, disturbed in zip(log_ratios, contended, strict=True) if not disturbed]
-    return calm if len(calm) >= MIN_CALM_PAIRS else list(log_ratios)
+@dataclass(frozen=True)
+class Draw:
+    """One pair."""
+
+    log_ratio: float
+    contended: bool
+    round: Hashable
 
 
-def estimate(log_ratios: Sequence[float], count: int | None = None) -> Estimate:
-    """The trimmed mean with its 95% interval. With `count`, the interval that so many pairs would give."""
-    centre, deviation = centre_and_deviation(log_ratios)
-    if len(log_ratios) < 2:
+def _usable(draws: Sequence[Draw]) -> Sequence[Draw]:
+    calm = [draw for draw in draws if not draw.contended]
+    return calm if len(calm) >= MIN_CALM_PAIRS else draws
+
+
+def _of_pairs(draws: Sequence[Draw], count: int) -> Estimate:
+    """The trimmed mean, with the 95% interval that `count` such pairs would give if they were independent."""
+    centre, deviation = centre_and_deviation([draw.log_ratio for draw in draws])
+    if len(draws) < 2:
         return Estimate(centre, math.inf)
-    count = count or len(log_ratios)
-    return Estimate(centre, plain_half_width(count, max(deviation, MIN_DEVIATION), 1 - CONFIDENCE))
+    deviation = max(deviation, MIN_DEVIATION)
+    return Estimate(
+        centre, plain_half_width(count, deviation, 1 - CONFIDENCE), standard_error(count, deviation)
+    )
 
 
-def is_precise(log_ratios: Sequence[float], precision: float, share: float = 1.0) -> bool:
-    """Whether these pairs are enough, if they are that `share` of all and the rest will be like them."""
-    count = round(len(log_ratios) / share)
-    return count >= MIN_PAIRS and estimate(log_ratios, count).half_width <= math.log1p(precision)
+def estimate(draws: Sequence[Draw]) -> Estimate:
+    """A ratio can itself move with the machine's state, which a round's pairs share. If the rounds disagree
+    more than their pairs predict, the interval grows to match."""
+    draws = _usable(draws)
+    found, by_round = _of_pairs(draws, len(draws)), defaultdict(list)
+    for draw in draws:
+        by_round[draw.round].append(draw.log_ratio)
+    if len(by_round) < 2:
+        return found
+    pulls = [
+        len(own) * (centre_and_deviation(own)[0] - found.log_ratio) / len(draws) for own in by_round.values()
+    ]
+    error = max(found.error, math.hypot(*pulls) * math.sqrt(len(pulls) / (len(pulls) - 1)))
+    return Estimate(found.log_ratio, found.half_width * error / found.error, error)
+
+
+def is_enough(
+    draws: Sequence[Draw], precision: float, share: float = 1.0, min_pairs: int = MIN_PAIRS
+) -> bool:
+    """Whether to stop, if these pairs are that `share` of all and the rest will be like them."""
+    usable, aim = _usable(draws), math.log1p(precision)
+    count = round(len(usable) / share)
+    width = _of_pairs(usable, count).half_width
+    if count < min_pairs or width > aim:
+        return False
+    # If only the rounds' disagreement is left, more pairs in this one would change little.
+    return share < 1 or width <= aim / 2 or estimate(draws).half_width <= aim
 
 
 class Chains:

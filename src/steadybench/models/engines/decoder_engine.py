@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -153,7 +154,7 @@ class DecoderEngine:
         One prefill serves every context. They wait on disk, or a short one's peak memory would include the longest's.
         """
 
-        def fill(length: int) -> None:
+        def fill(length: int) -> tuple[np.ndarray, HostCache]:
             ends = sorted({context, *self._contexts})
             program = self._fitting_prefill(length, len(ends))
             tokens = prompt(self.architecture.vocab_size, length)[None]
@@ -161,12 +162,15 @@ class DecoderEngine:
             logits, cache = jax.device_get(
                 program.compiled(self.model.weights, tokens, wanted, self.model.tables(length))
             )
-            for end, own in zip(ends, logits[0], strict=True):
-                self._scratch.keep(f"filled-{end}", (own, [array[..., :end, :] for array in cache]))
+            filled = {
+                end: (own, [array[..., :end, :] for array in cache])
+                for end, own in zip(ends, logits[0], strict=True)
+            }
+            for end, value in filled.items():
+                self._scratch.keep(f"filled-{end}", value)
+            return copy.deepcopy(filled[context])  # a view would hold the whole
 
-        if (kept := self._scratch.read(f"filled-{context}")) is None:
-            self._for_all_or_one(context, fill)
-        return kept or self._scratch.read(f"filled-{context}")
+        return self._scratch.read(f"filled-{context}") or self._for_all_or_one(context, fill)
 
     def _last_step(self, tokens: np.ndarray, cache: HostCache) -> np.ndarray:
         """The last token's logits again, by a decode step over the rest of a prefill's cache."""
