@@ -69,7 +69,6 @@ def section_subjects(section: Json, device: Device) -> list[Subject]:
             ),
             libraries=libraries,
             profile=True,
-            forked=True,
             memory_mb=LIBRARIES_MB + 24 * largest // 10**6,
         )
         for framework, libraries in (("jax", ("jax", "jaxlib")), ("torch", ("torch",)))

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any
 
 OWNER_POLL_S = 0.25
-IDLE_S = 20.0  # without a child for this long, it ends
+IDLE_S = 40.0  # without a child for this long, it ends
 MAX_MESSAGE_BYTES = 1 << 17
 MAX_FILES = 8
 _padding: list[Any] = []

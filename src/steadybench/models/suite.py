@@ -36,9 +36,9 @@ MAX_BATCH_SIZE = 1 << 20
 AUTO = "auto"
 # The demos' sweeps, where the config gives none. Attention's variants differ only at long contexts.
 DEMO_SWEEPS = {
-    "prefill": {"lengths": [16, 64, 256]},
+    "prefill": {"lengths": [8, 32, 128]},
     "decode": {"contexts": [64, 256, 1024, 4096]},
-    "batch": {"sizes": [1, 8, 64]},
+    "batch": {"sizes": [1, 4, 16]},
 }
 LOG_NAME = "training_log.csv"
 # Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
