@@ -78,13 +78,12 @@ class Parents:
         environment: Mapping[str, str],
         files: Sequence[int],
         timeout_s: float,
-        arguments: Sequence[str] = (),
         search_path: str | None = None,
         python: str | None = None,
     ) -> Child | None:
         """A child that runs `module`'s `main`, or None if a fresh process must.
 
-        The first two `files` become its output and errors. The numbers of the others follow its `arguments`.
+        The first two `files` become its output and errors. The numbers of the others are its arguments.
         """
         if sys.platform != "linux" or os.environ.get(OFF_VARIABLE):
             return None
@@ -97,7 +96,7 @@ class Parents:
             connection.connect(f"\0steadybench-{name}")
             if not parent.is_own(connection):
                 raise PermissionError
-            request = {"arguments": list(arguments), "search_path": search_path}
+            request = {"search_path": search_path}
             socket.send_fds(connection, [json.dumps(request).encode()], files)
             child = Child(connection, int(connection.recv(32)))
         except (OSError, ValueError):  # it has threads, could not import a library, or has just ended

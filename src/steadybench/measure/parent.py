@@ -175,5 +175,5 @@ def main() -> Any:
     if "torch" in sys.modules:
         sys.modules["torch"].default_generator.seed()
     _inherited.update(inherited, variables=dict(os.environ))
-    sys.argv[1:] = [*request["arguments"], *map(str, files)]
+    sys.argv[1:] = map(str, files)
     return _shifted(sys.modules[module].main)

@@ -60,8 +60,8 @@ class Runner:
                 for subject, points in zip(subjects, zip(*waiting, strict=True), strict=True)
             ]
             start = replace(start, forked=()) if names & self._unforkable else start
-            began = time.monotonic()
             with Crew(rest, self.bench, start) as crew:
+                began = time.monotonic()  # without the start of a warm parent, which later crews are spared
                 try:
                     self._load(crew, side, BEFORE in probes)
                 except Unmeasured as failure:
