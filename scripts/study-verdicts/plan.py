@@ -22,12 +22,12 @@ class Kind:
 
 
 KINDS = {
-    "identical": Kind(dict.fromkeys(COMPUTE, 30) | dict.fromkeys(MEMORY, 5), budgets_s=(10, 60)),
-    "one-percent": Kind(dict.fromkeys(COMPUTE, 3), 1, 0.5, (30, 30)),
-    "two-percent": Kind(dict.fromkeys(MEMORY, 3), 2, 1),
-    "three-percent": Kind(dict.fromkeys(ALL, 2), 3, 5),
-    "double": Kind(dict.fromkeys(ALL, 2), 100),
-    "two-pythons": Kind(dict.fromkeys(COMPUTE, 2) | dict.fromkeys(MEMORY, 1), budgets_s=(10, 60)),
+    "identical": Kind(dict.fromkeys(COMPUTE, 32) | dict.fromkeys(MEMORY, 3), budgets_s=(10, 60)),
+    "one-percent": Kind(dict.fromkeys(COMPUTE, 2), 1, 0.5, (30, 30)),
+    "two-percent": Kind(dict.fromkeys(MEMORY, 2), 2, 1),
+    "three-percent": Kind(dict.fromkeys(ALL, 1), 3, 5),
+    "double": Kind(dict.fromkeys(ALL, 1), 100),
+    "two-pythons": Kind(dict.fromkeys(COMPUTE, 1), budgets_s=(10, 60)),
     PEER: Kind(dict.fromkeys(ALL, 2), 5),
 }
 

@@ -37,7 +37,7 @@ AUTO = "auto"
 # The demos' sweeps, where the config gives none. Attention's variants differ only at long contexts.
 DEMO_SWEEPS = {
     "prefill": {"lengths": [8, 32, 128]},
-    "decode": {"contexts": [64, 256, 1024, 4096]},
+    "decode": {"contexts": [32, 256, 2048]},
     "batch": {"sizes": [1, 4, 16]},
 }
 LOG_NAME = "training_log.csv"
