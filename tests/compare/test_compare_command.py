@@ -195,7 +195,7 @@ def test_sides_that_do_not_fit_together_alternate(monkeypatch):
 def test_a_high_estimate_of_memory_gives_way_to_a_measurement(monkeypatch):
     monkeypatch.setattr(live, "host_memory", lambda: (10**9, 10**9))
     _, rows = compare(write("a.py", "case('x', 2)"), write("b.py", "case('x', 3)"))
-    assert (rows["x"]["method"], rows["x"]["note"]) == ("turns", "")
+    assert rows["x"]["method"] == "turns" and "alternated" not in rows["x"]["note"]
 
 
 def test_a_file_edited_meanwhile_gives_no_verdict(capsys):

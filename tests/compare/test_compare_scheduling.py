@@ -104,3 +104,12 @@ def test_steering_gives_a_thread_its_affinity_back():
         assert os.sched_getaffinity(0) == {max(allowed)}
         assert {(t.id, t.core) for t in threads_of(os.getpid())} >= {(own[0].id, max(allowed))}
     assert os.sched_getaffinity(0) == allowed
+
+
+@pytest.mark.parametrize("contended", [False, True])
+def test_contention_is_noted(monkeypatch, contended):
+    pair = Pair("turns", [[1], [2]], [0], math.log(2), contended=contended)
+    monkeypatch.setattr(live, "by_turns", lambda *_: [Reading(pair, True)])
+    side = [Subject("x", "", "", (Point("x"),), memory_mb=1)]
+    (row,) = live.LiveComparison(Runner(Bench(Device())), 60).run(match_points(side, side)[0])
+    assert (row.verdict, "contended" in row.note) == ("slower", contended)

@@ -220,6 +220,8 @@ class LiveComparison:
                 row.add_note(f"about {row.more_s:,.0f} s more would decide it")
         elif row.verdict != estimate.proven(self.threshold):
             row.add_note("the interval still holds the threshold")
+        if (contended := sum(reading.pair.contended for reading in readings)) > len(readings) / 2:
+            row.add_note(f"contended in {contended} of {len(readings)} pairs, so the ratio may be off")
         if contest.apart:
             row.add_note(PROCESSES_NOTE.format(contest.apart))
 

@@ -18,6 +18,7 @@ from steadybench.measure import parent
 
 # Children of one parent share its hash seed and the addresses of its libraries, so parents take turns too.
 RENEW_S = 12.0
+RENEW_STARTS = 10  # or so many times what they took to start, if that is longer
 POLL_S = 0.01
 # Set this to start every worker as a process of its own.
 OFF_VARIABLE = "STEADYBENCH_NO_FORK"
@@ -57,13 +58,16 @@ class Parents:
     clock: Callable[[], float] = time.monotonic
     _generation: int = 0
     _since: float | None = None
+    _starting_s: float = 0.0
     _started: list[int] = field(default_factory=list)
 
     def renew_if_due(self) -> None:
         """Call it between crews, so that the sides of a pair have one parent."""
-        if self._since is not None and self.clock() - self._since > RENEW_S:
+        if self._since is not None and self.clock() - self._since > max(
+            RENEW_S, RENEW_STARTS * self._starting_s
+        ):
             self.close()
-            self._generation, self._since = self._generation + 1, None
+            self._generation, self._since, self._starting_s = self._generation + 1, None, 0.0
 
     def close(self) -> None:
         """Those that other processes may be using are left to end when they are idle."""
@@ -89,7 +93,7 @@ class Parents:
             return None
         command = [*launch_command(parent.__name__, python), str(self.owner), module, *libraries]
         name = digest([self.family, self._generation, command, dict(environment), os.getcwd()])
-        connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        connection, asked = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), self.clock()
         try:
             self._start_if_absent(f"\0steadybench-{name}", command, environment)
             connection.settimeout(timeout_s)
@@ -103,6 +107,7 @@ class Parents:
             connection.close()
             return None
         self._since = self.clock() if self._since is None else self._since
+        self._starting_s = max(self._starting_s, self.clock() - asked)
         return child
 
     def _start_if_absent(self, address: str, command: list[str], environment: Mapping[str, str]) -> None:

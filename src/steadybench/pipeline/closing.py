@@ -16,7 +16,7 @@ from steadybench.pipeline.registry import CALIBRATION, SUITES
 from steadybench.plugin.registry import blame
 from steadybench.records.manifest import Manifest
 from steadybench.records.result import STATUSES
-from steadybench.report.tables import _original
+from steadybench.report.tables import as_typed
 
 MAX_LISTED = 20  # causes for each suite
 
@@ -43,7 +43,7 @@ def merged_aside(results: Path, manifests: Iterable[Manifest]) -> Iterator[Path]
 
 def _rows(table: Path) -> list[dict[str, str]]:
     with table.open(newline="", encoding="utf-8") as file:
-        return [{name: _original(text) for name, text in row.items()} for row in csv.DictReader(file)]
+        return [{name: as_typed(text) for name, text in row.items()} for row in csv.DictReader(file)]
 
 
 def _answer(folder: Path, suites: Iterable[str], bench: bool) -> str:

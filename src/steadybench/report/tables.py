@@ -53,7 +53,7 @@ def write_table(path: Path, table: "pd.DataFrame") -> None:
     write_csv(path, table.astype(object).where(table.notna(), None).to_dict("records"), list(table.columns))
 
 
-def _original(text: Any) -> Any:
+def as_typed(text: Any) -> Any:
     return text[1:] if isinstance(text, str) and text.startswith("'") and _needs_apostrophe(text) else text
 
 
@@ -66,7 +66,7 @@ def read_table(path: Path) -> "pd.DataFrame":
     )
     for column in table.columns:
         if column in TEXT_COLUMNS:
-            table[column] = table[column].fillna("").map(_original).astype(str)
+            table[column] = table[column].fillna("").map(as_typed).astype(str)
         elif not pd.api.types.is_numeric_dtype(table[column]):
-            table[column] = table[column].map(_original)
+            table[column] = table[column].map(as_typed)
     return table
