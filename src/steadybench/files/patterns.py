@@ -40,3 +40,10 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
         return str(Path(*path.parts[-depth:]))
 
     return [name(path) for path in paths]
+
+
+def place_of(path: Path) -> str:
+    """Tells equal files in different folders apart, and stays the same when the project is moved or cloned."""
+    here, path = Path.cwd(), path.resolve()
+    project = next((folder for folder in (here, *here.parents) if (folder / ".git").exists()), here)
+    return os.path.relpath(path, here) if path.is_relative_to(project) else str(path)

@@ -23,7 +23,7 @@ from steadybench.measure.suite import Subject
 POLL_S = 1.0  # a worker's own child can keep the pipe open after the worker has died
 TAIL_BYTES = 4000
 # A worker may run an earlier revision of steadybench. It is not sent these fields, which it may not know,
-_SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method", "forked", "pacing")
+_SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method", "forked", "pacing", "home")
 # and this key of `Subject.source` maps requests to the names that they had there.
 MOVED_REQUESTS = "moved_requests"
 WORKER = "steadybench.measure.worker"

@@ -113,6 +113,8 @@ class Subject:
     seconds_per_point: float = 5.0  # estimate for a scheduler
     forked: bool = False  # whether a load, or a round after the first, may be forked from a warm parent
     pacing: Pacing | None = None
+    # The folder of the user's code, if the worker runs any. The data and variables that it reads then count too.
+    home: str | None = None
 
     @staticmethod
     def from_json(data: Json) -> "Subject":
