@@ -1,21 +1,25 @@
 """Imports a user's file of cases, and names its points in the same way in every process."""
 
+import contextlib
 import importlib.machinery as machinery
 import importlib.util
+import itertools
 import numbers
 import re
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import is_local
 from steadybench.measure.case import MODES, BenchmarkCase, Params
+from steadybench.measure.strays import only_this_process
+from steadybench.records.sound import MAX_NAME_CHARACTERS, text
 
 MAX_POINTS = 10_000  # in one file; a mistaken grid should fail at once, not run for a week
 MAX_LABEL_CHARACTERS = 80
@@ -46,38 +50,75 @@ def _local_finder(folder: str) -> machinery.FileFinder:
 
 
 def load_entries(path: Path) -> list[UserPoint]:
-    """Import the file, with its folder first on the path as for a script, and list its points."""
+    """Import the file, with its folder first on the path as for a script, and list its points.
+
+    A bad entry becomes one point, which fails with the cause.
+    """
+    faults: list[str] = []
     try:
-        cases = getattr(_import(path), "CASES", None)
-        cases = list(cases) if isinstance(cases, Iterator) else cases
+        with only_this_process():
+            found = list(itertools.islice(_points(_cases_of(path), path, faults), MAX_POINTS + 1))
     except SkipCase:
         raise
     except (Exception, SystemExit) as error:
         raise BenchmarkError(describe_error(error, path)) from error
-    cases = [cases] if isinstance(cases, BenchmarkCase) else cases
-    if not cases or not isinstance(cases, list | tuple):
+    if not found:
         raise BenchmarkError(f"{path}: defines no cases. Add `CASES = [function_case(my_function)]`.")
+    if len(faults) == len(found):
+        raise BenchmarkError(faults[0])
+    if len(found) > MAX_POINTS:
+        raise BenchmarkError(f"{path}: has over {MAX_POINTS:,} points. Use fewer cases or params.")
     entries: list[UserPoint] = []
     seen: Counter[str] = Counter()
-    for index, case in enumerate(cases):
-        for params in _checked_params(case, f"{path}: CASES[{index}]"):
-            label = {str(key): _label(value) for key, value in params.items()}
-            seen[identity := repr((case.name, sorted(label.items())))] += 1
-            entries.append(
-                UserPoint(case, params, label | ({"#": seen[identity]} if seen[identity] > 1 else {}))
-            )
-            if len(entries) > MAX_POINTS:
-                raise BenchmarkError(f"{path}: has over {MAX_POINTS:,} points. Use fewer params.")
+    for case, params in found:
+        label = {text(key, MAX_NAME_CHARACTERS): _label(value) for key, value in params.items()}
+        seen[identity := repr((case.name, sorted(label.items())))] += 1
+        entries.append(UserPoint(case, params, label | ({"#": seen[identity]} if seen[identity] > 1 else {})))
     return entries
+
+
+def _cases_of(path: Path) -> Iterable[Any]:
+    cases = getattr(_import(path), "CASES", None)
+    cases = [cases] if isinstance(cases, BenchmarkCase) else cases
+    return cases if isinstance(cases, list | tuple | Iterator) else ()
+
+
+def _points(cases: Iterable[Any], path: Path, faults: list[str]) -> Iterator[tuple[BenchmarkCase, Params]]:
+    """One at a time, as there may be no end to them."""
+    for index, case in enumerate(cases):
+        place, is_case = f"CASES[{index}]", isinstance(case, BenchmarkCase)
+        name, group = (
+            text(each, MAX_NAME_CHARACTERS) for each in ((case.name, case.group) if is_case else (place, ""))
+        )
+        try:
+            points = _checked_params(case, f"{path}: {place}")
+        except Exception as error:
+            faults.append(
+                text(
+                    error if isinstance(error, BenchmarkError) else f"{place}: {describe_error(error, path)}"
+                )
+            )
+            yield _failing(name, group, faults[-1]), {}
+            continue
+        is_same = type(case.name) is type(case.group) is str and (name, group) == (case.name, case.group)
+        named = case if is_same else replace(case, name=name, group=group)
+        yield from ((named, params) for params in points)
+
+
+def _failing(name: str, group: str, cause: str) -> BenchmarkCase:
+    def fail(_: Any) -> NoReturn:
+        raise BenchmarkError(cause)
+
+    return BenchmarkCase(name, group, ({},), fail, fail, fail, modes=("hot_op",))
 
 
 def describe_error(error: BaseException, path: Path) -> str:
     """The exception, after the line of `path` and the line of the local module where it arose."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    message = str(error)
+    message = text(error)
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
-        message = error.msg
+        message = text(error.msg)
     own = [place for place in places if Path(place[0]) == path]
     local = [place for place in places if Path(place[0]).is_file() and is_local(Path(place[0]))]
     named = dict.fromkeys(f"{Path(file).name}, line {line}" for file, line in own[-1:] + local[-1:])
@@ -105,19 +146,21 @@ def _checked_params(case: Any, where: str) -> list[Params]:
         raise BenchmarkError(f"{where} has no usable mode. Choose from {', '.join(MODES)}.")
     params: Any = case.params
     params = [params] if isinstance(params, Mapping) else params or [{}]
-    if not isinstance(params, list | tuple) or not all(isinstance(point, Mapping) for point in params):
+    params = (
+        list(itertools.islice(params, MAX_POINTS + 1)) if isinstance(params, list | tuple | Iterator) else []
+    )
+    if not params or not all(isinstance(point, Mapping) for point in params):
         raise BenchmarkError(f"{where}: `params` must be a tuple of mappings, such as ({{'n': 64}},).")
-    return list(params)
+    return params
 
 
 def _label(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real) and abs(float(value)) < float("inf"):
-        return float(value)
-    if isinstance(value, set | frozenset):  # their order differs between processes
-        value = sorted(map(str, value))
-    text = str(getattr(value, "__name__", value))
-    return " ".join(re.sub(r" at 0x[0-9a-f]+", "", text).split())[:MAX_LABEL_CHARACTERS]
+    with contextlib.suppress(Exception):  # a number that no float can hold, or an object that raises
+        if isinstance(value, numbers.Real) and abs(float(value)) < float("inf"):
+            return int(value) if isinstance(value, numbers.Integral) else float(value)
+        if isinstance(value, set | frozenset):  # their order differs between processes
+            value = sorted(map(str, value))
+        value = getattr(value, "__name__", value)
+    return " ".join(re.sub(r" at 0x[0-9a-f]+", "", text(value)).split())[:MAX_LABEL_CHARACTERS]

@@ -1,12 +1,12 @@
 """A handle on one worker process."""
 
 import contextlib
+import itertools
 import json
 import os
 import select
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -16,12 +16,19 @@ from typing import IO, Any
 from steadybench.errors import BenchmarkError
 from steadybench.files.bundle import launch_command
 from steadybench.measure.devices import Device, bound_environment
+from steadybench.measure.family import Family
 from steadybench.measure.forks import Child, Parents
+from steadybench.measure.logs import Output
 from steadybench.measure.memory import is_out_of_memory, kernel_oom_kills
+from steadybench.measure.outcome import CLOSED_PIPE
 from steadybench.measure.suite import Subject
+from steadybench.records.sound import text
 
 POLL_S = 1.0  # a worker's own child can keep the pipe open after the worker has died
-TAIL_BYTES = 4000
+MAX_REPLY_BYTES = 1 << 27
+GARBLED = (
+    "the worker's reply was garbled: the case wrote to a file descriptor that it did not open, or forked"
+)
 # A worker may run an earlier revision of steadybench. It is not sent these fields, which it may not know,
 _SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method", "forked", "pacing", "home")
 # and this key of `Subject.source` maps requests to the names that they had there.
@@ -40,6 +47,14 @@ class WorkerFailure(Exception):
     def __init__(self, status: str, notes: str, retry: bool = False) -> None:
         super().__init__(notes)
         self.status, self.notes, self.retry = status, notes, retry
+
+
+def how_it_ended(code: int) -> str:
+    """Given an exit code, which is negative for a signal."""
+    if code >= 0:
+        return f"exited with code {code}"
+    name = {each.value: each.name for each in signal.Signals}.get(-code, f"signal {-code}")
+    return f"died of {name} ({signal.strsignal(-code) or 'unknown'})"
 
 
 def _forked(
@@ -72,8 +87,9 @@ class Worker:
         self.timeout_s = timeout_s
         self._oom_kills = kernel_oom_kills()
         self._files = contextlib.ExitStack()
-        self._log = log or self._files.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
-        self._log_start = os.fstat(self._log.fileno()).st_size
+        self._output = self._files.enter_context(contextlib.closing(Output(log)))
+        self._ids = itertools.count(1)
+        self._repeats_ids = False  # a worker of an earlier revision never does
         their_input, requests = os.pipe()
         self._replies, their_output = os.pipe()
         self._requests = requests
@@ -81,13 +97,13 @@ class Worker:
         self._files.callback(os.close, self._replies)
         command = launch_command(WORKER, subject.python)
         try:
-            files = (self._log.fileno(), self._log.fileno(), their_input, their_output)
+            files = (self._output.fileno(), self._output.fileno(), their_input, their_output)
             child = parents and _forked(parents, subject, bound, files, timeout_s)
             self.process: Child | subprocess.Popen[bytes] = child or subprocess.Popen(
                 [*command, str(their_input), str(their_output)],
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=self._output.fileno(),
+                stderr=self._output.fileno(),
                 pass_fds=(their_input, their_output),
                 env=bound | dict(subject.environment),
                 process_group=0,
@@ -100,15 +116,20 @@ class Worker:
         finally:
             os.close(their_input)
             os.close(their_output)
+        self._family = Family(self.process.pid)
         self._moved = subject.source.get(MOVED_REQUESTS, {})
         sent = {
             name: value
             for name, value in asdict(replace(subject, needs=None, pacing=None)).items()
             if name not in _SUPERVISORS_FIELDS
         }
-        self._send(
-            {"subject": sent, "device": asdict(device), "scratch": scratch and str(scratch), "cold": cold}
-        )
+        try:
+            self._send(
+                {"subject": sent, "device": asdict(device), "scratch": scratch and str(scratch), "cold": cold}
+            )
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __enter__(self) -> "Worker":
         return self
@@ -127,20 +148,34 @@ class Worker:
         `function` is "module:name", or a bare name from `steadybench.measure.worker`.
         """
         name = function if ":" in function else f"{WORKER}:{function}"
-        self._send({"function": self._moved.get(name, name), "arguments": arguments})
-        reply = json.loads(self._read_line())
-        if "failure" in reply:
-            raise WorkerFailure(**reply["failure"])
-        return reply["value"]
+        number = next(self._ids)
+        if select.select([self._replies], [], [], 0)[0] and os.read(self._replies, 1):  # nothing was asked
+            raise self._garbled()
+        self._send({"id": number, "function": self._moved.get(name, name), "arguments": arguments})
+        try:
+            reply = json.loads(self._read_line())
+            self._repeats_ids |= "id" in reply
+            if self._repeats_ids and reply["id"] != number:
+                raise self._garbled()
+            if "failure" in reply:
+                raise WorkerFailure(**reply["failure"])
+            return reply["value"]
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise self._garbled() from error
+
+    def _garbled(self) -> WorkerFailure:
+        """No later reply could be trusted either."""
+        self._kill()
+        return WorkerFailure("crashed", GARBLED)
 
     def _send(self, message: dict[str, Any]) -> None:
         # If the worker is dead, the read that follows says why.
         with contextlib.suppress(BrokenPipeError), open(self._requests, "w", closefd=False) as pipe:
             pipe.write(json.dumps(message) + "\n")
 
-    def _read_line(self) -> bytes:
+    def _read_line(self) -> bytearray:
         deadline = time.monotonic() + self.timeout_s
-        line = b""
+        line = bytearray()
         while not line.endswith(b"\n"):
             left_s = deadline - time.monotonic()
             if select.select([self._replies], [], [], min(POLL_S, max(left_s, 0)))[0]:
@@ -148,9 +183,11 @@ class Worker:
                 if not chunk:
                     raise self._death()
                 line += chunk
+                if not line.startswith(b"{") or len(line) > MAX_REPLY_BYTES:
+                    raise self._garbled()
             elif not self.alive:
                 raise self._death()
-            elif left_s <= 0:
+            if left_s <= 0 and not line.endswith(b"\n"):
                 self._kill()
                 raise WorkerFailure(
                     "timeout", f"no result within {self.timeout_s:g} s; raise `timeout_s` if it is slow"
@@ -159,8 +196,7 @@ class Worker:
 
     def stop(self) -> None:
         """Ends it and all that it started, without waiting."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        self._family.end(is_reaped=self.process.returncode is not None)
 
     def _kill(self) -> None:
         self.stop()
@@ -169,21 +205,19 @@ class Worker:
     def _death(self) -> WorkerFailure:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(POLL_S)
+        lives_on = self.alive
         self._kill()
         code = self.process.wait()
-        size = os.fstat(self._log.fileno()).st_size
-        tail = os.pread(self._log.fileno(), TAIL_BYTES, max(self._log_start, size - TAIL_BYTES)).decode(
-            errors="replace"
-        )
-        last_words = tail.partition("Fatal Python error")[0].strip().rpartition("\n")[2][-300:]
+        said = self._output.tail().partition("Fatal Python error")[0]
+        last_words = text(said.strip().rpartition("\n")[2][-300:])
+        if last_words == CLOSED_PIPE or (
+            lives_on and code == -signal.SIGKILL and kernel_oom_kills() == self._oom_kills
+        ):
+            return WorkerFailure("crashed", f"{CLOSED_PIPE}, or replaced the worker's process")
         if code == -signal.SIGKILL and kernel_oom_kills() > self._oom_kills:
             return WorkerFailure("oom", "the kernel killed the worker for want of memory")
-        how = (
-            f"exited with code {code}"
-            if code >= 0
-            else f"died of {signal.Signals(-code).name} ({signal.strsignal(-code)})"
-        )
         status = "oom" if is_out_of_memory(RuntimeError(last_words)) else "crashed"
         return WorkerFailure(
-            status, f"the worker {how}" + (f"; last output: {last_words}" if last_words else "")
+            status,
+            f"the worker {how_it_ended(code)}" + (f"; last output: {last_words}" if last_words else ""),
         )

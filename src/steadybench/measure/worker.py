@@ -1,6 +1,7 @@
 """The fresh process in which a subject is loaded and timed.
 
-It answers one JSON line for each that it reads. A request names a function, which gets the session first.
+It answers one JSON line for each that it reads. A request names a function, which gets the session first. The reply
+repeats the request's `id`.
 """
 
 import contextlib
@@ -24,12 +25,14 @@ from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
 from steadybench.measure.harness import MAX_RETAKES, is_contended, sampling_for, time_point
+from steadybench.measure.inspectors import with_sound_reports
 from steadybench.measure.memory import release_freed_memory
 from steadybench.measure.nvml import joules_per_call
-from steadybench.measure.outcome import outcome_of
+from steadybench.measure.outcome import CLOSED_PIPE, outcome_of
 from steadybench.measure.parent import Unforkable, require_sound_fork
 from steadybench.measure.ready import COLD_READINGS, FINGERPRINT, ReadyPoint
 from steadybench.measure.scratch import SCRATCH
+from steadybench.measure.strays import flush_output, only_this_process
 from steadybench.measure.suite import Json, Point, Subject, resolve
 from steadybench.records.result import BenchmarkResult, plain
 
@@ -62,7 +65,7 @@ class Session:
         release_freed_memory()
         wanted = Point(**point)
         with _soundly_forked(), SCRATCH.jax_cache():
-            case, fingerprinted = self.make_case(wanted), FINGERPRINT in wanted.columns
+            case, fingerprinted = with_sound_reports(self.make_case(wanted)), FINGERPRINT in wanted.columns
             ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
         if SCRATCH.folder and not SCRATCH.cold:  # they would be the times of a cache
             ready.result.readings = {
@@ -100,8 +103,9 @@ def measure(
     retakes = MAX_RETAKES if session.contended_in_a_row < BUSY_AFTER_POINTS else 0
     result = time_point(ready, sampling_for(ready.case, warmup, repeats), retakes)
     session.contended_in_a_row = session.contended_in_a_row + 1 if is_contended(result) else 0
-    result.details |= {FINGERPRINT: ready.fingerprint} if ready.fingerprint else {}
-    return with_extras(session, ready, result, trace).stored()
+    stored = with_extras(session, ready, result, trace).stored()
+    stored["details"] |= {FINGERPRINT: ready.fingerprint} if ready.fingerprint else {}  # of any size
+    return stored
 
 
 def with_extras(
@@ -154,6 +158,24 @@ def _die_with_parent() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this process pays
 
 
+def _answer(session: Session, request: Json) -> dict[str, Any]:
+    try:
+        with only_this_process():
+            return {"value": plain(resolve(request["function"])(session, **request["arguments"]))}
+    except BaseException as error:
+        if not isinstance(error, BenchmarkError | SkipCase | WrongOutput | Unforkable):
+            with contextlib.suppress(Exception):  # a case may have closed the stream
+                traceback.print_exc()
+        return {"failure": outcome_of(error)}
+
+
+def _identities(*files: int) -> list[tuple[int, int]] | None:
+    try:
+        return [(found.st_dev, found.st_ino) for found in map(os.fstat, files)]
+    except OSError:
+        return None
+
+
 def main() -> None:
     _die_with_parent()
     faulthandler.enable(all_threads=False)
@@ -167,13 +189,15 @@ def main() -> None:
             Path(start["scratch"]) if start.get("scratch") else None,
             start.get("cold", True),
         )
+        pipes = _identities(requests.fileno(), replies.fileno())
         for line in requests:
             request = json.loads(line)
-            try:
-                reply = {"value": plain(resolve(request["function"])(session, **request["arguments"]))}
-            except (Exception, SystemExit) as error:
-                if not isinstance(error, BenchmarkError | SkipCase | WrongOutput | Unforkable):
-                    traceback.print_exc()
-                reply = {"failure": outcome_of(error)}
-            sys.stdout.flush()
-            replies.write(json.dumps(reply) + "\n")
+            reply = _answer(session, request)
+            flush_output()
+            if (
+                _identities(requests.fileno(), replies.fileno()) != pipes
+            ):  # they may be the user's files by now
+                with contextlib.suppress(OSError):
+                    os.write(2, f"\n{CLOSED_PIPE}\n".encode())
+                os._exit(1)
+            replies.write(json.dumps({"id": request.get("id"), **reply}) + "\n")

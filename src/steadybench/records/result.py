@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from steadybench.records.sound import sound
 from steadybench.stats.samples import quantile
 
 FAILURES = ("wrong", "oom", "timeout", "crashed", "error")
@@ -73,10 +74,13 @@ class BenchmarkResult:
             else {}
         )
 
+    def _fields(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
     def stored(self) -> dict[str, Any]:
-        """The fields alone: `BenchmarkResult(**result.stored())` equals `result`."""
-        return {item.name: plain(getattr(self, item.name)) for item in fields(self)}
+        """The fields alone, as a record can hold them. `BenchmarkResult(**result.stored())` equals a sound result."""
+        return plain(sound(self._fields()))
 
     def to_json(self) -> dict[str, Any]:
         derived = ("skipped", "median_ms", "min_ms", "p90_ms", "p95_ms", "units")
-        return self.stored() | {name: getattr(self, name) for name in derived}
+        return plain(self._fields()) | {name: getattr(self, name) for name in derived}
