@@ -1,68 +1,29 @@
-"""Finds a package's binaries, links them if need be, and takes functions out of them."""
+"""Loads a package's binary, linking it if need be, and takes functions out of it."""
 
 import contextlib
 import ctypes
 import ctypes.util
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.hat.contents import Build, builds, companions, dependency_words, kind_of
 from steadybench.hat.package import Package
-from steadybench.toolchain.build import BuildError, NoCompiler, shared_library
+from steadybench.toolchain.build import BuildError, MissingMember, NoCompiler, shared_library
 
 # What objects most often use without saying so: the C++ and OpenMP runtimes.
 IMPLIED_LIBRARIES = ("m", "stdc++", "gomp", "omp")
-ELF_RELOCATABLE = b"\x01\x00"
-
-
-def find_beside(package: Package, name: str) -> Path | None:
-    """The named file. A path from the machine that built the package is looked for beside the .hat first."""
-    folder = package.path.parent
-    candidates = [folder / name, folder / PureWindowsPath(name).name]
-    return next(filter(os.path.isfile, candidates[::-1] if os.path.isabs(name) else candidates), None)
-
-
-def builds(package: Package) -> list[Path]:
-    """The builds of the package's code that are there, `link_target` first."""
-    found = (find_beside(package, name) for name in (package.link_target, *package.other_builds))
-    return list(dict.fromkeys(filter(None, found)))
-
-
-def companions(package: Package) -> list[Path]:
-    """The files among its dependencies and `deploy_files`."""
-    names = list(package.deploy_files)
-    words = [word for entry in package.dependencies for word in _words(entry)]
-    folders = ["", *(word[2:] for word in words if word.startswith("-L"))]
-    for word in words:
-        stems = [f"lib{word.removeprefix('-l')}{suffix}" for suffix in (".so", ".dylib", ".a")]
-        options = (os.path.join(folder, name) for folder in folders for name in (word, *stems))
-        names.append(next((name for name in options if find_beside(package, name)), ""))
-    found = filter(None, (find_beside(package, name) for name in names))
-    return [path for path in dict.fromkeys(found) if path not in builds(package)]
-
-
-def _words(entry: str) -> list[str]:
-    return entry.split() if entry.startswith("-") else [entry]
-
-
-def kind_of(path: Path) -> str:
-    """`archive`, `object`, `shared` or `data`."""
-    with path.open("rb") as file:
-        head = file.read(18)
-    if head.startswith((b"!<arch>", b"!<thin>")):
-        return "archive"
-    if head.startswith(b"\x7fELF"):
-        return "object" if head[16:] == ELF_RELOCATABLE else "shared"
-    return {".o": "object", ".obj": "object", ".dylib": "shared"}.get(path.suffix, "data")
 
 
 class Library:
     """A package's code, loaded into this process. That runs its initialisers."""
 
     def __init__(self, package: Package) -> None:
-        self._package = package
-        self.binary, self._loaded = self._loadable()
+        self._package, self._companions = package, companions(package)
+        build, self._loaded = self._loadable()
+        self.binary, self._companions = build.path, [*build.parts, *self._companions]
         for name in self._shared_dependencies():
             _preload(name)
         try:
@@ -83,7 +44,7 @@ class Library:
         """The address of the package's own function of that name."""
         address = _address(self._handle, symbol)
         # A lookup also searches the C library, whose `exp` or `qsort` is not the package's.
-        own = [self._loaded, *companions(self._package)]
+        own = [self._loaded, *self._companions]
         if address is None or not any(map(_defining_file(address).samefile, own)):
             raise BenchmarkError(f'{self.binary}: does not export {symbol}. In C++, declare it extern "C".')
         return address
@@ -94,7 +55,7 @@ class Library:
             raise BenchmarkError(f"{self.binary}: neither it nor the C library has the deallocator {symbol}.")
         return address
 
-    def _loadable(self) -> tuple[Path, Path]:
+    def _loadable(self) -> tuple[Build, Path]:
         """The build to use, and the shared library that holds it."""
         package, present = self._package, builds(self._package)
         if not present:
@@ -102,39 +63,53 @@ class Library:
                 f"{package.path}: its binary {package.link_target!r} is missing. "
                 "Build it, put it beside the .hat file and name it in `link_target`."
             )
-        if kind_of(present[0]) in ("shared", "data"):
-            return present[0], present[0]
+        first = present[0]
+        if not first.parts:
+            raise BenchmarkError(
+                f"{first.path}: is a linker script, and none of the files it names is there."
+            )
+        if not (static := _static(first.parts)):
+            return first, first.parts[0]
         try:
-            return present[0], _link(present[0], companions(package))
+            return first, _link(static, _static(self._companions))
         except BuildError as error:
-            if shared := next((path for path in present if kind_of(path) == "shared"), None):
-                return shared, shared
+            if shared := next((each for each in present if kind_of(each.path) == "shared"), None):
+                return shared, shared.path
             if isinstance(error, NoCompiler):
                 raise SkipCase(
-                    f"{present[0].name} must be linked, and there is {error}", transient=True
+                    f"{first.path.name} must be linked, and there is {error}", transient=True
                 ) from None
-            raise BenchmarkError(f"{present[0]}: cannot be linked; compile it with -fPIC. {error}") from None
+            if isinstance(error, MissingMember):
+                raise
+            advice = "; compile it with -fPIC" * ("-fPIC" in str(error))
+            raise BenchmarkError(f"{first.path}: cannot be linked{advice}. {error}") from None
 
     def _shared_dependencies(self) -> list[str | None]:
-        words = [word for entry in self._package.dependencies for word in _words(entry)]
+        words = dependency_words(self._package)
         names = [PureWindowsPath(word).name for word in words if not word.startswith("-")]
         bare = [word[2:] for word in words if word.startswith("-l")] + [n for n in names if "." not in n]
         return [
-            *(str(path) for path in companions(self._package) if kind_of(path) == "shared"),
+            *(str(path) for path in self._companions if kind_of(path) == "shared" and path != self._loaded),
             *(name for name in names if ".so" in name or name.endswith(".dylib")),
             *(ctypes.util.find_library(name.removeprefix("lib")) for name in bare),
         ]
 
 
-def _link(binary: Path, others: list[Path]) -> Path:
+def _static(paths: Sequence[Path]) -> list[Path]:
+    return [path for path in paths if kind_of(path) in ("archive", "object")]
+
+
+def _link(own: list[Path], others: list[Path]) -> Path:
     # Nothing refers to an archive's functions, so the linker must be told to keep them.
-    link: list[str | Path] = ["-Wl,-undefined,dynamic_lookup", "-Wl,-force_load", binary]
+    link: list[str | Path] = [
+        "-Wl,-undefined,dynamic_lookup",
+        *(w for path in own for w in ("-Wl,-force_load", path)),
+    ]
     if sys.platform != "darwin":
         # -Bsymbolic admits objects compiled without -fPIC. An object from an assembler asks for an executable
         # stack by omission, which a recent C library refuses to load.
-        link = ["-Wl,-Bsymbolic,-z,noexecstack,--whole-archive", binary, "-Wl,--no-whole-archive"]
-    static = [path for path in others if kind_of(path) in ("archive", "object")]
-    return shared_library("hat-package", [], link=[*link, *static, "-lm"])
+        link = ["-Wl,-Bsymbolic,-z,noexecstack,--whole-archive", *own, "-Wl,--no-whole-archive"]
+    return shared_library("hat-package", [], link=[*link, *others, "-lm"])
 
 
 def _preload(name: str | None) -> None:

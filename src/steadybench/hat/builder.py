@@ -11,7 +11,8 @@ import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.hat.batches import affordable_calls, plan_batches
-from steadybench.hat.binary import Library, find_beside
+from steadybench.hat.binary import Library
+from steadybench.hat.contents import find_beside
 from steadybench.hat.cuda import GPU_ALIGNMENT_BYTES, CudaRotation, require_gpu_target
 from steadybench.hat.driver import L2_BYTES, Gpu
 from steadybench.hat.host import host_rotation, learn_output_sizes
@@ -23,7 +24,7 @@ from steadybench.hat.rotation import Rotation, largest_cpu_cache_bytes, set_coun
 from steadybench.hat.signature import Function, Passing
 from steadybench.hat.sizes import parse_size
 from steadybench.hat.statistics import hatlib_statistics
-from steadybench.hat.target import this_host, unmet_requirements
+from steadybench.hat.target import refusal, this_host, unmet_requirements
 from steadybench.hat.values import describe, lookup
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
@@ -93,7 +94,7 @@ class _Loaded:
         if self._settings["check_target"] and (
             unmet := unmet_requirements(self._package.target, this_host())
         ):
-            raise SkipCase(f"{self._package.path.name} cannot run here: {'; '.join(unmet)}", transient=True)
+            raise SkipCase(f"{self._package.path.name} cannot run here: {refusal(unmet)}", transient=True)
         return Library(self._package)
 
     def _on_host(

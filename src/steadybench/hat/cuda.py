@@ -14,6 +14,7 @@ from steadybench.hat.inputs import InputSets
 from steadybench.hat.package import Target
 from steadybench.hat.rotation import Rotation
 from steadybench.hat.signature import Passing
+from steadybench.hat.target import refusal
 
 GPU_ALIGNMENT_BYTES = 256  # what cudaMalloc gives, and so what kernels assume
 
@@ -30,7 +31,7 @@ def require_gpu_target(target: Target, gpu: Gpu) -> None:
         if needed_kb > present >> 10:
             unmet.append(f"it needs {needed_kb} KB of {kind} memory, and this GPU has {present >> 10}")
     if unmet:
-        raise SkipCase("; ".join(unmet), transient=True)
+        raise SkipCase(refusal(unmet), transient=True)
 
 
 class CudaRotation(Rotation):

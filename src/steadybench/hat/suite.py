@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, warn
 from steadybench.files.hashing import FileMemo, digest
-from steadybench.files.patterns import distinct_names, find_files
+from steadybench.files.patterns import distinct_names, find_files, place_of
 from steadybench.files.settings import nearest
 from steadybench.hat import statistics
-from steadybench.hat.binary import builds, companions, find_beside, kind_of
+from steadybench.hat.contents import code_files, find_beside, library_folders
 from steadybench.hat.package import Package, load_package, untimed_reason
 from steadybench.hat.settings import SECTION
 from steadybench.hat.signature import Function
@@ -25,7 +25,6 @@ BUILDER = "steadybench.hat.builder:build"
 # Batches are lengthened to keep a record near this many samples.
 MAX_BATCHES = 100
 GPU_LIBRARIES = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
-CUDA_HEADER_SUFFIXES = (".h", ".hpp", ".cuh")
 
 
 def subjects(context: PlanContext, device: Device) -> list[Subject]:
@@ -36,15 +35,17 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
         try:
             packages.append(load_package(path.resolve()))
         except BenchmarkError as error:
-            point = Point(path.stem, outcome=("error", str(error)))
-            found.append(
-                Subject("hat", name, BUILDER, (point,), {"package": name}, columns={"package": name})
-            )
+            found.append(_failed(name, [path.stem], str(error)))
         else:
             found.append(package_subject(packages[-1], section, device, context.hashes, name))
     if len(packages) == len(paths):  # else a setting could be meant for the unreadable one
         require_used(section, packages)
     return [subject for subject in found if subject.points]
+
+
+def _failed(name: str, functions: Sequence[str], cause: str) -> Subject:
+    points = tuple(Point(function, outcome=("error", cause)) for function in functions)
+    return Subject("hat", name, BUILDER, points, {"package": name}, columns={"package": name})
 
 
 def require_used(section: Json, packages: Sequence[Package]) -> None:
@@ -59,7 +60,10 @@ def require_used(section: Json, packages: Sequence[Package]) -> None:
     for key in section["sizes"]:
         if not any(applies(key, function) for function in functions):
             known = ", ".join(sorted({name for function in functions for name in value_names(function)}))
-            raise BenchmarkError(f"`sizes`: no function takes {key!r}. They take: {known or 'nothing'}.")
+            unused = f"`sizes`: no function takes {key!r}. They take: {known or 'nothing'}."
+            if not any(package.faults for package in packages):
+                raise BenchmarkError(unused)
+            warn(f"{unused} It may be meant for one that is wrongly described.")
 
 
 def package_subject(
@@ -69,14 +73,24 @@ def package_subject(
     name = name or package.path.name
     references = {
         pattern: [_absolute(target.rpartition(":")[0]), target.rpartition(":")[2]]
-        for pattern, target in section["references"].items()
+        for pattern, target in _own(section["references"], package).items()
     }
-    inputs = {pattern: _absolute(path) for pattern, path in section["inputs"].items()}
-    code = [*builds(package), *companions(package), *_kernel_sources(package)]
+    inputs = {pattern: _absolute(path) for pattern, path in _own(section["inputs"], package).items()}
     users_files = [*(path for path, _ in references.values()), *inputs.values()]
-    files = {str(path): hashes.get(Path(path)) for path in (package.path, *code, *users_files)}
+    files = {path: hashes.get(Path(path)) for path in users_files}
+    points = tuple(islice(_points(package, section, device), MAX_POINTS + 1))
+    require_point_count("hat", len(points))
+    try:
+        code = code_files(package)
+        files |= {str(path): hashes.get(path) for path in (package.path, *code)}
+    except (OSError, BenchmarkError) as error:
+        cause = (
+            f"{error.filename}: cannot be read ({error.strerror})." if isinstance(error, OSError) else error
+        )
+        return _failed(name, list(dict.fromkeys(point.case for point in points)), str(cause))
     identity = {
         "package": name,
+        "place": place_of(package.path),  # an equal one elsewhere may load other libraries
         # The parsed description, so that a comment or a stored time measures nothing again.
         "description": digest(repr(replace(package, path=Path()))),
         "code": [files[str(path)] for path in code],
@@ -93,8 +107,6 @@ def package_subject(
             for key in ("tolerance", "flops", "bytes", "deallocator", "check_target", "input_sets_mb")
         },
     }
-    points = tuple(islice(_points(package, section, device), MAX_POINTS + 1))
-    require_point_count("hat", len(points))
     return Subject(
         suite="hat",
         name=name,
@@ -107,28 +119,29 @@ def package_subject(
         files=files,
         environment=_library_path(package),
         seconds_per_point=2 + 3 * section["min_time_s"],
+        home=str(package.path.parent),
     )
+
+
+def _own(by_pattern: Json, package: Package) -> Json:
+    """Without the entries for other packages, whose files must not measure this one again."""
+    return {key: entry for key, entry in by_pattern.items() if any(matches(n, key) for n in package.names)}
 
 
 def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _kernel_sources(package: Package) -> list[Path]:
-    providers = {function.launch.provider for function in package.functions.values() if function.launch}
-    sources = sorted(filter(None, (find_beside(package, provider) for provider in providers)))
-    beside = {path for source in sources for path in source.parent.iterdir() if path.is_file()}
-    return sources + sorted(path for path in beside if path.suffix in CUDA_HEADER_SUFFIXES)
-
-
 def _library_path(package: Package) -> dict[str, str]:
-    """Lets the loader find shared libraries that are shipped beside the package's own."""
-    folder = package.path.parent
-    if not any(path.parent == folder and kind_of(path) == "shared" for path in companions(package)):
+    """Lets the loader find the shared libraries that the package ships.
+
+    It is a part of the key, so a folder in the project is given from the working folder, and can move with it.
+    """
+    if not (folders := library_folders(package)):
         return {}
-    return {
-        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
-    }
+    inherited = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    entries = [place_of(Path(entry)) if os.path.isabs(entry) else entry for entry in inherited]
+    return {"LD_LIBRARY_PATH": os.pathsep.join([*map(place_of, folders), *entries])}
 
 
 def _points(package: Package, section: Json, device: Device) -> Iterator[Point]:

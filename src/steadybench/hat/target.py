@@ -33,8 +33,8 @@ _KERNEL_NAMES = {
     "sse3": ("pni",),
     "x87": ("fpu",),
 }
-# A default Accera build lists every feature of its host. These serve the operating system, no
-# compiler emits them for a computation, and kernels and hypervisors often hide them.
+# A default Accera build lists every feature of its host. No compiler emits these for a
+# computation, and kernels and hypervisors often hide them.
 _SYSTEM_FEATURES = {
     *(
         "cldemote",
@@ -50,7 +50,8 @@ _SYSTEM_FEATURES = {
         "pku",
     ),
     *("ptwrite", "rdpid", "rdpru", "sgx", "shstk", "uintr", "waitpkg", "wbnoinvd", "widekl"),
-    *("xsavec", "xsaveopt", "xsaves"),
+    *("xsave", "xsavec", "xsaveopt", "xsaves"),
+    *("clflushopt", "clwb", "hle", "movdir64b", "movdiri", "rdseed", "rtm", "serialize", "tsxldtrk"),
 }
 
 
@@ -77,6 +78,10 @@ def unmet_requirements(target: Target, host: Host) -> list[str]:
     elif host.features and (missing := _missing_features(target, host)):
         unmet.append(f"this CPU lacks {', '.join(missing)}")
     return unmet
+
+
+def refusal(unmet: list[str]) -> str:
+    return f"{'; '.join(unmet)}. If the file asks for more than its code uses, set `check_target` to false."
 
 
 def _missing_features(target: Target, host: Host) -> list[str]:
