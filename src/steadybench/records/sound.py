@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 MAX_NAME_CHARACTERS = 200
-MAX_NOTE_CHARACTERS = 2000
+MAX_TEXT_CHARACTERS = 2000  # of a message or a case's own note
+MAX_NOTE_CHARACTERS = 5000  # with all that we add to it
 MAX_VALUE_CHARACTERS = 10_000  # of one count or detail, as JSON
 MAX_TOTAL_CHARACTERS = 50_000  # of a point's counts, and of its details
 MAX_VALUES = 200
@@ -26,7 +27,7 @@ RESERVED = frozenset(
     {
         *("case", "device", "status", "note", "flags", "checked", "hardware", "threads", "measured_at"),
         *("median_ms", "ci_low_ms", "ci_high_ms", "min_ms", "p90_ms", "p95_ms", "rounds", "samples"),
-        *("first_call_ms", "peak_memory_mb", "steady_ms"),
+        *("first_call_ms", "peak_memory_mb", "steady_ms", "rank_ms"),
     }
 )
 
@@ -35,7 +36,7 @@ class _Odd(Exception):
     """Why a value is dropped."""
 
 
-def text(value: Any, limit: int = MAX_NOTE_CHARACTERS) -> str:
+def text(value: Any, limit: int = MAX_TEXT_CHARACTERS) -> str:
     """Anything as text that JSON, a CSV file and a font can take."""
     try:
         whole = str(value)
@@ -105,6 +106,7 @@ def cells(
         return {} if given is None else {DROPPED + what: [reason]}
     kept: dict[str, Any] = {}
     dropped, room = list[str](), MAX_TOTAL_CHARACTERS
+    amounts = {text(name, MAX_NAME_CHARACTERS) for name in amounts}
     for key, value in given.items():
         name = text(key, MAX_NAME_CHARACTERS)
         if name.startswith(DROPPED) and isinstance(value, list):
@@ -140,11 +142,11 @@ def sound(fields: Mapping[str, Any]) -> dict[str, Any]:
     }
     dropped = [reason for what, mapping in mappings.items() for reason in mapping.pop(DROPPED + what, ())]
     mappings["readings"] = {name: value for name, value in mappings["readings"].items() if value is not None}
-    notes = [text(fields["notes"] or "")]
+    notes = [text(fields["notes"] or "", MAX_NOTE_CHARACTERS)]
     if dropped:
         more = f", and {len(dropped) - MAX_NAMED} more" if len(dropped) > MAX_NAMED else ""
-        said = text(f"dropped: {', '.join(dropped[:MAX_NAMED])}{more}", MAX_NOTE_CHARACTERS // 2)
-        notes = [text(notes[0], MAX_NOTE_CHARACTERS // 2 - 2), said]
+        said = text(f"dropped: {', '.join(dropped[:MAX_NAMED])}{more}")
+        notes = [text(notes[0], MAX_NOTE_CHARACTERS - len(f"; {said}")), said]
     status, samples = fields["status"], [float(sample) for sample in fields["samples_ms"]]
     if odd := [sample for sample in samples if not (sample and _is_amount(sample))]:
         status, samples, notes = "error", [], [f"the timer read {odd[0]:g} ms a call, which cannot be a time"]
