@@ -33,10 +33,11 @@ def test_yaml_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ("a: " + "[" * 100_000, "nest"),
         ("a: &a [*a]\n", "expands past"),
         (BOMB, "expands past"),
+        ("a: [&a " + "x" * 100_000 + ", *a" * 30 + "]", "aliases expand past"),
         ("#" * 1_000_001, "larger than the limit"),
         ("a\0b", "not a text file"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_yaml_is_refused_with_its_file_and_cause(tmp_path, text, cause):
     path = tmp_path / "c.yaml"

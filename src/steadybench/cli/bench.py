@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from steadybench.cli.run import run_workflow
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import choice, key_name, list_of
-from steadybench.files.text import read_yaml
+from steadybench.files.text import read_settings
 from steadybench.models.discovery import discover
 from steadybench.models.source import missing_weights
 from steadybench.models.suite import NAMES
@@ -73,7 +73,7 @@ def _from_options(args: argparse.Namespace) -> dict[str, Any]:
         if (value := getattr(args, option)) is not None:
             for section, _, name in (key.rpartition(".") for key in keys):
                 (settings.setdefault(section, {}) if section else settings)[name] = (
-                    ",".join(value) if isinstance(value, list) else value
+                    ", ".join(value) if isinstance(value, list) else value
                 )
             try:
                 parse_config(settings)
@@ -110,7 +110,7 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     if args.device:
         settings["devices"] = _devices(args.device)
     project = (
-        {key_name(key): value for key, value in read_yaml(DEFAULT_FILE).items()}
+        {key_name(key): value for key, value in read_settings(DEFAULT_FILE).items()}
         if DEFAULT_FILE.exists()
         else {}
     )

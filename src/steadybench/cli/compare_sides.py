@@ -160,7 +160,7 @@ def _config(args: argparse.Namespace) -> dict[str, Any]:
     config = load_config([args.configfile]) if args.configfile else parse_config({})
     config["random_weights"] |= args.random_weights
     if args.contexts:
-        contexts = _parsed("contexts", _setting("decode", "contexts"), _split(args.contexts))
+        contexts = _parsed("contexts", _setting("decode", "contexts"), ", ".join(args.contexts))
         batch = {**config["batch"], "context": max(contexts)}
         config |= {"prefill": {"lengths": contexts}, "decode": {"contexts": contexts}, "batch": batch}
     return config

@@ -28,7 +28,10 @@ COMMANDS = {
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     if arguments[:1] == ["run"] and arguments[1:] not in (["-h"], ["--help"]):
-        return argparse.Namespace(command="run", arguments=arguments[1:])  # they are Snakemake's to parse
+        from steadybench.pipeline.given import with_checked_config
+
+        # They are Snakemake's to parse.
+        return argparse.Namespace(command="run", arguments=with_checked_config(arguments[1:]))
     parser = argparse.ArgumentParser(prog="steadybench", description="Checked, cached benchmarks.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -1,15 +1,19 @@
 """A small schema for config sections: defaults, forgiving parsers, and errors that name the fix.
 
 A parser takes the value as YAML gave it and returns the clean one, or raises ValueError with what it expected.
+A number in a config prints as it was typed, so `str` gives `1.10` for a name.
 """
 
 import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.files import numbers
+from steadybench.files.terminal import clipped, printable, shown
 
 Parser = Callable[[Any], Any]
 MAX_LIST_ITEMS = 5000
@@ -26,8 +30,23 @@ class Setting:
 Schema = Mapping[str, "Setting | Schema"]
 
 
+class UnknownKey(BenchmarkError):
+    """`prefix` names the section that `schema` describes."""
+
+    def __init__(self, key: Any, schema: Schema, prefix: str) -> None:
+        self.name, self.schema, self.prefix = key_name(key), schema, prefix
+        self.cause = f"unknown key `{prefix}{printable(clipped(str(key), 80))}`."
+        super().__init__(f"{self.cause} Did you mean `{prefix}{nearest(self.name, schema)}`?")
+
+
+class BadValue(BenchmarkError):
+    def __init__(self, message: str, setting: Setting, value: Any) -> None:
+        super().__init__(message)
+        self.setting, self.value = setting, value
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
-    return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]
+    return difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0)[0]
 
 
 def key_name(key: Any) -> str:
@@ -40,15 +59,14 @@ def parse_section(given: Any, schema: Schema, prefix: str = "") -> dict[str, Any
         given = {}
     if not isinstance(given, Mapping):
         raise BenchmarkError(
-            f"`{prefix.rstrip('.')}` is {given!r}, but must be a section with the keys {', '.join(schema)}."
+            f"`{prefix.rstrip('.')}` is {shown(given)}, but must be a section with the keys {', '.join(schema)}. "
+            "Write each as `key: value`, indented, with a space after the colon and no dash in front."
         )
     values = {}
     for key, value in given.items():
         name = key_name(key)
         if name not in schema:
-            raise BenchmarkError(
-                f"unknown key `{prefix}{key}`. Did you mean `{prefix}{nearest(name, schema)}`?"
-            )
+            raise UnknownKey(key, schema, prefix)
         if name in values:
             raise BenchmarkError(f"`{prefix}{name}` is given twice. Keep one.")
         values[name] = value
@@ -58,10 +76,12 @@ def parse_section(given: Any, schema: Schema, prefix: str = "") -> dict[str, Any
         if not isinstance(setting, Setting):
             parsed[name] = parse_section(value, setting, f"{prefix}{name}.")
             continue
+        if name.endswith("_s"):
+            value = numbers.clock_seconds(value)
         try:
-            parsed[name] = setting.default if value is None else setting.parse(value)
+            parsed[name] = setting.default if value is None else numbers.plain(setting.parse(value))
         except ValueError as error:
-            raise BenchmarkError(f"`{prefix}{name}`: {error}.") from error
+            raise BadValue(f"`{prefix}{name}`: {clipped(str(error))}.", setting, value) from error
     return parsed
 
 
@@ -72,11 +92,19 @@ def _as_float(value: Any) -> float:
         return math.nan
 
 
+def _not_a(wanted: str, value: Any) -> ValueError:
+    return ValueError(f"expected {wanted}, got {shown(value)}{numbers.advice(value)}")
+
+
+def _word(value: Any) -> str:
+    return shown(value) if isinstance(value, Mapping | list | tuple) else str(value).strip().lower()
+
+
 def integer(low: int = 1, high: int = 2**31 - 1) -> Parser:
     def parse(value: Any) -> int:
         amount = _as_float(value)
-        if not (low <= amount <= high and amount.is_integer()):
-            raise ValueError(f"expected a whole number from {low} to {high:,}, got {value!r}")
+        if not (low <= amount <= high and amount.is_integer()) or numbers.has_point_groups(value):
+            raise _not_a(f"a whole number from {low} to {high:,}", value)
         return int(amount)
 
     return parse
@@ -85,31 +113,35 @@ def integer(low: int = 1, high: int = 2**31 - 1) -> Parser:
 def positive_number(value: Any) -> float:
     amount = _as_float(value)
     if not 0 < amount < math.inf:
-        raise ValueError(f"expected a number above 0, with a decimal point and no unit, got {value!r}")
+        raise _not_a("a number above 0, with a decimal point and no unit", value)
     return amount
 
 
 def percent(value: Any) -> float:
     """2, "2" or "2%"."""
-    try:
-        amount = math.nan if isinstance(value, bool) else float(str(value).strip().removesuffix("%"))
-    except ValueError:
-        amount = math.nan
+    amount = _as_float(value.strip().removesuffix("%") if isinstance(value, str) else value)
     if not 0 <= amount < math.inf:
-        raise ValueError(f"expected a percentage of 0 or more, such as 2, got {value!r}")
+        raise _not_a("a percentage of 0 or more, such as 2", value)
     return amount
 
 
 def boolean(value: Any) -> bool:
-    word = str(value).strip().lower()
+    word = _word(value)
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError(f"expected true or false, got {value!r}")
+        raise ValueError(f"expected true or false, got {shown(value)}")
     return word in ("true", "yes", "on", "1")
 
 
 def text(value: Any) -> str:
-    if isinstance(value, bool | Mapping | list | tuple | None) or value == "" or "\0" in str(value):
-        raise ValueError(f"expected text, got {value!r}; put it in quotes")
+    if isinstance(value, bool | None):
+        words = {True: "yes, on or true", False: "no, off or false", None: "null, ~ or nothing"}[value]
+        raise ValueError(f"expected text, got {value}, as YAML reads a bare {words}; put it in quotes")
+    if isinstance(value, Mapping | list | tuple):
+        raise ValueError(
+            f"expected text, got {shown(value)}; give just the name or path, in quotes if it has `: ` or brackets"
+        )
+    if value == "" or "\0" in str(value):
+        raise ValueError(f"expected text, got {shown(value)}")
     return str(value)
 
 
@@ -117,13 +149,30 @@ def choice(*options: str, aliases: Mapping[str, str] | None = None) -> Parser:
     names = {option.lower(): option for option in options} | dict(aliases or {})
 
     def parse(value: Any) -> str:
-        word = str(value).strip().lower()
-        if word not in names:
+        if (word := _word(value)) not in names:
             closest = names[nearest(word, names)]
-            raise ValueError(f"{value!r} is not one of {', '.join(options)}; the nearest is `{closest}`")
+            raise ValueError(f"{shown(value)} is not one of {', '.join(options)}; the nearest is `{closest}`")
         return names[word]
 
     return parse
+
+
+def _takes_number(item: Parser, word: str) -> bool:
+    with suppress(ValueError, TypeError, BenchmarkError):
+        parsed = item(word)
+        return isinstance(parsed[0] if isinstance(parsed, list) and parsed else parsed, int | float)
+    return False
+
+
+def _refuse_cut_numbers(items: Any, item: Parser) -> None:
+    for stretch, is_sure in numbers.cut_numbers(items):
+        whole, parts = numbers.uncut(stretch), stretch.split(",")
+        if _takes_number(item, whole) or (is_sure and _takes_number(item, parts[0])):
+            is_padded = any(part.startswith("0") for part in parts)
+            apart = "" if is_padded else f", or `{', '.join(parts)}` if you mean {len(parts)} values"
+            raise ValueError(
+                f"a comma separates values, so {stretch} is not read as one number; write {whole}{apart}"
+            )
 
 
 def list_of(item: Parser, *, allow_empty: bool = False, split: bool = False) -> Parser:
@@ -131,12 +180,14 @@ def list_of(item: Parser, *, allow_empty: bool = False, split: bool = False) -> 
 
     def parse(value: Any) -> list[Any]:
         if split and isinstance(value, str):
-            value = [part for part in value.replace(";", ",").split(",") if part.strip()]
+            value = numbers.split_list(value)
         items = value if isinstance(value, list | tuple) else [value]
         if len(items) > MAX_LIST_ITEMS:
             raise ValueError(f"the list has {len(items):,} values, and the limit is {MAX_LIST_ITEMS:,}")
         if not items and not allow_empty:
             raise ValueError("the list is empty; add a value, or remove the key to get the default")
-        return list({repr(parsed): parsed for parsed in map(item, items)}.values())
+        _refuse_cut_numbers(items, item)
+        parsed = [numbers.plain(item(each)) for each in items]
+        return list({repr(each): each for each in parsed}.values())
 
     return parse

@@ -1,14 +1,29 @@
 """Users' text, made fit for a terminal."""
 
+import reprlib
 import unicodedata
 
 # Set for the jobs of a run that shows its own progress, so that they report only their failures.
 PROGRESS_VARIABLE = "STEADYBENCH_SHOWS_PROGRESS"
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 3, 80, 80
 
 
 def printable(text: str) -> str:
     """One line, with each control character spelled out, as in `\\x1b`."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def clipped(text: str, length: int = 600) -> str:
+    """For a message, whose cause comes first and whose fix comes last."""
+    return text if len(text) <= length else f"{text[: length // 2]} ... {text[-length // 2 :]}"
+
+
+def shown(value: object) -> str:
+    """`repr` for a message. It stays short and quick however large the value is."""
+    if isinstance(value, list | dict):  # reprlib bounds no subclass
+        value = list(value) if isinstance(value, list) else dict(value)
+    return clipped(_BRIEF.repr(value), 160)
 
 
 def width(text: str) -> int:

@@ -63,7 +63,7 @@ class Device:
         match = re.fullmatch(r"(cpu|cuda|gpu|tpu)(?::(\d{1,4}))?", str(name).strip().lower())
         if match is None:
             raise BenchmarkError(
-                f"unknown device {name!r}. Use cpu, cuda:0 or tpu:0; see `steadybench devices`."
+                f"unknown device {name!r:.80}. Use cpu, cuda:0 or tpu:0; see `steadybench devices`."
             )
         kind, index = match[1].replace("gpu", "cuda"), int(match[2] or 0)
         return Device() if kind == "cpu" else Device(f"{kind}:{index}", kind, index)

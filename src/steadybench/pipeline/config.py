@@ -8,8 +8,10 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import (
+    BadValue,
     Schema,
     Setting,
+    UnknownKey,
     boolean,
     choice,
     integer,
@@ -18,8 +20,10 @@ from steadybench.files.settings import (
     parse_section,
     positive_number,
 )
-from steadybench.files.text import read_yaml
+from steadybench.files.text import read_settings
 from steadybench.measure.devices import Device
+from steadybench.pipeline.given import read_assignment
+from steadybench.pipeline.misplaced import reworded
 from steadybench.pipeline.placement import parse_devices
 from steadybench.pipeline.registry import CALIBRATION, DEFAULT_SUITES, SUITES
 from steadybench.runner.crew import DEFAULT_TIMEOUT_S
@@ -61,7 +65,10 @@ SCHEMA: Schema = {
 
 
 def parse_config(given: Mapping[str, Any]) -> dict[str, Any]:
-    return parse_section(given, SCHEMA)
+    try:
+        return parse_section(given, SCHEMA)
+    except (UnknownKey, BadValue) as error:
+        raise BenchmarkError(reworded(error, SCHEMA)) from error
 
 
 def _overlay(base: Mapping[str, Any], layer: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
@@ -75,11 +82,17 @@ def _overlay(base: Mapping[str, Any], layer: Mapping[str, Any], schema: Schema) 
     return merged
 
 
-def load_config(files: Iterable[Path] = (), overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """`config/config.yaml` if it exists, under `files`, under `overrides`. An error names its layer."""
-    paths = [*filter(Path.exists, [DEFAULT_FILE]), *files]
+def load_config(
+    files: Iterable[Path] = (), overrides: Mapping[str, Any] | None = None, assignments: Iterable[str] = ()
+) -> dict[str, Any]:
+    """`config/config.yaml` if it exists, under `files`, `overrides` and the `KEY=VALUE`s. An error names its layer."""
+    layers: list[tuple[object, Mapping[str, Any]]] = [
+        *((path, read_settings(path)) for path in (*filter(Path.exists, [DEFAULT_FILE]), *files)),
+        ("--config", overrides or {}),
+        *(("--config", read_assignment(entry)) for entry in assignments),
+    ]
     merged: dict[str, Any] = {}
-    for origin, layer in [*((path, read_yaml(path)) for path in paths), ("--config", overrides or {})]:
+    for origin, layer in layers:
         try:
             parse_config(layer)
         except BenchmarkError as error:

@@ -22,11 +22,13 @@ from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
 from steadybench.files.terminal import printable
+from steadybench.files.text import read_settings
 from steadybench.pipeline import BENCH_VARIABLE, CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS, job_file
 from steadybench.pipeline.claim import Busy, claimed
 from steadybench.pipeline.closing import closing, merged_aside
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
 from steadybench.pipeline.forecast import Task
+from steadybench.pipeline.given import as_typed_in
 from steadybench.pipeline.internals import Jobs, Snakemake, measured_input
 from steadybench.pipeline.merge import read_made
 from steadybench.pipeline.placement import estimate_s, resource_names
@@ -102,14 +104,19 @@ class Dag:
         self.config: dict[str, Any] = {"devices": []}
         self._bench = json.loads(os.environ.pop(BENCH_VARIABLE, "{}"))
         if self._snakemake.is_main_process:
-            files = self._snakemake.config_files
-            given = (
-                [] if files is None else [*files, *json.loads(os.environ.get(CONFIG_FILES_VARIABLE, "[]"))]
-            )
             with _plain_errors():
-                self.config = load_config(map(Path, given), self._bench or overrides)
+                self.config = self._load_config(overrides)
             self._snakemake.show_progress(self._progress)
             self._snakemake.after_run(if_idle=self.close, always=_clear_scratch)
+
+    def _load_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        own = self._snakemake.config_files
+        files = [] if own is None else [*own, *json.loads(os.environ.get(CONFIG_FILES_VARIABLE, "[]"))]
+        for path in own or ():
+            read_settings(Path(path))  # its limits, before Snakemake's reading of it is walked
+        rest, assignments = self._snakemake.split_config(config)
+        overrides = self._bench or (rest and as_typed_in(map(Path, self._snakemake.all_config_files), rest))
+        return load_config(map(Path, files), overrides, assignments)
 
     @functools.cached_property
     def _planner(self) -> Planner:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from snakemake.common import dict_to_key_value_args
 from snakemake.io import ancient, flag, is_flagged
 from snakemake.logging import logger
 from snakemake.settings.enums import Quietness
@@ -78,7 +79,7 @@ def _tell(watcher: Watcher, scheduler: Any) -> None:
 
 
 class Snakemake:
-    """Of its properties, only the first two are known while the Snakefile is read."""
+    """Of its properties, only the first three are known while the Snakefile is read."""
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
@@ -93,6 +94,23 @@ class Snakemake:
         """None under `module`, where they are the importing workflow's."""
         own = self._workflow.modifier.is_main_snakefile()
         return list(self._workflow.config_settings.configfiles) if own else None
+
+    @property
+    def all_config_files(self) -> list[str]:
+        """With those of `configfile:` lines, and of an importing workflow."""
+        return list(self._workflow.configfiles)
+
+    def split_config(self, config: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+        """(what came from neither `config_files` nor `--config`, the words after `--config`)."""
+        settings = self._workflow.config_settings
+        if self.config_files is None:
+            return dict(config), []
+        read = settings.overwrite_config
+        rest = {key: value for key, value in config.items() if key not in read or read[key] != value}
+        words = list(settings.config_args or ())
+        if words == dict_to_key_value_args(settings.config, repr_obj=True):  # Snakemake's API made them up
+            return rest | dict(settings.config), []
+        return rest, words
 
     @property
     def only_describes(self) -> bool:
