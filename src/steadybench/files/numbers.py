@@ -84,7 +84,9 @@ def has_point_groups(value: Any) -> bool:
 
 def _is_sweep(parts: list[int]) -> bool:
     """As 64,128 or 100,250 are, and 8,192, 65,536 or 1,500 are not."""
-    return all(
+    if all(part.bit_count() == 1 for part in parts):
+        return True
+    return int("".join(f"{part:03}" for part in parts)) % 1024 != 0 and all(
         a.bit_count() == b.bit_count() == 1
         or a < b <= 2 * a
         or (max(a, b) <= MAX_STEP * min(a, b) and math.gcd(a, b) >= (4 if a < b else 25))
