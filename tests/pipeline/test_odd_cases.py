@@ -95,7 +95,8 @@ def test_any_result_is_stored_so_that_it_reads_back(tmp_path):
         return BenchmarkResult(mode="hot_op", device="cpu", params={}, rated=names[:3], **odd)
 
     stored = [result().stored() for _ in range(200)]
-    assert [repr(BenchmarkResult(**each).stored()) for each in stored] == list(map(repr, stored))
+    for each in stored:
+        assert repr(BenchmarkResult(**each).stored()) == repr(each)
     points = [StoredPoint("key", "", BenchmarkResult(**each), {"case": "", "device": ""}) for each in stored]
     write_record(tmp_path / "record.json", Record("cases", "a", {"name": "cpu"}, 1, points=points))
     assert len(read_record(tmp_path / "record.json").points) == 200

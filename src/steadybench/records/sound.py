@@ -133,7 +133,7 @@ def sound(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a `BenchmarkResult`, as a record can always hold them. Sound ones come back unchanged."""
     work = fields["workload"] if isinstance(fields["workload"], Mapping) else {}
     rated = [name for name in fields["rated"] if not isinstance(work.get(name), bool)]
-    reserved = RESERVED.union(fields["readings"])
+    reserved = RESERVED.union(map(text, fields["readings"]))
     mappings = {
         # `N` is a param, which may be any number.
         "workload": cells(fields["workload"], "workload", {*AMOUNTS, *rated} - {"N"}, reserved),
