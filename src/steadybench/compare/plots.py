@@ -24,14 +24,15 @@ PADDING = 1.02
 
 def _labels(rows: pd.DataFrame) -> list[str]:
     varying = [name for name in ("engine", "dtype", "device", "hardware") if rows[name].nunique() > 1]
+    short = rows.assign(**{name: style.labels(rows[name]) for name in ("checkpoint", "baseline", *varying)})
 
     def label(row: pd.Series) -> str:
         size = f"{row['batch_size']:.0f} x " if row["case"] == "batch" else ""
-        parts = [style.label(row["checkpoint"]), *(style.label(row[name]) for name in varying)]
-        parts += [f"against {style.label(row['baseline'])}"] * (rows["baseline"].nunique() > 1)
+        parts = [row[name] for name in ("checkpoint", *varying)]
+        parts += [f"against {row['baseline']}"] * (rows["baseline"].nunique() > 1)
         return f"{', '.join(parts)}: {row['case']} {size}{row['context']:.0f}"
 
-    return [label(row) for _, row in rows.iterrows()]
+    return [label(row) for _, row in short.iterrows()]
 
 
 def forest_plot(table: pd.DataFrame) -> Figure:

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 
 from steadybench.compare.outputs import DIFFER, NOT_COMPARED
 from steadybench.compare.points import Comparison
+from steadybench.files.terminal import printable, width
 from steadybench.report.units import duration
 
 FAILING = ("slower", "newly_fails")
@@ -39,7 +40,7 @@ class Answer:
 
     @property
     def gate_lines(self) -> list[str]:
-        return [_printable(f"The gate fails: {failure}.") for failure in self.gate_failures]
+        return [printable(f"The gate fails: {failure}.") for failure in self.gate_failures]
 
 
 def _warnings(row: Comparison) -> list[str]:
@@ -82,31 +83,28 @@ def _cells(row: Comparison) -> list[str]:
         WORDS[row.verdict] + (f", but {warnings}" if warnings else ""),
         row.outputs.replace("_", " ") if timed else "",
         memory_change(row) if timed else "",
-        "; ".join(filter(None, [row.outputs_note, row.note])),
+        " ".join("; ".join(filter(None, [row.outputs_note, row.note])).split()),
     ]
 
 
-def _printable(text: str) -> str:
-    """One line with no control characters, which could move a terminal's cursor or end a table's row."""
-    return "".join(character if character.isprintable() else " " for character in text)
+def _padded(text: str, columns: int, is_number: bool) -> str:
+    spaces = " " * (columns - width(text))
+    return spaces + text if is_number else text + spaces
 
 
 def as_text(answer: Answer) -> str:
-    table = [list(HEADINGS), *([_printable(cell) for cell in _cells(row)] for row in answer.rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    table = [list(HEADINGS), *([printable(cell) for cell in _cells(row)] for row in answer.rows)]
+    widths = [max(map(width, column)) for column in zip(*table, strict=True)]
     shown = [number for number in range(len(HEADINGS)) if any(cells[number] for cells in table[1:])]
-    lines = [
-        "  ".join((cells[n].rjust if n in NUMERIC else cells[n].ljust)(widths[n]) for n in shown).rstrip()
-        for cells in table
-    ]
+    lines = ["  ".join(_padded(cells[n], widths[n], n in NUMERIC) for n in shown).rstrip() for cells in table]
     head = [f"{side}: {name}" for side, name in zip("AB", answer.names, strict=True)]
     foot = [f"{answer.summary}.", *answer.remarks, *answer.gate_lines]
-    return "\n".join(map(_printable, [*head, "", *lines, "", *foot])) + "\n"
+    return "\n".join(map(printable, [*head, "", *lines, "", *foot])) + "\n"
 
 
 def _escaped(text: str) -> str:
     """Text that makes no markup, table cell, mention or link. GitHub ignores a backslash before an @."""
-    escaped = re.sub(r"[\\`*_\[\]|~$#!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", _printable(text))
+    escaped = re.sub(r"[\\`*_\[\]|~$#!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", printable(text))
     for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@&#8203;")):
         escaped = escaped.replace(character, entity)
     return escaped

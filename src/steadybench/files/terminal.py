@@ -1,17 +1,28 @@
-"""Users' text, made fit for a terminal."""
+"""Users' text, made fit for a terminal, a message, a page or a plot."""
 
+import re
 import reprlib
 import unicodedata
 
 # Set for the jobs of a run that shows its own progress, so that they report only their failures.
 PROGRESS_VARIABLE = "STEADYBENCH_SHOWS_PROGRESS"
+_UNSEEN = re.compile(r"[\0-\t\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring, _BRIEF.maxother = 3, 80, 80
 
 
+def _escaped(character: str) -> str:
+    return ascii(character)[1:-1]
+
+
+def visible(text: str) -> str:
+    """For a page or a plot: spells out what XML forbids or what turns text around, and keeps the lines."""
+    return _UNSEEN.sub(lambda found: _escaped(found[0]), text)
+
+
 def printable(text: str) -> str:
     """One line, with each control character spelled out, as in `\\x1b`."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(each if each.isprintable() else _escaped(each) for each in text)
 
 
 def clipped(text: str, length: int = 600) -> str:

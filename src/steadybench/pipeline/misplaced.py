@@ -45,8 +45,8 @@ def reworded(error: UnknownKey | BadValue, schema: Schema) -> str:
         keys = (key_name(key) for entry in entries if isinstance(entry, Mapping) for key in entry)
         # The keys of entries, such as `name`, are too common to be told a home.
         in_sections = [path for path in paths if len(path) == 1 or not isinstance(schema[path[0]], Setting)]
-        homes = (_homes(key, [path for path in in_sections if len(path) <= 2]) for key in keys)
-        return str(error) if _inner(error.setting) else f"{error} {next(filter(None, homes), '')}".strip()
+        found = (_homes(key, [path for path in in_sections if len(path) <= 2]) for key in keys)
+        return str(error) if _inner(error.setting) else f"{error} {next(filter(None, found), '')}".strip()
     name = error.name[:100]
     is_slip = bool(difflib.get_close_matches(name, list(error.schema), cutoff=CLOSE))
     if homes := _homes(name, paths):

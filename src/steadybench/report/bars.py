@@ -31,7 +31,7 @@ def draw_bars(
 
 def _label_rows(axes: Axes, names: Sequence[str], texts: Sequence[str]) -> None:
     """Names on the left, and figures in a column on the right, clear of the intervals."""
-    axes.set_yticks(range(len(names)), [style.label(name) for name in names])
+    axes.set_yticks(range(len(names)), style.labels(names))
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(False, axis="y")
     right = axes.secondary_yaxis("right")

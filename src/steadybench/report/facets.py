@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from steadybench.report import flagged, style
+from steadybench.report import flagged, lettering, style
 
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
@@ -47,7 +47,7 @@ def draw_lines(
 
 
 def legend_below(axes: Axes, handles: dict[str, Line2D]) -> None:
-    names = [style.label(name) for name in handles]
+    names = style.labels(handles)
     longest = max(map(len, names))
     columns = 4 if longest <= TINY_LABEL_CHARS else 2 if longest <= SHORT_LABEL_CHARS else 1
     # The pad is in font sizes, so it clears the axis's label whatever the panel's height.
@@ -83,7 +83,7 @@ def listed_panels(
     names: Sequence[str], count: int, row_inches: float = ROW_INCHES
 ) -> tuple[Figure, list[Axes]]:
     """Panels side by side that share one list of `names` down their left edge, the first on top."""
-    labels = [style.label(name) for name in names]
+    labels = style.labels(names)
     label_inches = 0.075 * max(map(len, labels))
     size = (3.6 + label_inches / count, 1.7 + row_inches * len(names))
     figure, panels = style.panels(count, columns=count, inches=size)
@@ -93,6 +93,7 @@ def listed_panels(
     return figure, panels
 
 
+@lettering.quietly()
 def annotate_apart(figure: Figure, wanted: Sequence[tuple[Axes, str, float, float]]) -> None:
     """Write each text beside its mark, where it covers nothing and cannot be taken for another mark's."""
     figure.draw_without_rendering()

@@ -1,7 +1,9 @@
 """What all plots share: one look, colours that colour-blind readers can tell apart, and honest labels."""
 
 import itertools
+import re
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,8 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter, NullLocator
 
 from steadybench.files.atomic import replacing
+from steadybench.files.terminal import visible
+from steadybench.report import lettering
 from steadybench.report.frames import measured
 
 # Okabe and Ito's palette without its yellow, which vanishes on white.
@@ -76,9 +80,42 @@ def empty(title: str, reason: str) -> Figure:
 
 def label(name: object) -> str:
     """Short enough for a legend or a tick, keeping both ends."""
-    text = " ".join(str(name).split())
+    text = " ".join(visible(str(name)).split())
     half = MAX_LABEL_CHARS // 2
     return text if len(text) <= MAX_LABEL_CHARS else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _shared(texts: list[str]) -> int:
+    """The length of the start that all have."""
+    return len(list(itertools.takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False))))
+
+
+def _apart(names: list[str]) -> list[str]:
+    """Labels for names that `label` makes alike: the part where they differ, with its spaces shown."""
+    marked = [re.sub(r"\s", "\N{OPEN BOX}", visible(name).replace("\n", "\\n")) for name in names]
+    texts = names if len({" ".join(name.split()) for name in names}) == len(names) else marked
+    edge = MAX_LABEL_CHARS // 4
+    start = max(_shared(texts) - edge, 0)
+    end = max(_shared([text[::-1] for text in texts]) - edge, 0)
+    short = [
+        label(text[:edge] + "…" + text[start : len(text) - end] + "…" * bool(end))
+        if start > edge
+        else label(text)
+        for text in texts
+    ]
+    return short if len(set(short)) == len(short) else marked
+
+
+def labels(names: Iterable[object]) -> list[str]:
+    """The `label` of each, such that names that differ never look the same."""
+    texts = list(map(str, names))
+    alike = defaultdict(list)
+    for text in dict.fromkeys(texts):
+        alike[label(text)].append(text)
+    found: dict[str, str] = {}
+    for short, group in alike.items():
+        found.update(zip(group, _apart(group) if len(group) > 1 else [short], strict=True))
+    return [found[text] for text in texts]
 
 
 def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
@@ -138,7 +175,7 @@ def legend(figure: Figure, looks: Mapping[Any, Any]) -> None:
     """Each name's artist or look, to the right of the panels; the saved image grows to hold it."""
     figure.legend(
         [Line2D([], [], **look) if isinstance(look, dict) else look for look in looks.values()],
-        [label(name) for name in looks],
+        labels(looks),
         loc="center left",
         bbox_to_anchor=(1, 0.5),
         ncols=max(1, -(-len(looks) // LEGEND_ROWS)),
@@ -163,5 +200,6 @@ def save(figure: Figure, path: Path) -> None:
         if isinstance(axis.get_major_formatter(), LogFormatter):  # its labels are formulas, which are off
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
-    with replacing(path) as temporary:
+    with lettering.quietly(), replacing(path) as temporary:
+        lettering.make_drawable(figure, has_viewers_fonts=path.suffix == ".svg")
         figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")

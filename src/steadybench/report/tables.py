@@ -1,10 +1,10 @@
 """CSV files in which text stays text, counts stay integers, and a value not measured is empty."""
 
-import csv
 import io
 import json
 import math
 import numbers
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,11 @@ TEXT_COLUMNS = (
     *("case", "device", "hardware", "host", "results", "status", "note", "flags", "params"),
     *("checkpoint", "baseline", "relative_to", "run", "group", "layout", "package", "file"),
 )
+# In any other column, text that would be read as a number or a truth value is told from one by its quotes.
+_LIKE_A_VALUE = re.compile(r"[\s.+-]*\d[\d\s.e+-]*|\s*[+-]?(inf|infinity|nan|true|false)\s*", re.IGNORECASE)
+_NEEDS_QUOTES = re.compile('[,"\r\n]')
+_QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
+_MARK = "\ufdd0"  # a noncharacter, which carries such text, and NUL, through pandas
 
 
 def _needs_apostrophe(text: str) -> bool:
@@ -41,12 +46,17 @@ def cell(value: Any) -> str:
     return cell(str(value))
 
 
+def _field(value: Any) -> str:
+    """The csv module cannot quote one cell and not the next."""
+    text = cell(value)
+    if _NEEDS_QUOTES.search(text) or (isinstance(value, str) and _LIKE_A_VALUE.fullmatch(text)):
+        return '"' + text.replace('"', '""') + '"'
+    return text
+
+
 def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(cell, columns))
-    writer.writerows([cell(row.get(column)) for column in columns] for row in rows)
-    write_atomically(path, text.getvalue())
+    lines = [map(_field, columns), *([_field(row.get(column)) for column in columns] for row in rows)]
+    write_atomically(path, "".join((",".join(line) or '""') + "\r\n" for line in lines))
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
@@ -57,16 +67,38 @@ def as_typed(text: Any) -> Any:
     return text[1:] if isinstance(text, str) and text.startswith("'") and _needs_apostrophe(text) else text
 
 
+def _marked(text: str) -> str:
+    def mark(found: re.Match[str]) -> str:
+        return f'"{_MARK}t{found[0][1:]}' if _LIKE_A_VALUE.fullmatch(found[0][1:-1]) else found[0]
+
+    text = text.replace(_MARK, f"{_MARK}m").replace("\0", f"{_MARK}0")
+    # Where another program has quoted the headings, its quotes say nothing of a cell.
+    return text if text.startswith('"') else _QUOTED.sub(mark, text)
+
+
+def _unmarked(text: Any) -> Any:
+    if isinstance(text, str) and _MARK in text:
+        text = text.replace(f"{_MARK}t", "").replace(f"{_MARK}0", "\0").replace(f"{_MARK}m", _MARK)
+    return as_typed(text)
+
+
 def read_table(path: Path) -> "pd.DataFrame":
     """The inverse of `write_csv`. An empty cell is NaN, or "" in a text column."""
     import pandas as pd
 
+    source: Any = path  # pandas also takes an open or a compressed file
+    if isinstance(path, str | Path) and str(path).endswith(".csv"):
+        source = io.BytesIO(_marked(Path(path).expanduser().read_bytes().decode("utf-8-sig")).encode())
     table = pd.read_csv(
-        path, dtype=dict.fromkeys(TEXT_COLUMNS, str), keep_default_na=False, na_values=[""], low_memory=False
+        source,
+        dtype=dict.fromkeys(TEXT_COLUMNS, str),
+        keep_default_na=False,
+        na_values=[""],
+        low_memory=False,
     )
     for column in table.columns:
         if column in TEXT_COLUMNS:
-            table[column] = table[column].fillna("").map(as_typed).astype(str)
+            table[column] = table[column].fillna("").map(_unmarked).astype(str)
         elif not pd.api.types.is_numeric_dtype(table[column]):
-            table[column] = table[column].map(as_typed)
-    return table
+            table[column] = table[column].map(_unmarked)
+    return table.rename(columns=_unmarked)

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from steadybench.files.terminal import visible
 from steadybench.plugin.kinds import Suite
 from steadybench.report.page import caveats
 from steadybench.report.page.answers import answers
@@ -30,6 +31,7 @@ def render(
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

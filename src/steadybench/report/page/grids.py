@@ -55,6 +55,12 @@ def _text(value: Any) -> str:
     return "" if value is None or value is pd.NA else str(value)
 
 
+def _exact(value: Any) -> str:
+    """A parameter names its point, so it is not rounded."""
+    is_fraction = isinstance(value, float) and math.isfinite(value) and not value.is_integer()
+    return repr(value) if is_fraction else _text(value)
+
+
 def _position(name: str) -> int:
     return _FIRST.index(name) if name in _FIRST else len(_FIRST) + (name in _LAST)
 
@@ -67,7 +73,10 @@ def _paced_first(names: list[str]) -> list[str]:
 
 def grid(table: pd.DataFrame) -> Grid:
     """Without the columns that are empty in every row."""
-    texts = {name: list(map(_text, table[name].tolist())) for name in table.columns}
+    texts = {
+        name: list(map(_exact if str(name).startswith("param_") else _text, table[name].tolist()))
+        for name in table.columns
+    }
     names = _paced_first(sorted((name for name in texts if any(texts[name])), key=_position))
     details = set(_DETAILS) | ({"checkpoint"} if "run" in names else set())
     if "hardware" in names and len(set(texts["hardware"]) - {""}) > len(set(texts.get("device", ()))):
