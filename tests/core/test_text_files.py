@@ -25,7 +25,8 @@ def test_yaml_reads_the_same_however_it_was_saved(tmp_path, encoding):
     ("text", "cause"),
     [
         ("a: 1\na: 2\n", "line 2.*given twice"),
-        ("a:\n\tb: 1\n", "line 2"),
+        ("a:\n\tb: 1\n", "line 2.*a tab"),
+        ("```yaml\na: 1\n```", "Remove the ```"),
         ("a: 1\nb:\N{NO-BREAK SPACE}2\nc: 3", "no-break spaces"),
         ("- a\n", "holds no settings"),
         ("a: !!python/object/apply:os.getcwd []\n", "not valid YAML"),
@@ -37,7 +38,7 @@ def test_yaml_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ("#" * 1_000_001, "larger than the limit"),
         ("a\0b", "not a text file"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_yaml_is_refused_with_its_file_and_cause(tmp_path, text, cause):
     path = tmp_path / "c.yaml"

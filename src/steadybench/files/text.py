@@ -168,6 +168,10 @@ def _check_yaml_size(text: str) -> None:
 def _fix(text: str, error: yaml.MarkedYAMLError) -> str:
     if "\N{NO-BREAK SPACE}" in text:
         return "The file has no-break spaces, as text pasted from a web page does: retype them"
+    if text.lstrip().startswith("```"):
+        return "Remove the ``` lines that were copied with it"
+    if re.search(r"^ *\t", text, re.MULTILINE) and not text.lstrip().startswith("{"):
+        return "It is indented with a tab: use spaces"
     if re.search("alias|anchor|tag|escape|hexd", f"{error.context} {error.problem}"):
         return "Put text that starts with *, & or !, or that has a backslash, in single quotes"
     return "Correct that line; indent with spaces, and put text that has punctuation in quotes"

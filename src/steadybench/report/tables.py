@@ -49,6 +49,8 @@ def cell(value: Any) -> str:
 def _field(value: Any) -> str:
     """The csv module cannot quote one cell and not the next."""
     text = cell(value)
+    if isinstance(value, int | float):
+        return text
     if _NEEDS_QUOTES.search(text) or (isinstance(value, str) and _LIKE_A_VALUE.fullmatch(text)):
         return '"' + text.replace('"', '""') + '"'
     return text
