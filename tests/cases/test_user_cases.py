@@ -86,7 +86,8 @@ def test_a_file_that_cannot_be_imported_is_one_row(tmp_path, source, status, not
     assert point.outcome[0] == status and note in point.outcome[1]
 
 
-def test_an_import_that_hangs_is_a_timeout(tmp_path):
+def test_an_import_that_hangs_is_a_timeout(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "MIN_START_TIMEOUT_S", 0)
     assert plan(tmp_path, "import time; time.sleep(600)", timeout_s=0.5).points[0].outcome[0] == "timeout"
 
 

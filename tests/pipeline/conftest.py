@@ -13,9 +13,10 @@ from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
 from steadybench.runner.supervisor import supervise
 
-# Each case notes its start and end in `trail`, and first runs `<name>.do` if that file exists.
+# Each case notes its start and end in `trail`, and first runs `<name>.do` if that file exists. These files stand for
+# luck, so they are read in ways that do not make them inputs.
 CASES = """
-import os, signal, time
+import io, os, signal, time
 from pathlib import Path
 from steadybench import BenchmarkCase, SkipCase
 from steadybench.measure.case import Sampling
@@ -27,11 +28,11 @@ def note(event, name):
 def make(name):
     def setup(params):
         note("start", name)
-        if Path(f"{name}.do").exists():
-            exec(Path(f"{name}.do").read_text())
+        if os.access(f"{name}.do", os.F_OK):
+            exec(io.FileIO(f"{name}.do").read())
     return BenchmarkCase(
         name, "test", ({},), setup, lambda fixture: range(100), sum, modes=["hot_op"],
-        sampling=Sampling(warmup=0, repeats=3), check=lambda *seen: not Path(f"{name}.wrong").exists(),
+        sampling=Sampling(warmup=0, repeats=3), check=lambda *seen: not os.access(f"{name}.wrong", os.F_OK),
         statistics=lambda samples: note("end", name) or {"threads_variable": os.environ["OMP_NUM_THREADS"]},
     )
 
@@ -53,7 +54,10 @@ class Project:
         self.config["cases"] = {"files": sorted(path.name for path in self.folder.glob("*.py"))}
 
     def on_setup(self, name, code):
-        (self.folder / f"{name}.do").write_text(code)
+        (hidden := self.folder / ".luck" / name).parent.mkdir(exist_ok=True)
+        hidden.write_text(code)
+        if not (link := self.folder / f"{name}.do").is_symlink():
+            link.symlink_to(hidden.relative_to(self.folder))
 
     def plan(self, suite="cases", **options):
         return Planner(parse_config(self.config), self.results, **options).plan(suite)

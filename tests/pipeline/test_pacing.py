@@ -46,18 +46,18 @@ class Machine:
             alive = True
 
             def __enter__(self):
-                self.subjects = subjects
+                self.subjects, self.workers = subjects, [self] * len(subjects)
                 return self
 
             def together(self, function):
                 return [{"software": {}, "tpu": None}] * len(subjects)
 
-            def call(self, side, function, settle):
+            def call(self, side, function, **arguments):
                 return {}
 
             def alone(self, side, function, point=None, **arguments):
                 if not point:
-                    return self.round
+                    return getattr(self, "round", None)
                 wanted = next(each for each in subjects[0].points if vars(each) == point)
                 machine.require(subjects, [wanted])
                 times = [machine.time(subjects[0], wanted, machine.drift())] if subjects[0].timed else []

@@ -1,4 +1,4 @@
-"""A file's points, from a short subprocess, and remembered until a file or a library behind them changes."""
+"""A file's points, from a short subprocess, and remembered until anything that its import used changes."""
 
 import contextlib
 import json
@@ -13,13 +13,17 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import PACKAGE, launch_command
 from steadybench.files.hashing import digest
+from steadybench.measure.contained import run_contained
 from steadybench.measure.environment import software
+from steadybench.measure.remote import how_it_ended
+from steadybench.runner.crew import DEFAULT_TIMEOUT_S, MIN_START_TIMEOUT_S
 from steadybench.plugin.kinds import PlanContext
+from steadybench.records.record import Used
+from steadybench.runner.code import Code
+from steadybench.runner.states import States, own_folders
 
-DEFAULT_TIMEOUT_S = 600
 LOG_TAIL_CHARACTERS = 600
-_LISTING_CODE = ("cases/function.py", "cases/loading.py", "cases/survey.py", "measure/case.py")
-
+SURVEY = "steadybench.cases.survey"
 
 def list_file(path: Path, context: PlanContext) -> dict[str, Any]:
     """`points`, `libraries` and `files` (path to content hash); or `outcome`, if it cannot be imported."""
@@ -30,18 +34,22 @@ def list_file(path: Path, context: PlanContext) -> dict[str, Any]:
 
 
 def _cached_listing(path: Path, context: PlanContext) -> dict[str, Any]:
-    code = [context.hashes.get(PACKAGE / name) for name in _LISTING_CODE]
-    key = digest([str(path), sys.version, sys.prefix, os.environ.get("PYTHONPATH"), code])
-    cache = context.scratch / "cases" / f"{key}.json"
+    code = Code(context.hashes).hashes(SURVEY, "steadybench.cases.function", timed=False)
+    key = digest([str(path), os.getcwd(), sys.version, sys.prefix, os.environ.get("PYTHONPATH"), code])
+    cache, results = context.scratch / "cases" / f"{key}.json", context.results or context.scratch
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, BenchmarkError):  # only a cache
         listing = json.loads(cache.read_bytes())
-        if listing == listing | _state(listing, context):
+        if listing == listing | _state(listing, context) and not States(results).change(
+            Used(**listing["used"])
+        ):
             return listing
-    listing = _survey(path, context.config.get("timeout_s", DEFAULT_TIMEOUT_S))
+    listing = _survey(path, own_folders(results), context.config.get("timeout_s", DEFAULT_TIMEOUT_S))
     # A failure is not remembered: its cure, such as installing a package, may leave every file as it was.
     if "outcome" not in listing:
-        listing |= _state(listing, context)
+        states = States(results)
+        listing |= _state(listing, context) | {"used": vars(states.used(listing["used"]))}
         write_atomically(cache, json.dumps(listing))
+        states.save()
     return listing
 
 
@@ -52,26 +60,17 @@ def _state(listing: dict[str, Any], context: PlanContext) -> dict[str, Any]:
     }
 
 
-def _survey(path: Path, timeout_s: float) -> dict[str, Any]:
+def _survey(path: Path, ignored: list[str], timeout_s: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="steadybench-cases-") as folder:
-        answer, log = Path(folder, "listing.json"), Path(folder, "log")
-        command = [*launch_command("steadybench.cases.survey", None), str(path), str(answer)]
-        try:
-            with log.open("wb") as output:
-                ended = subprocess.run(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    timeout=timeout_s,
-                    env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ},
-                )
-        except subprocess.TimeoutExpired:
+        answer, timeout_s = Path(folder, "listing.json"), max(timeout_s, MIN_START_TIMEOUT_S)
+        command = [*launch_command(SURVEY, None), str(path), str(answer), *ignored]
+        code, output = run_contained(command, timeout_s, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ})
+        if code is None:
             note = f"{path.name}: importing it took over {timeout_s:g} s. Move slow work into `setup`."
             return {"outcome": ["timeout", note]}
         if answer.exists():
             return json.loads(answer.read_bytes())
-        lines = log.read_text(errors="replace").splitlines()
-        said = next((line for line in lines if path.name in line), lines[-1] if lines else "no message")
-        note = f"{path.name}: Python ended with status {ended.returncode} while importing it: {said.strip()}"
-        return {"outcome": ["crashed", note[:LOG_TAIL_CHARACTERS]]}
+    lines = output.splitlines()
+    said = next((line for line in lines if path.name in line), lines[-1] if lines else "no message")
+    note = f"{path.name}: Python {how_it_ended(code)} while importing it: {said.strip()}"
+    return {"outcome": ["crashed", note[:LOG_TAIL_CHARACTERS]]}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.cases.listing import list_file
-from steadybench.files.patterns import distinct_names, find_files
+from steadybench.files.patterns import distinct_names, find_files, place_of
 from steadybench.files.settings import Setting, choice, list_of, text
 from steadybench.measure.case import MODES
 from steadybench.measure.devices import Device
@@ -70,12 +70,13 @@ def _subject(path: Path, listing: Json, name: str, modes: Sequence[str]) -> Subj
         name=name,
         builder=BUILDER,
         points=tuple(points),
-        identity={"file": path.name, "modules": modules},
+        identity={"file": place_of(path), "modules": modules},
         source={"path": str(path)},
         columns={"file": name},
         libraries=tuple(listing["libraries"]),
         code=tuple(listing.get("code", ())),
         files=listing["files"],
+        home=str(path.parent),
     )
 
 

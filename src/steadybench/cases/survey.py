@@ -1,4 +1,4 @@
-"""A process, given FILE and OUT, that imports a file of cases and writes what the planner needs."""
+"""Given FILE, OUT and steadybench's own folders, imports a file of cases and writes what the planner needs."""
 
 import ast
 import faulthandler
@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,15 +15,17 @@ from typing import TYPE_CHECKING, Any
 from steadybench.cases.loading import load_entries
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import is_local
+from steadybench.measure.watch import Watch
 
 if TYPE_CHECKING:
     from steadybench.measure.worker import Session
 
 
-def survey(path: Path) -> dict[str, Any]:
+def survey(path: Path, around_import: AbstractContextManager[Any]) -> dict[str, Any]:
     before = set(sys.modules)
     try:
-        entries = load_entries(path)
+        with around_import:
+            entries = load_entries(path)
     except BenchmarkError as error:
         return {"outcome": ["error", str(error)]}
     except SkipCase as skip:
@@ -54,7 +57,7 @@ def survey(path: Path) -> dict[str, Any]:
 
 def list_cases(session: "Session") -> dict[str, Any]:
     """The same in a worker, as its Python and search path see the file."""
-    return survey(Path(session.subject.source["path"]))
+    return survey(Path(session.subject.source["path"]), nullcontext())
 
 
 def _add_deferred_imports(files: set[Path]) -> set[str]:
@@ -99,7 +102,9 @@ def _module_files(parts: list[str], folders: list[str]) -> Iterator[Path]:
 
 def main() -> None:
     faulthandler.enable(all_threads=False)
-    source, destination = map(Path, sys.argv[1:])
+    source, destination = map(Path, sys.argv[1:3])
+    watch = Watch(str(source.parent), ignored=sys.argv[3:])
     sys.argv = sys.argv[1:2]  # what the file would see as a script
-    destination.write_text(json.dumps(survey(source)))
+    found = survey(source, watch.listening())
+    destination.write_text(json.dumps(found | {"used": watch.names()}))
     os._exit(0)  # threads that the file started must not keep the planner waiting

@@ -18,6 +18,12 @@ _THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "GOTO_NUM_THREADS",
 )
+DEVICE_VARIABLES = (
+    *_THREAD_VARIABLES,
+    "JAX_PLATFORMS",
+    "JAX_ENABLE_COMPILATION_CACHE",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
+)
 
 # Slurm, PBS, SGE and LSF: not every site enforces an allocation through the affinity.
 _ALLOCATED_CORES_VARIABLES = (

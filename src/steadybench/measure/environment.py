@@ -4,19 +4,36 @@ import functools
 import json
 import os
 import platform
+import re
 import sys
 from collections.abc import Iterable
 from importlib import metadata
 from typing import Any
 
-from steadybench.measure.devices import Device, available_cores
+from steadybench.measure.devices import DEVICE_VARIABLES, Device, available_cores
 from steadybench.measure.memory import host_memory
 from steadybench.measure.nvml import describe_gpu
 from steadybench.records.environment import Environment, Hardware
 from steadybench.toolchain.cpu import cpu_name
 
-# Variables that change what the libraries compute, or how fast.
-SPEED_VARIABLES = ("XLA_FLAGS", "JAX_ENABLE_X64", "JAX_DEFAULT_MATMUL_PRECISION", "NVIDIA_TF32_OVERRIDE")
+# Variables that change what the libraries compute, or how fast: these families, without their paths, logs and secrets,
+_SPEED_VARIABLE = re.compile(
+    r"(XLA|JAX|LIBTPU|TORCH|TORCHDYNAMO|TORCHINDUCTOR|PYTORCH|ATEN|TRITON|NUMBA|NPY|NUMPY|NUMEXPR|POLARS|RAYON|OPENCV"
+    r"|CUPY|MALLOC|MIMALLOC|TCMALLOC|OMP|GOMP|KMP|MKL|MKLDNN|OPENBLAS|GOTO|BLIS|VECLIB|DNNL|ONEDNN|FBGEMM"
+    r"|CUBLAS|CUBLASLT|CUDNN|TF_(XLA|ENABLE|NUM|GPU|DETERMINISTIC))_\w+"
+    r"|CUDA_(LAUNCH_BLOCKING|MODULE_LOADING|FORCE_PTX_JIT|DEVICE_MAX_CONNECTIONS)|NVIDIA_TF32_OVERRIDE|KERAS_BACKEND"
+    r"|PYTHON(OPTIMIZE|MALLOC|DEVMODE|TRACEMALLOC|ASYNCIODEBUG|_GIL|_JIT|_CPU_COUNT)|LD_PRELOAD|GLIBC_TUNABLES"
+    r"|TOKENIZERS_PARALLELISM"
+)
+_NO_SETTING = re.compile(r"_(DIR|HOME|PATH|ROOT|LOG\w*|VERSION|URL|TOKEN|KEY|SECRET|PASSWORD|AUTH\w*)(_|$)")
+# and without those that libraries set for themselves.
+_SET_BY_LIBRARIES = ("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
+
+
+def changes_speed(variable: str) -> bool:
+    """Apart from those that a device decides."""
+    excepted = variable in (*_SET_BY_LIBRARIES, *DEVICE_VARIABLES) or _NO_SETTING.search(variable)
+    return bool(_SPEED_VARIABLE.fullmatch(variable)) and not excepted
 
 
 @functools.cache
@@ -32,7 +49,9 @@ def software(libraries: Iterable[str]) -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "libraries": {name: _version(name) for name in sorted({"numpy", *libraries})},
-        "variables": {name: os.environ[name] for name in SPEED_VARIABLES if os.environ.get(name)},
+        "variables": {
+            name: value for name, value in sorted(os.environ.items()) if value and changes_speed(name)
+        },
     }
 
 

@@ -59,12 +59,13 @@ class Session:
     make_case: Callable[[Point], BenchmarkCase] | None = None
     state: dict[str, Any] = field(default_factory=dict)  # for other modules' requests
     contended_in_a_row: int = 0  # points
+    untimed: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # around set-ups
 
     def ready(self, point: Json, check: bool = True) -> ReadyPoint:
         assert self.make_case is not None
         release_freed_memory()
         wanted = Point(**point)
-        with _soundly_forked(), SCRATCH.jax_cache():
+        with _soundly_forked(), SCRATCH.jax_cache(), self.untimed():
             case, fingerprinted = with_sound_reports(self.make_case(wanted)), FINGERPRINT in wanted.columns
             ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
         if SCRATCH.folder and not SCRATCH.cold:  # they would be the times of a cache
@@ -84,7 +85,7 @@ def describe(session: Session) -> dict[str, Any]:
 def load(session: Session) -> None:
     builder = resolve(session.subject.builder)
     gc.freeze()  # the libraries' objects are never garbage; this keeps each collection short
-    with _soundly_forked():
+    with _soundly_forked(), session.untimed():
         session.make_case = builder(session.subject, session.device)
     gc.collect()
     gc.freeze()  # again, for the libraries that the builder imported

@@ -25,7 +25,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import hub, pacer
 from steadybench.models.architecture import DTYPE_BYTES
-from steadybench.models.discovery import Found, discover
+from steadybench.models.discovery import DEFAULT_FOLDER, Found, discover
 from steadybench.models.source import missing_weights
 from steadybench.models.training_log import last_val_loss
 from steadybench.plugin.kinds import Derived, Engine, PlanContext, Source, Suite, Target
@@ -176,6 +176,12 @@ def _subjects(
     ]
 
 
+def _stands_in(config: Json) -> str | None:
+    if config["checkpoints"] is None and not os.path.lexists(DEFAULT_FOLDER):
+        return f"{DEFAULT_FOLDER}/ is missing. Restore it, or set `checkpoints`; for the demos, use another folder"
+    return None
+
+
 def _automatic(device: Device, context: PlanContext) -> str:
     return (
         "native" if device.kind == "cpu" and _engine("native", device, context)[1].get("compiler") else "xla"
@@ -307,6 +313,7 @@ def _suite(name: str, sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
         closing="steadybench.models.closing:closing_lines",
         target=TARGET,
         arrange=_arranged,
+        stands_in=_stands_in,
         rank=10 + NAMES.index(name),
     )
 

@@ -1,5 +1,6 @@
 """What a config asks for: each suite's subjects on each device, with their keys."""
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Subject, require_point_count
-from steadybench.pipeline.registry import LOAD, SUITES, failed_subject
+from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES, enabled_suites, failed_subject
 from steadybench.plugin.kinds import PlanContext
 from steadybench.plugin.registry import blame, is_plugged_in
+from steadybench.records.manifest import Manifest, read_manifests
 from steadybench.runner.keys import Keys, point_keys
 
 PACED_METHOD = "steadybench.runner.paced:take_round"
@@ -36,7 +38,8 @@ class Assignments:
         self.config = config
         self.hashes = FileMemo(results / "work" / "hashes.json")
         self.keys = Keys(self.hashes)
-        self._context = PlanContext(config, results / "work", self.hashes)
+        self._context = PlanContext(config, results / "work", self.hashes, results=results)
+        self._results = results
         self._assignments: dict[str, list[Assignment]] = {}
         self._names: Counter[tuple[str, ...]] = Counter()
         self._loads: dict[tuple[str, ...], Assignment] = {}  # which several suites and devices share
@@ -58,12 +61,43 @@ class Assignments:
             self._assignments[suite] = found
         return self._assignments[suite]
 
+    @functools.cached_property
+    def manifests(self) -> list[Manifest]:
+        return read_manifests(self._results)
+
+    @functools.cached_property
+    def _absent(self) -> dict[str, str]:
+        """What each suite lacks, if stand-ins would take the place of the user's own rows."""
+        absent = {
+            name: cause
+            for name, suite in SUITES.items()
+            if suite.stands_in and (cause := suite.stands_in(self.config))
+        }
+        for name in absent.keys() & set(enabled_suites(self.config)):
+            if stored := next((each for each in self.manifests if each.suite == name), None):
+                column = SUITES[name].naming[0]
+                subjects = SUITES[name].subjects(self._context, self.config["devices"][0])
+                if {row.cells.get(column) for row in stored.wanted[name]} - {
+                    None,
+                    *(each.columns.get(column) for each in subjects),
+                }:
+                    return absent
+        return {}
+
+    def withheld(self, suite: str) -> str | None:
+        """Why nothing is to be measured for the suite, and its table is to stay as it was."""
+        if suite == CALIBRATION and self._absent.keys() >= set(enabled_suites(self.config)) - {suite}:
+            return next(iter(self._absent.values()), None)
+        return self._absent.get(suite)
+
     def _arranged(self, suite: str, device: Device) -> Sequence[Subject]:
         subjects = [replace(each, suite=suite) for each in SUITES[suite].subjects(self._context, device)]
         arrange = SUITES[suite].arrange
         return arrange(self._context, subjects) if arrange else subjects
 
     def _subjects(self, suite: str, device: Device) -> Sequence[Subject]:
+        if cause := self.withheld(suite):
+            return [failed_subject(suite, cause, "skipped")]
         if not is_plugged_in(SUITES[suite]):
             return self._arranged(suite, device)
         try:

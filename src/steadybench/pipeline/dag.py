@@ -228,6 +228,7 @@ class Dag:
         for line in planner.new_reasons():
             print(printable(line), file=sys.stderr)
         if self._snakemake.executes:
+            planner.retire_replaced()
             for job in due:
                 # A scheduler may take a marker from an earlier run for this job's success.
                 Path(marker(job.subject.suite, job.name)).unlink(missing_ok=True)
@@ -236,6 +237,7 @@ class Dag:
         # A dry run spares the real one the reading of weights, unless that one is under way.
         if self._snakemake.executes or not any(Path(".snakemake/locks").glob("*")):
             planner.asked.hashes.save()
+            planner.states.save()
 
     def _recipe(self, output: str) -> dict[str, Any]:
         """All that a table, a plot or the page is made from, apart from the content of its inputs."""

@@ -16,6 +16,7 @@ from steadybench.records import format1
 from steadybench.records.index import Index, Row
 from steadybench.records.manifest import Manifest, Wanted, read_manifests
 from steadybench.records.record import Record
+from steadybench.records.retired import retired
 from steadybench.records.store import read_records, stored_suites
 from steadybench.report.rows import NO_RECORD
 
@@ -31,6 +32,11 @@ class Table:
         """Equal for two measurements of one point, whatever their keys."""
         names = [row.cells.get(name) for name in ("case", "device", *self.naming)]
         return json.dumps([names, row.wanted.params, row.wanted.mode], sort_keys=True)
+
+
+def _rows_of(manifest: Manifest, indexes: dict[str, Index], columns: Sequence[str]) -> list[Row]:
+    counted = {name: index.without(manifest.stale) for name, index in indexes.items()}
+    return table_rows(manifest.suite, manifest.wanted, counted, columns)
 
 
 class Folder:
@@ -52,7 +58,10 @@ class Folder:
         self._layouts: dict[str, Record | Manifest] = {each.suite: each for each in self._manifests[::-1]}
         self._load_keys: dict[str | None, set[str]] = defaultdict(set)
         self._of_format_1: set[str] = set()  # keys
-        self._shared = {name: Index(self._records(name), None) for name in (LOAD, CALIBRATION)}
+        self._shared = {name: self._index(name) for name in (LOAD, CALIBRATION)}
+
+    def _index(self, suite: str) -> Index:
+        return Index(self._records(suite), None).without({} if self._as_of else retired(self._results, suite))
 
     def _records(self, suite: str) -> Iterator[tuple[Path, Record]]:
         """Notes on the way what each key's latest record says of its row."""
@@ -79,16 +88,16 @@ class Folder:
             yield path, record
 
     def table(self, suite: str, last_merge_only: bool = False) -> Table:
-        indexes = {suite: self._shared.get(suite) or Index(self._records(suite), None), **self._shared}
+        indexes = {suite: self._shared.get(suite) or self._index(suite), **self._shared}
         for lender in {name for each in self._manifests if each.suite == suite for name in each.wanted} - set(
             indexes
         ):
-            indexes[lender] = Index(self._records(lender), None)
+            indexes[lender] = self._index(lender)
         layout = SUITES.get(suite) or self._layouts.get(suite)
         table = Table(layout.columns, layout.naming) if layout else Table()
         manifests = [each for each in self._manifests if each.suite == suite]
         if last_merge_only and manifests:
-            table.rows = table_rows(suite, manifests[0].wanted, indexes, table.columns)
+            table.rows = _rows_of(manifests[0], indexes, table.columns)
             return table
         shown: dict[str, set[str]] = defaultdict(set)
         for group in self._groups(suite, manifests, indexes, table.columns):
@@ -122,7 +131,7 @@ class Folder:
             if self._as_of:  # only for cells that a record lacks
                 others |= {row.key: row for row in own if row.key in others and manifest.format == 1}
             else:
-                rows = table_rows(suite, manifest.wanted, indexes, columns)
+                rows = _rows_of(manifest, indexes, columns)
                 rows = [row for row in rows if row.cells["note"] != NO_RECORD]  # as after pruning
                 hardware = {row.cells.get("hardware") or None for row in rows}
                 if manifest.format > 1:  # a clone's manifest takes over from the one that it came with
@@ -137,6 +146,7 @@ class Folder:
         rows = table_rows(
             suite, self._as_planned(suite, wanted, manifests) if self._as_of else wanted, indexes, columns
         )
+        rows = [row for row in rows if row.cells["note"] != NO_RECORD]  # all its rounds were retired
         yield from (
             [row] for row in sorted(rows, key=lambda row: row.cells.get("measured_at", ""), reverse=True)
         )

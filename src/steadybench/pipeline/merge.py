@@ -18,6 +18,7 @@ from steadybench.plugin.registry import blame, is_own
 from steadybench.records.index import Index, Row
 from steadybench.records.manifest import Manifest, Wanted, manifest_path, origin_file, read_manifest
 from steadybench.records.result import FAILURES
+from steadybench.records.retired import retired
 from steadybench.records.store import encoded, read_records
 from steadybench.report.limits import add_limits
 from steadybench.report.ratios import add_ratios
@@ -31,6 +32,15 @@ def read_made(output: Path) -> dict[str, Any]:
         return dict(json.loads(made_file(output).read_bytes()))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def indexes_of(manifest: Manifest, results: Path) -> dict[str, Index]:
+    return {
+        name: Index(read_records(results, name), {row.key for row in rows})
+        .without(retired(results, name))
+        .without(manifest.stale)
+        for name, rows in manifest.wanted.items()
+    }
 
 
 def files_behind(manifest: Manifest, indexes: Mapping[str, Index]) -> list[str]:
@@ -127,10 +137,7 @@ def _keep(manifest: Manifest, results: Path) -> None:
 
 def merge(manifest: Manifest, results: Path, code: Json | None = None) -> None:
     """`code` is the hash of the merging code, to be noted."""
-    indexes = {
-        name: Index(read_records(results, name), {row.key for row in rows})
-        for name, rows in manifest.wanted.items()
-    }
+    indexes = indexes_of(manifest, results)
     rows = table_rows(manifest.suite, manifest.wanted, indexes, manifest.columns)
     write_suite(results, manifest.suite, rows, manifest.columns)
     files = files_behind(manifest, indexes)

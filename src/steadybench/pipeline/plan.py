@@ -10,18 +10,20 @@ from steadybench import __version__
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json
 from steadybench.pipeline.assignments import Assignment, Assignments
-from steadybench.pipeline.merge import files_behind, state_of, table_rows
+from steadybench.pipeline.merge import files_behind, indexes_of, state_of, table_rows
 from steadybench.pipeline.partners import Field
 from steadybench.pipeline.placement import job_resources, load_device
 from steadybench.pipeline.registry import CALIBRATION, LOAD, PLOTS, SUITES, TABLES, enabled_suites, sources
-from steadybench.pipeline.reuse import Missing, Site
+from steadybench.pipeline.reuse import Missing, Site, stale_rounds
 from steadybench.records.index import Index, Round
 from steadybench.records.manifest import Manifest, Wanted, other_manifests
 from steadybench.records.record import Record
-from steadybench.records.store import read_records
+from steadybench.records.retired import retire, retired
+from steadybench.records.store import read_records, record_name
 from steadybench.report.ratios import UNPACED
 from steadybench.runner.job import Job, Run, cells_of, job_name
 from steadybench.runner.keys import differences
+from steadybench.runner.states import States
 
 MAX_REASONS = 4  # in one line
 FLAGGED, STRAYED = "its flagged points", "it has never taken turns with the pacer"
@@ -58,19 +60,23 @@ class Planner:
         self._sites: dict[str, tuple[Site, str | None]] = {}
         self._warned: set[str] = set()
         self._again: dict[str, str] = {}  # keys to measure again, and why
+        self._changes: dict[str, str] = {}  # keys with stale rounds, and why
+        self._replaced: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by force
+        self.states = States(self.results)
 
     @functools.cached_property
     def _run(self) -> Run:
         return Run.begin()
 
     def plan(self, suite: str) -> SuitePlan:
+        if suite not in self.plans and (cause := self.asked.withheld(suite)):
+            self._keep(suite, cause)
         if suite not in self.plans:
             groups = self._groups(suite)
             again = self.config["remeasure"] == "flagged"
+            stale: dict[str, list[str]] = {}
             indexes = {
-                name: Index(self._records(name), {key for each in group for key in each.keys}, again)
-                for name, group in groups.items()
-                if group
+                name: self._index(name, group, again, stale) for name, group in groups.items() if group
             }
             timed = [each for name in groups.keys() - {LOAD} for each in groups[name]]
             idle = {id(each.needs) for each in timed} - {
@@ -98,6 +104,7 @@ class Planner:
                 list(SUITES[suite].columns),
                 list(SUITES[suite].naming),
                 {product.section: self.config[product.section] for product in products if product.section},
+                stale=stale,
                 others={
                     path.name: self.asked.hashes.get(path) for path in other_manifests(self.results, suite)
                 },
@@ -106,6 +113,36 @@ class Planner:
                 manifest, list(jobs.values()), state_of(manifest, files_behind(manifest, indexes))
             )
         return self.plans[suite]
+
+    def _keep(self, suite: str, cause: str) -> None:
+        """Plans the table as its manifest has it, if there is one."""
+        self._reasons[suite, f"nothing is measured: {cause}"].add("its stored rows stay")
+        if manifest := next((each for each in self.asked.manifests if each.suite == suite), None):
+            manifest = replace(manifest, records=[], dropped=[], written_at="")
+            files = files_behind(manifest, indexes_of(manifest, self.results))
+            self.plans[suite] = SuitePlan(manifest, [], state_of(manifest, files))
+
+    def _index(
+        self, suite: str, group: list[Assignment], with_results: bool, stale: dict[str, list[str]]
+    ) -> Index:
+        """Of the rounds that count. Adds to `stale`."""
+        index = Index(self._records(suite), {key for each in group for key in each.keys}, with_results)
+        index = index.without(retired(self.results, suite))
+        found: dict[str, list[str]] = defaultdict(list)
+        for key, stored, cause in stale_rounds(index, self.states):
+            found[record_name(stored.file)].append(key)
+            self._changes[key] = cause
+        stale |= found
+        for each in filter(self._is_forced, group):
+            for key in each.keys if not self._owner(each) else ():
+                for stored in self._site_of(each).own(index.rounds(key)):
+                    self._replaced[suite][record_name(stored.file)].add(key)
+        return index.without({name: set(keys) for name, keys in found.items()})
+
+    def retire_replaced(self) -> None:
+        """Call it once the jobs planned so far are really to run."""
+        for suite, rounds in self._replaced.items():
+            retire(self.results, suite, self._run.id, {name: sorted(keys) for name, keys in rounds.items()})
 
     def new_reasons(self) -> list[str]:
         """A line for each cause of measuring again, or of not measuring, since the last call."""
@@ -201,13 +238,16 @@ class Planner:
     def _is_forced(self, assignment: Assignment) -> bool:
         return assignment.subject.suite in self.forced or bool(assignment.needs and LOAD in self.forced)
 
+    def _site_of(self, assignment: Assignment) -> Site:
+        return self._site(assignment.device)[0] if assignment.subject.suite != LOAD else self._load_site
+
     def _missing(self, assignment: Assignment, key: str, index: Index) -> Missing:
-        site = self._site(assignment.device)[0] if assignment.subject.suite != LOAD else self._load_site
-        reason = self._again.get(key)
-        found = site.missing(
-            index.rounds(key), assignment.rounds, bool(reason) or self._is_forced(assignment)
-        )
-        return replace(found, reason=reason) if reason else found
+        again = self._again.get(key)
+        forced = bool(again) or self._is_forced(assignment)
+        found = self._site_of(assignment).missing(index, key, assignment.rounds, forced)
+        if reason := again or (len(found.rounds) == assignment.rounds and self._changes.get(key)):
+            return replace(found, reason=reason)
+        return found
 
     def _jobs(self, assignment: Assignment, indexes: dict[str, Index], fields: dict[str, Field]) -> list[Job]:
         subject, index = assignment.subject, indexes[assignment.subject.suite]
@@ -234,7 +274,7 @@ class Planner:
             if due and not self._is_forced(assignment):
                 self._explain(assignment, due, index)
             if due or (missing and self.finished_too):
-                listed.append(self._job(assignment, due, number))
+                listed.append(self._job(assignment, due, number, index))
         return listed + [
             self._claimed[key, number] for key, found in missing.items() for number in found.rounds
         ]
@@ -247,7 +287,7 @@ class Planner:
         subject = assignment.subject
         causes = sorted({found.reason for found in due.values() if found.reason})
         latest = self._latest.get((subject.suite, subject.name, assignment.device.name))
-        if latest and not any(map(index.rounds, assignment.keys)):
+        if latest and not any(map(index.ever, assignment.keys)):
             old = latest[1]
             release = f"steadybench {old.get('release')} -> {__version__}"
             causes = [release] if "release" in old else differences(old, assignment.basis)
@@ -257,7 +297,7 @@ class Planner:
                 subject.name
             )
 
-    def _job(self, assignment: Assignment, due: dict[str, Missing], number: int) -> Job:
+    def _job(self, assignment: Assignment, due: dict[str, Missing], number: int, index: Index) -> Job:
         name = job_name(assignment.subject, assignment.device, number, assignment.namesakes)
         if name in self.jobs:
             return self.jobs[name]
@@ -279,6 +319,8 @@ class Planner:
         job = self.jobs[name] = Job(
             *(name, self._run, subject, assignment.device, number, assignment.basis, list(due)),
             generations=[found.generation for found in due.values()],
+            revisions=[max((each.revision + 1 for each in index.ever(key)), default=0) for key in due],
+            variables=self.states.variables,
             columns=list(suite.columns if suite else ()),
             naming=list(suite.naming if suite else ()),
             timeout_s=timeout_s,

@@ -1,33 +1,40 @@
 """Finds the stored files that a config no longer uses."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from steadybench.errors import BenchmarkError
-from steadybench.measure.suite import Json
-from steadybench.pipeline.assignments import Assignments
+from steadybench.errors import BenchmarkError, warn
+from steadybench.files.hashing import digest
+from steadybench.measure.devices import KINDS, Device
+from steadybench.measure.suite import Json, Point
+from steadybench.pipeline.assignments import Assignment, Assignments
 from steadybench.pipeline.registry import LOAD, SUITES, enabled_suites
+from steadybench.pipeline.reuse import Site
 from steadybench.plugin.kinds import Backend, Engine, Format, Suite
 from steadybench.plugin.registry import installed
 from steadybench.records.index import Index
-from steadybench.records.record import FORMAT
-from steadybench.records.store import Unreadable, read_record, read_records, record_files
+from steadybench.records.record import FORMAT, Record, StoredPoint
+from steadybench.records.store import read_records
+
+# What differs between two environments. A run in the wrong one must not cost the records of the right one.
+_OF_THE_ENVIRONMENT = ("python", "libraries", "variables", "code")
 
 
-def _used_keys(config: Json, results: Path) -> set[str]:
-    if (
-        broken := installed(Suite).broken
-        | installed(Engine).broken
-        | installed(Format).broken
-        | installed(Backend).broken
-    ):
+def _planned(config: Json, results: Path) -> list[Assignment]:
+    kinds: tuple[Any, ...] = (Suite, Engine, Format, Backend)
+    if broken := [name for kind in kinds for name in installed(kind).broken]:
         raise BenchmarkError(
             f"the plug-in {min(broken)} is broken, so its records would seem unused. Mend it first."
         )
     asked = Assignments(config, results)
     found = [each for suite in enabled_suites(config) for each in asked.of(suite)]
-    used = {key for each in found for key in (*each.keys, *(each.needs.keys if each.needs else ()))}
+    return [*found, *(each.needs for each in found if each.needs)]
+
+
+def _used_keys(found: Sequence[Assignment], results: Path) -> set[str]:
+    used = {key for each in found for key in each.keys}
     for suite in {
         each.subject.suite for each in found if each.subject.pacing
     }:  # ratios rest on former pacers too
@@ -39,26 +46,79 @@ def _used_keys(config: Json, results: Path) -> set[str]:
     return used
 
 
+def _settings(basis: Json) -> str:
+    return digest({name: value for name, value in basis.items() if name not in _OF_THE_ENVIRONMENT})
+
+
+class _Doubts:
+    """Why a record of one suite might be in use after all, though none of today's keys is in it."""
+
+    def __init__(
+        self, suite: str, planned: Sequence[Assignment], stored: set[str], devices: Sequence[Device]
+    ) -> None:
+        naming = SUITES[suite].naming if suite in SUITES else ()
+        self._devices = {device.name for device in devices}
+        self._unplanned: list[
+            tuple[Json, Point | None, str]
+        ] = []  # cells, the point if not all, and the cause
+        self._unmeasured = set()
+        for each in planned:
+            points = each.subject.points
+            if stored.isdisjoint(each.keys):
+                self._unmeasured.add(_settings(each.basis))
+            is_whole = all(point.outcome for point in points)
+            for point in points[:1] if is_whole else points:
+                if point.outcome:
+                    cells = {name: value for name, value in each.subject.columns.items() if name in naming}
+                    self._unplanned.append((cells, None if is_whole else point, point.outcome[1]))
+
+    def about(self, record: Record) -> str | None:
+        for cells, point, cause in self._unplanned:
+            if any(_is_of(stored, cells, point) for stored in record.points):
+                return f"it cannot be planned just now ({cause})"
+        if _settings(record.basis) in self._unmeasured:
+            return "it has not been measured with the present versions and variables"
+        kind, index = (record.device.get(name) for name in ("kind", "index"))
+        if kind in KINDS and kind != "cpu" and record.device["name"] not in self._devices:
+            return (
+                None
+                if Site.local(Device(kind=kind, index=index or 0)).here
+                else "this machine lacks its device"
+            )
+        return None
+
+
+def _is_of(stored: StoredPoint, cells: Json, point: Point | None) -> bool:
+    """A point without params stands for all of its case."""
+    result = stored.result
+    same = point is None or (point.case == result.case and point.params in ({}, result.params))
+    return same and cells.items() <= stored.cells.items()
+
+
 def unused_files(config: Json, results: Path) -> Iterator[tuple[Path, str]]:
-    """(path, what it is). A record stays if any of its points is in use, or if this release cannot tell."""
-    used = _used_keys(config, results)
-    for suite in (LOAD, *SUITES):
+    """(path, what it is). A record stays if any of its points is in use, or if that cannot be told."""
+    planned = _planned(config, results)
+    used, kept = _used_keys(planned, results), dict[tuple[str, str], None]()
+    for suite in (*SUITES, LOAD):  # last, as the others say which loads they need
+        stored = {point.key for _, record in read_records(results, suite) for point in record.points}
+        doubts = _Doubts(
+            suite, [each for each in planned if each.subject.suite == suite], stored, config["devices"]
+        )
         jobs: dict[str | None, bool] = {}  # whether any of a job's records stays
-        for path in record_files(results, suite):
-            try:
-                record = read_record(path)
-            except Unreadable:
-                continue
-            except BenchmarkError:
-                yield path, "damaged record"
-                continue
+        for path, record in read_records(results, suite, warning=True):
             stays = record.format != FORMAT or any(point.key in used for point in record.points)
+            if not stays and (doubt := doubts.about(record)):
+                stays, kept[record.subject, doubt] = True, None
             jobs[record.job] = stays or jobs.get(record.job, False)
-            if not stays:
+            if stays:
+                used.update(record.needs)
+            else:
                 yield path, f"{record.subject} on {record.device['name']}, round {record.round}"
                 traces = (results / "traces" / suite).glob(f"{glob.escape(path.stem)}-*")
                 yield from ((trace, "its trace") for trace in traces)
         logs = (results / "logs" / suite).glob("*.log")
         yield from ((log, "its log") for log in logs if jobs.get(log.stem) is False)
+    for subject, doubt in kept:
+        warn(f"the records of {subject} are kept: {doubt}")
     leftovers = [*results.glob("work/jobs/*.json"), *results.rglob(".*.tmp")]
     yield from ((path, "left by an interrupted run") for path in leftovers)

@@ -3,7 +3,7 @@
 import contextlib
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +12,9 @@ from steadybench.measure.devices import Device
 from steadybench.measure.environment import machine
 from steadybench.measure.tpu import count_tpus
 from steadybench.records.environment import Environment, Hardware
-from steadybench.records.index import Round
+from steadybench.records.index import Index, Round
 from steadybench.records.store import read_records, stored_suites
+from steadybench.runner.states import States
 
 _AUTOMATIC_NAME = r"(cpu|cuda:\d+|tpu:\d+)(-\d+t)?"
 
@@ -23,6 +24,21 @@ class Missing:
     rounds: Sequence[int]
     generation: int
     reason: str | None = None  # why stored rounds of this very key do not count
+
+
+def stale_rounds(index: Index, states: States) -> Iterator[tuple[str, Round, str]]:
+    """(key, round, cause) where something that was used has changed. One such round takes its generation along."""
+    causes: dict[int, str | None] = {}
+    for key in index:
+        found = {}
+        for each in index.rounds(key):
+            if id(each.used) not in causes:
+                causes[id(each.used)] = states.change(each.used)
+            if cause := causes[id(each.used)]:
+                found[each.hardware, each.generation] = cause
+        for each in index.rounds(key) if found else ():
+            if cause := found.get((each.hardware, each.generation)):
+                yield key, each, cause
 
 
 @dataclass(frozen=True)
@@ -48,21 +64,25 @@ class Site:
             and (self.device.kind == "tpu" or own.accelerator == other.accelerator)
         )
 
-    def missing(self, stored: Sequence[Round], count: int, forced: bool) -> Missing:
-        """`stored` are a key's rounds, the latest last."""
-        everything, latest = range(1, count + 1), stored[-1].generation if stored else 0
-        if forced or not stored:
-            return Missing(everything, latest + bool(stored))
-        own = stored
+    def own(self, stored: Sequence[Round]) -> Sequence[Round]:
+        """Those that a run here could replace."""
+        if not (self.here and (hardware := self.here.hardware)):
+            return stored
+        return [
+            each
+            for each in stored
+            if not (other := each.environment.hardware)
+            or (self._has_processor(other) and other.threads == hardware.threads)
+        ]
+
+    def missing(self, index: Index, key: str, count: int, forced: bool) -> Missing:
+        ever, own = index.ever(key), self.own(index.rounds(key))
+        everything, latest = range(1, count + 1), ever[-1].generation if ever else 0
+        if forced or (not own and (self.own(ever) or not ever)):
+            return Missing(everything, latest + bool(ever))
         if self.here and (hardware := self.here.hardware):
-            own = [
-                each
-                for each in stored
-                if not (other := each.environment.hardware)
-                or (self._has_processor(other) and other.threads == hardware.threads)
-            ]
             if not own:
-                return Missing(everything, latest, f"hardware {stored[-1].hardware} -> {hardware.label}")
+                return Missing(everything, latest, f"hardware {ever[-1].hardware} -> {hardware.label}")
             cores = next(filter(None, (each.environment.cores for each in reversed(own))), self.here.cores)
             if cores != self.here.cores:
                 return Missing(everything, latest + 1, f"cores {cores} -> {self.here.cores}")

@@ -25,6 +25,7 @@ class PlanContext:
     scratch: Path  # a folder for caches, which may not exist yet
     hashes: FileMemo = field(default_factory=FileMemo)  # `hashes.get(path)` is a file's content hash
     shared: dict[str, Any] = field(default_factory=dict)  # for what several suites or devices would repeat
+    results: Path | None = None  # the workflow's folder
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,9 @@ class Suite:
     # Changes a device's subjects for the workflow, as `compare` must not have them. It may give them `pacing`,
     # and may move points to a subject of another suite, whose records and rows the two tables then share.
     arrange: Callable[[PlanContext, Sequence[Subject]], Sequence[Subject]] | None = None
+    # Given the config, says what input is missing if the suite would time stand-ins, such as demos, in its place.
+    # They never replace a table of other subjects.
+    stands_in: Callable[[Json], str | None] | None = None
 
 
 @dataclass(frozen=True)

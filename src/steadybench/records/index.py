@@ -1,12 +1,13 @@
 """Which stored rounds stand for each key."""
 
+import copy
 import gc
 import marshal
 import sys
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from operator import attrgetter
 from pathlib import Path
 from statistics import median
@@ -14,8 +15,10 @@ from typing import Any, NamedTuple
 
 from steadybench.records.environment import Environment
 from steadybench.records.manifest import Wanted
-from steadybench.records.record import TIMED_ALONE, Json, Record, StoredPoint
+from steadybench.records.record import TIMED_ALONE, Json, Record, StoredPoint, Used
 from steadybench.records.result import FAILURES, BenchmarkResult
+from steadybench.records.retired import Aside
+from steadybench.records.store import record_name
 
 _fields = attrgetter(*(item.name for item in fields(BenchmarkResult)))
 
@@ -53,6 +56,7 @@ class Round:
     file: str
     number: int
     generation: int
+    revision: int
     measured_at: str
     status: str
     settled: bool  # whether another run could change nothing
@@ -61,6 +65,7 @@ class Round:
     probes: Sequence[Mapping[str, float]]
     packed: bytes
     paced: Paced | None = None
+    used: Used = field(default_factory=Used)
 
     @property
     def links(self) -> Sequence[Link]:
@@ -87,7 +92,7 @@ class Round:
             result = point.result
             settled = result.status not in FAILURES and not result.retry
             packed = marshal.dumps(_fields(result)) if with_results else b""
-            when = (point.generation, point.measured_at)
+            when = (point.generation, point.revision, point.measured_at)
             yield (
                 point.key,
                 Round(
@@ -101,6 +106,7 @@ class Round:
                     probes,
                     packed,
                     Paced.of(record, point),
+                    record.used,
                 ),
             )
 
@@ -158,12 +164,13 @@ class Index:
         self._rounds: dict[str, list[Round]] = defaultdict(list)
         self.settings: dict[str, Json] = {}
         environments: dict[str, Environment] = {}  # shared, apart from a reading that changes by the minute
-        last = Environment()
+        last, used = Environment(), Used()
         settings: Json = {}
         for path, record in records:
             if vars(last) != (steady := vars(record.environment) | {"load_average": last.load_average}):
                 last = environments.setdefault(repr(steady | {"load_average": None}), record.environment)
             record.environment = last
+            record.used = used = used if used == record.used else record.used
             if (own := record.basis.get("identity", {})) != settings:  # else shared too
                 settings = own
             for key, stored in Round.all_of(path.name, record, with_results):
@@ -172,7 +179,26 @@ class Index:
                     if with_results:
                         self.settings.setdefault(key, settings)
         for rounds in self._rounds.values():
-            rounds.sort(key=attrgetter("generation", "measured_at"))
+            rounds.sort(key=attrgetter("generation", "revision", "measured_at"))
+        self._all = self._rounds
+
+    def without(self, aside: Aside) -> "Index":
+        """The same, apart from rounds that must not count."""
+        if not aside:
+            return self
+        other = copy.copy(self)
+        other._rounds = self._rounds | {
+            key: [each for each in self.rounds(key) if key not in aside.get(record_name(each.file), ())]
+            for key in set[str]().union(*aside.values())
+        }
+        return other
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rounds)
+
+    def ever(self, key: str) -> list[Round]:
+        """As `rounds`, with those that were set aside."""
+        return self._all.get(key, [])
 
     def rounds(self, key: str) -> list[Round]:
         """The latest last."""
@@ -187,9 +213,10 @@ class Index:
             for stored in rounds
             if stored.number <= count and stored.generation == generations[stored.hardware]
         }
-        last = {
-            stored.number: stored for stored in sorted(latest.values(), key=lambda stored: stored.measured_at)
-        }
+        in_order = sorted(latest.values(), key=attrgetter("revision", "measured_at"))
+        last = {stored.number: stored for stored in in_order}
+        # Rounds from before and after an input was edited would make a figure that belongs to neither.
+        newest = {stored.hardware: stored.used for stored in in_order}
         replaced = [
             stored
             for stored in latest.values()
@@ -204,7 +231,8 @@ class Index:
                 stored.hardware not in discredited if stored.status == "ok" else stored is last[stored.number]
             )
         )
-        return sorted(kept, key=lambda stored: stored.number)
+        agreeing = (stored for stored in kept if not stored.used.contradicts(newest[stored.hardware]))
+        return sorted(agreeing, key=lambda stored: stored.number)
 
     def former_pacers(self, rounds: Iterable[Round], known: Iterable[str]) -> dict[str, list[Round]]:
         """The rounds of each point, beyond the `known` keys, that `rounds` were paced by, and so on from there."""

@@ -45,6 +45,8 @@ class Manifest:
     # The config's sections for what is derived from the table.
     settings: dict[str, Json] = field(default_factory=dict)
     records: list[str] = field(default_factory=list)  # the files behind its rows
+    # For each record that used something which has since changed, its keys that therefore do not count.
+    stale: dict[str, list[str]] = field(default_factory=dict)
     dropped: list[str] = field(default_factory=list)  # keys that it once had
     # Hashes of the table's other manifests, so that it is dated after any that is copied in.
     others: dict[str, str] = field(default_factory=dict)

@@ -43,6 +43,22 @@ class Pair:
 
 
 @dataclass
+class Used:
+    """What a job's workers really loaded, read or looked for, beyond what its keys hash."""
+
+    root: str = ""  # the folder of the run, from which relative paths start
+    host: str = ""
+    states: dict[str, str] = field(default_factory=dict)  # such as "file:data.npy" to its content hash
+
+    def contradicts(self, other: "Used") -> bool:
+        """Another host has its own files outside the project."""
+        return self is not other and any(
+            other.states.get(name, state) != state and (self.host == other.host or ":/" not in name)
+            for name, state in self.states.items()
+        )
+
+
+@dataclass
 class StoredPoint:
     """One round of a point: samples in its result, or pairs, or untimed values in its result's details."""
 
@@ -52,6 +68,7 @@ class StoredPoint:
     cells: Json = field(default_factory=dict)  # those of its row that were known before measuring
     pairs: list[Pair] = field(default_factory=list)
     generation: int = 0  # a key's rounds give way to those of a higher one, whatever the clocks said
+    revision: int = 0  # within one, a round gives way to the same round of a higher revision
 
 
 @dataclass
@@ -68,6 +85,7 @@ class Record:
     job: str | None = None
     basis: Json = field(default_factory=dict)  # all that its points' keys hash, apart from the points
     files: Json = field(default_factory=dict)  # path to content hash, for what the worker loaded
+    used: Used = field(default_factory=Used)
     needs: list[str] = field(default_factory=list)  # keys of the load points whose details join its rows
     columns: list[str] = field(default_factory=list)  # these two are its suite's, for a reader who lacks it
     naming: list[str] = field(default_factory=list)

@@ -21,16 +21,12 @@ from steadybench.records.record import FORMAT, Record, StoredPoint
 from steadybench.records.result import STATUSES
 
 PARTIAL_SUFFIX = ".partial.jsonl"
-_FILLED_IN = ("environment", "sides", "probes")  # while a job runs
+_FILLED_IN = ("environment", "sides", "probes", "used")  # while a job runs
 Stored = TypeVar("Stored")
 
 
 class _Format(msgspec.Struct):
     format: int
-
-
-class Unreadable(BenchmarkError):
-    """Not damaged: written by a later release, or out of reach just now."""
 
 
 def record_path(results: Path, suite: str, name: str) -> Path:
@@ -39,6 +35,11 @@ def record_path(results: Path, suite: str, name: str) -> Path:
 
 def partial_path(path: Path) -> Path:
     return path.with_suffix(PARTIAL_SUFFIX)
+
+
+def record_name(file: str) -> str:
+    """The same while its job runs and afterwards."""
+    return file.removesuffix(PARTIAL_SUFFIX).removesuffix(".json")
 
 
 def encoded(stored: Any) -> str:
@@ -81,7 +82,8 @@ class Journal:
         """A point takes the place of an earlier one with the same `slot`."""
         slot = -1 - len(self._record.points) if slot is None else slot
         now = msgspec.to_builtins({name: getattr(self._record, name) for name in _FILLED_IN})
-        line = (now if now != self._conditions else {}) | {"points": [point]}
+        line = {name: value for name, value in now.items() if value != self._conditions.get(name)}
+        line |= {"points": [point]}
         try:
             with partial_path(self._path).open("a") as file:
                 print(encoded(line), file=file, flush=True)
@@ -115,7 +117,7 @@ def _is_sound(record: Record) -> bool:
 
 def _require_known(path: Path, version: int) -> None:
     if version > FORMAT:
-        raise Unreadable(
+        raise BenchmarkError(
             f"{path}: has format {version}, and this release reads up to {FORMAT}. Upgrade to use it."
         )
 
@@ -125,7 +127,7 @@ def read_record(path: Path) -> Record:
         with open(path, "rb", buffering=0) as file:
             content = file.read()
     except OSError as error:
-        raise Unreadable(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
+        raise BenchmarkError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
     try:
         content = _from_journal(content) if path.name.endswith(PARTIAL_SUFFIX) else content
         try:
@@ -138,7 +140,7 @@ def read_record(path: Path) -> Record:
             raise ValueError("a field has an impossible value")
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BenchmarkError(
-            f"{path}: damaged record ({error}). Its points are measured again; `steadybench prune` removes it."
+            f"{path}: damaged record ({error}). Its points are measured again. Restore it from a copy, or delete it."
         ) from error
     return format1.upgraded(record) if record.format == 1 else record
 

@@ -16,6 +16,7 @@ from steadybench.files.text import read_json
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.runner.crew import DEFAULT_TIMEOUT_S
+from steadybench.runner.states import variable_digests
 
 MAX_GIT_S = 10
 
@@ -75,6 +76,8 @@ class Job:
     after: list[tuple[str, str]] = field(default_factory=list)  # (suite, name) of jobs that must end first
     awaited: list[str] = field(default_factory=list)  # keys that those jobs must have found ok
     hashes: Json = field(default_factory=dict)  # what the planner remembers of its files
+    revisions: list[int] = field(default_factory=list)  # one for each point, or none
+    variables: dict[str, str] = field(default_factory=variable_digests)  # the planner's
     resources: dict[str, Any] = field(default_factory=dict)  # for a scheduler
 
     @property

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections import defaultdict, deque
+from collections import ChainMap, defaultdict, deque
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,21 +10,27 @@ from typing import Any, TypeVar
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import signature
+from steadybench.measure import between
 from steadybench.measure.environment import machine
+from steadybench.measure.loaded import Names
 from steadybench.measure.remote import WorkerFailure
 from steadybench.measure.suite import Point, Subject
 from steadybench.records.environment import Environment
 from steadybench.runner.crew import Bench, Crew, Start, Unmeasured
 
 Found = TypeVar("Found")
+BETWEEN = between.__name__  # imported, not spelt, so that its code is part of the key
 BEFORE, AFTER = "before", "after"  # when to time the probes
 
 
 @dataclass
 class Runner:
-    """Its caller holds the machine's lock. `environments` and `probes` fill in as it goes."""
+    """Its caller holds the machine's lock. `environments`, `probes`, `used` and `remarks` fill in as it goes."""
 
     bench: Bench
+    own_folders: Sequence[str] | None = None  # if given, workers tell what they used outside these
+    used: Names = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)  # on the latest point
     environments: dict[int, Environment] = field(default_factory=dict)  # by side
     probes: list[dict[str, float]] = field(default_factory=list)
     start_s: float = 0.0  # what the latest workers took to start and load, for each of their points
@@ -33,6 +39,9 @@ class Runner:
     )  # each point's seconds
     _signatures: dict[str, list[int]] = field(default_factory=dict)
     _described: dict[int, Any] = field(default_factory=dict)  # what each side's environment was told by
+    _told: set[str] = field(default_factory=set)  # names of subjects that have told what they use
+    _asked: dict[int, Names] = field(default_factory=dict)  # the present crew's sides, with what they used
+    _used_before: Names = field(default_factory=dict)  # by earlier crews
     _unforkable: set[str] = field(default_factory=set)  # names of subjects
 
     def serve(
@@ -80,10 +89,11 @@ class Runner:
                             break
                         found = failure
                     waiting.popleft()
+                    is_spoilt = self._settle(crew)
                     self._require_unchanged_files(subjects)
                     yield found
                     # Running out of memory can leave a library unusable.
-                    if not crew.alive or (isinstance(found, Unmeasured) and found.out_of_memory):
+                    if is_spoilt or not crew.alive or (isinstance(found, Unmeasured) and found.out_of_memory):
                         break
                 else:
                     if AFTER in probes:
@@ -103,15 +113,49 @@ class Runner:
 
     def _load(self, crew: Crew, first_side: int, probed: bool) -> None:
         self._describe(crew, first_side)
+        self._begin(crew)
         try:
             crew.load()
+        except Unmeasured:
+            self._settle(crew)  # a skip may rest on a file that is missing
+            raise
         finally:
             self._require_unchanged_files(crew.subjects)
+        self._settle(crew)
         if probed:
             self._probe(crew, settle=True)
             if not crew.alive:
                 raise Unmeasured([WorkerFailure("crashed", "the worker died while probing the device")])
         crew.start_timing()
+
+    def _begin(self, crew: Crew) -> None:
+        """A subject without code of the user's loads the same each time, so only its first worker is asked."""
+        self._asked, self._used_before = {}, self.used
+        for side, subject in enumerate(crew.subjects):
+            if subject.home or (self.own_folders is not None and subject.name not in self._told):
+                try:
+                    crew.alone(side, f"{BETWEEN}:begin", home=subject.home, ignored=self.own_folders)
+                    self._asked[side] = {}
+                except Unmeasured:
+                    if not crew.alive:  # else it runs an earlier revision, which knows no such request
+                        raise
+        self._told |= {subject.name for subject in crew.subjects}
+
+    def _settle(self, crew: Crew) -> bool:
+        """Whether the crew is unfit for another point."""
+        self.remarks, is_spoilt = [], False
+        for side in self._asked:
+            try:
+                said = crew.call(side, f"{BETWEEN}:settle") if crew.workers[side].alive else None
+            except WorkerFailure:
+                is_spoilt = True
+                continue
+            if said and said["used"] is not None:
+                self._asked[side] = said["used"]
+                self.used = dict(ChainMap(*self._asked.values(), self._used_before))
+            self.remarks += said["remarks"] if said else []
+            is_spoilt |= bool(said and said["spoilt"])
+        return is_spoilt
 
     def _probe(self, crew: Crew, settle: bool) -> None:
         with contextlib.suppress(WorkerFailure):  # as for want of memory: the points still count

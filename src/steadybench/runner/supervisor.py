@@ -26,6 +26,7 @@ from steadybench.runner.job import Job, cells_of
 from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import Evidence, Method, Placed, unmeasured
 from steadybench.runner.sharing import shared_by
+from steadybench.runner.states import UNSETTLED, States, own_folders
 
 # Snakemake starts a job again if its supervisor dies. The last attempt only writes off what is left, so that
 # the merge can go ahead even if every attempt at measuring would end the same way.
@@ -103,7 +104,16 @@ def empty_record(job: Job) -> Record:
 def stored_point(job: Job, number: int, evidence: Evidence) -> StoredPoint:
     now = datetime.now(UTC).isoformat(timespec="microseconds")
     cells = cells_of(job.subject, job.subject.points[number], job.device)
-    return StoredPoint(job.keys[number], now, evidence[0], cells, evidence[1], job.generations[number])
+    order = (job.generations[number], job.revisions[number] if job.revisions else 0)
+    return StoredPoint(job.keys[number], now, evidence[0], cells, evidence[1], *order)
+
+
+def _with_remarks(evidence: Evidence, runner: Runner) -> Evidence:
+    result, pairs = evidence
+    unsettled = [name.partition(":")[2] for name, is_settled in runner.used.items() if not is_settled]
+    remarks = [*runner.remarks, *(f"{os.path.basename(path)} {UNSETTLED}" for path in unsettled[:1])]
+    notes = "; ".join(filter(None, [result.notes, *remarks]))
+    return replace(result, notes=notes) if result.status == "ok" else result, pairs
 
 
 def run_job(
@@ -139,7 +149,8 @@ def run_job(
         Journal(path, record) as journal,
         shared_by(job, results, owner) as shared,
     ):
-        runner = Runner(Bench(job.device, job.timeout_s, log, FileMemo(known=job.hashes), *shared))
+        bench = Bench(job.device, job.timeout_s, log, FileMemo(known=job.hashes), *shared)
+        runner, states = Runner(bench, own_folders(results)), States(results, job.variables)
         measured = (
             (method or resolve(subject.method))(
                 runner, replace(subject, points=points[lost:]), check, trace_stem
@@ -157,10 +168,11 @@ def run_job(
             sides = [runner.environments[side] for side in sorted(runner.environments)]
             record.environment = sides[-1] if sides else record.environment
             record.sides, record.probes = sides if len(sides) > 1 else [], runner.probes
-            count = len(record.points)
-            journal.add(point := stored_point(job, numbers[place], found), place)
+            record.used, count = states.used(runner.used), len(record.points)
+            journal.add(point := stored_point(job, numbers[place], _with_remarks(found, runner)), place)
             if len(record.points) > count or point.result.status != "ok":
                 yield record, point
+        states.save()
 
 
 def supervise(

@@ -1,0 +1,101 @@
+"""What this process has loaded, by name. `runner/states.py` says what each name stands for at present."""
+
+import contextlib
+import os
+import re
+import stat
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from steadybench.files.bundle import is_local
+from steadybench.files.hashing import signature
+
+# A name is one of these, a colon, and then:
+FILE = "file"  # a path, whose content counts
+EXISTS = "exists"  # a path that was only looked for
+LISTING = "listing"  # a folder, then `/*` and the suffix of the names that count
+MODULE = "module"  # a folder, then the name of a module that was sought in it
+LIBRARY = "library"  # a top-level module, as the environment provides it
+PROGRAM = "program"  # a command that was sought on the PATH
+VARIABLE = "variable"
+
+Names = dict[str, bool]  # whether each has stayed as it was when it was used
+CLOCK_TICK_NS = 5_000_000  # by which a file's times may lag
+_NO_INPUT = re.compile(
+    r"(^/(dev|etc|proc|run|sys)|/(__pycache__|site-packages|\.snakemake|\.triton|torchinductor_[^/]*))(/|$)"
+)
+
+
+def _mapped_code() -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        found = re.findall(rb"^\S+ ..x. [^/\n]*(/.*)$", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
+        yield from (os.fsdecode(path).removesuffix(" (deleted)") for path in found)
+
+
+class Loaded:
+    """Modules and shared libraries that belong to no installed package."""
+
+    def __init__(self, ignored: Sequence[str]) -> None:
+        """`ignored` are folders of our own making."""
+        self._ignored = tuple(os.path.join(folder, "") for folder in ignored)
+        self._start_ns = time.time_ns() - CLOCK_TICK_NS
+        self._modules: set[str] = set()
+        self._seen: set[str] = set()
+        self._counted: dict[str, bool] = {}  # by folder
+        self.files: dict[str, list[int]] = {}  # with their signatures
+        self.made: set[str] = set()  # by this process, or by its children
+
+    def counts(self, folder: str) -> bool:
+        if folder not in self._counted:
+            self._counted[folder] = (
+                not _NO_INPUT.search(folder)
+                and not os.path.join(os.path.realpath(folder), "").startswith(self._ignored)
+                and is_local(Path(folder))
+            )
+        return self._counted[folder]
+
+    def is_new(self, status: os.stat_result) -> bool:
+        """Written since this began, and so a product and not an input. Not if a clock put it in the future."""
+        return self._start_ns <= status.st_ctime_ns <= time.time_ns()
+
+    def add_file(self, path: str) -> None:
+        if path in self._seen or not self.counts(os.path.dirname(path)):
+            return
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(path)
+            self._seen.add(path)
+            if self.is_new(status):
+                self.made.add(path)
+            elif stat.S_ISREG(status.st_mode):
+                self.files[path] = signature(path)
+
+    def is_made(self, path: str) -> bool:
+        while path not in self.made and path != (folder := os.path.dirname(path)):
+            path = folder
+        return path in self.made
+
+    def _add_code(self) -> None:
+        for name in sys.modules.keys() - self._modules:
+            self._modules.add(name)
+            # vars(), because a lazy module would answer getattr by importing something.
+            own = vars(module) if hasattr(module := sys.modules.get(name), "__dict__") else {}
+            if isinstance(file := own.get("__file__"), str) and os.path.isabs(file):
+                self.add_file(getattr(own.get("__loader__"), "__dict__", {}).get("archive") or file)
+        for path in set(_mapped_code()) - {os.path.realpath(sys.executable)}:
+            self.add_file(path)
+
+    def names(self) -> Names:
+        self._add_code()
+        return {
+            f"{FILE}:{path}": _is_unchanged(path, mark)
+            for path, mark in self.files.items()
+            if not self.is_made(path)
+        }
+
+
+def _is_unchanged(path: str, mark: list[int]) -> bool:
+    with contextlib.suppress(OSError):
+        return signature(path) == mark
+    return False
