@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -11,19 +10,20 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
-from steadybench.files.bundle import PACKAGE, launch_command
+from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
 from steadybench.measure.contained import run_contained
 from steadybench.measure.environment import software
 from steadybench.measure.remote import how_it_ended
-from steadybench.runner.crew import DEFAULT_TIMEOUT_S, MIN_START_TIMEOUT_S
 from steadybench.plugin.kinds import PlanContext
 from steadybench.records.record import Used
 from steadybench.runner.code import Code
+from steadybench.runner.crew import DEFAULT_TIMEOUT_S, MIN_START_TIMEOUT_S
 from steadybench.runner.states import States, own_folders
 
 LOG_TAIL_CHARACTERS = 600
 SURVEY = "steadybench.cases.survey"
+
 
 def list_file(path: Path, context: PlanContext) -> dict[str, Any]:
     """`points`, `libraries` and `files` (path to content hash); or `outcome`, if it cannot be imported."""
@@ -64,7 +64,9 @@ def _survey(path: Path, ignored: list[str], timeout_s: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="steadybench-cases-") as folder:
         answer, timeout_s = Path(folder, "listing.json"), max(timeout_s, MIN_START_TIMEOUT_S)
         command = [*launch_command(SURVEY, None), str(path), str(answer), *ignored]
-        code, output = run_contained(command, timeout_s, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ})
+        code, output = run_contained(
+            command, timeout_s, {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
+        )
         if code is None:
             note = f"{path.name}: importing it took over {timeout_s:g} s. Move slow work into `setup`."
             return {"outcome": ["timeout", note]}
