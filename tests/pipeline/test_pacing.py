@@ -368,3 +368,18 @@ def test_real_workers_take_turns_and_compile_cold_only_once(project):
     rounds = Folder(project.results).table("decode").rows[2].rounds
     assert ["compile_ms" in each.result.readings for each in rounds] == [True, False]
     assert not (project.results / "work/scratch").exists()
+
+
+def test_the_demos_never_take_the_place_of_a_missing_runs_folder(project, machine):
+    project.measure("decode")
+    rows = project.rows("decode")
+    Path("runs").rename("elsewhere")
+    (project.results / "decode.csv").unlink()
+    assert (
+        project.measure("decode")
+        == project.measure("prefill")
+        == project.plan("decode", forced=["decode"]).jobs
+        == []
+    )
+    assert project.rows("decode") == rows and "runs/ is missing" in project.rows("prefill")[0]["note"]
+    assert list(unused_files(parse_config(project.config), project.results)) == []

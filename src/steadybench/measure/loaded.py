@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from steadybench.files.bundle import is_local
+from steadybench.files.bundle import bundle, is_local
 from steadybench.files.hashing import signature
 
 # A name is one of these, a colon, and then:
@@ -42,7 +42,7 @@ class Loaded:
         self._ignored = tuple(os.path.join(folder, "") for folder in ignored)
         self._start_ns = time.time_ns() - CLOCK_TICK_NS
         self._modules: set[str] = set()
-        self._seen: set[str] = set()
+        self._seen = {str(bundle() / "pyproject.toml")}  # in a checkout, steadybench reads its own
         self._counted: dict[str, bool] = {}  # by folder
         self.files: dict[str, list[int]] = {}  # with their signatures
         self.made: set[str] = set()  # by this process, or by its children

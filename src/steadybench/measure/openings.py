@@ -30,6 +30,7 @@ def folders_under(roots: Iterable[str], is_wanted: Callable[[str], bool]) -> Ite
             if _NOT_THE_USERS.isdisjoint(entry.name for entry in entries):
                 seen.add(folder)
                 yield folder
+                yield from (entry.path for entry in entries if entry.name == "__pycache__")
                 waiting += (entry.path for entry in entries if entry.name[0] != "." and entry.is_dir())
 
 

@@ -6,8 +6,8 @@ An audit hook would hear the same, but it cannot be removed, and it slows `id`, 
 import contextlib
 import functools
 import gc
-import operator
 import os
+import pkgutil
 import sys
 import threading
 import types
@@ -79,7 +79,7 @@ class _Tapped:
         return hash(self.original)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return operator.getitem, ((self.original,), 0)
+        return pkgutil.resolve_name, (f"{self.original.__module__}:{self.original.__qualname__}",)
 
 
 def _give_back(kept: Sequence[_Tapped]) -> None:

@@ -3,21 +3,23 @@
 import builtins
 import contextlib
 import io
+import itertools
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
-import types
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import source_from_cache
+from pathlib import PurePath
 from typing import Any
 
 from steadybench.measure.loaded import EXISTS, LIBRARY, LISTING, MODULE, PROGRAM, VARIABLE, Loaded, Names
 from steadybench.measure.openings import Openings, folders_under
 from steadybench.measure.taps import Tap, is_called_by_user, tapped
 
+DYNAMO = "torch._dynamo"  # it would compile our listener into a function that reads a variable
 MAX_PATHS = 2000  # of data
 MAX_SCANNED_BYTES = 20_000_000  # of a binary, for the variables that it may read
 MAX_SCANNED_NAMES = 100
@@ -32,17 +34,19 @@ def _absolute(path: Any) -> str:
     return os.path.abspath(os.fsdecode(path))
 
 
-def _constants(code: types.CodeType) -> Iterator[Any]:
-    for value in code.co_consts:
-        yield from _constants(value) if isinstance(value, types.CodeType) else [value]
+def _source_of(path: str) -> str:
+    with contextlib.suppress(ValueError):
+        return source_from_cache(path)
+    return path
 
 
-def _variables_in(binary: str) -> list[str]:
-    """Native code reads its variables unseen, but it holds their names."""
-    with contextlib.suppress(OSError), open(binary, "rb") as file:
-        if file.read(4) == b"\x7fELF" and b"getenv" in (content := file.read(MAX_SCANNED_BYTES)):
-            found = re.findall(rb"\0([A-Z][A-Z0-9_]{2,60})(?=\0)", content)
-            return [name.decode() for name in dict.fromkeys(found)][:MAX_SCANNED_NAMES]
+def _quoted_in(file: str) -> list[str]:
+    """The strings in Python source, or in a binary that reads variables."""
+    with contextlib.suppress(OSError), open(file, "rb") as opened:
+        if file.endswith(".py"):
+            return re.findall(r"""["']([^"'\n]{2,300})["']""", os.fsdecode(opened.read(MAX_SCANNED_BYTES)))
+        if opened.read(4) == b"\x7fELF" and b"getenv" in (content := opened.read(MAX_SCANNED_BYTES)):
+            return list(map(bytes.decode, re.findall(rb"\0(\w{3,60})(?=\0)", content)))
     return []
 
 
@@ -56,6 +60,8 @@ class Watch(Loaded):
         self._by_libraries: set[str] = set()  # top-level modules that they sought
         self._scanned: set[str] = set()
         self._copying: list[str] = []  # variables that a copy of them all would yet read, the next one last
+        self._hearing_variables = contextlib.ExitStack()
+        self._search_path = set(sys.path)  # which LIBRARY covers
         self._has_children = False
         self._openings = Openings()
         self._openings.add(folders_under(self._project, self.counts))
@@ -70,6 +76,7 @@ class Watch(Loaded):
         environ = type(os.environ)
         taps: list[Tap] = [
             *((owner, "open", self._on_open) for owner in (builtins, io)),
+            (io, "open_code", self._on_open),
             (os, "open", self._on_os_open),
             (os, "mkdir", self._on_mkdir),
             (os, "stat", self._on_stat),
@@ -81,29 +88,37 @@ class Watch(Loaded):
                 "__init__",
                 lambda _, args, *__, **named: self._on_command(args, named.get("cwd")),
             ),
+        ]
+        of_variables: list[Tap] = [
             (environ, "__getitem__", self._on_variable),
             (environ, "__iter__", self._on_all_variables),
         ]
         self._openings.resume()
         sys.meta_path.insert(0, self)
         try:
-            with tapped(taps):
+            with tapped(taps), self._hearing_variables:
+                if DYNAMO not in sys.modules:
+                    self._hearing_variables.enter_context(tapped(of_variables))
                 yield
         finally:
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
-            for path in self._openings.pause():
+            for path in map(_source_of, self._openings.pause()):
                 # Python's own imports are known, so only a child can have had a use for another module.
                 if self._has_children or not path.endswith(".py"):
                     self._add_data(path)
 
     def find_spec(self, name: str, folders: Sequence[str] | None = None, target: Any = None) -> None:
         """As a finder that finds nothing. A module that is missing, or could be shadowed, may appear later."""
+        if name == DYNAMO:
+            self._hearing_variables.close()
         is_top = "." not in name and name not in sys.stdlib_module_names and name != "steadybench"
         if not is_called_by_user():
             self._by_libraries |= {name} if is_top else set()
             return
         self._others |= {f"{LIBRARY}:{name}"} if is_top else set()
-        for folder in filter(self.counts, map(_absolute, sys.path if folders is None else folders)):
+        for folder in filter(
+            self.counts, map(_absolute, set(sys.path) - self._search_path if folders is None else folders)
+        ):
             self._paths[MODULE].add(os.path.join(folder, name.rpartition(".")[2]))
 
     def _add_data(self, path: str) -> None:
@@ -151,9 +166,7 @@ class Watch(Loaded):
         if os.sep not in words[0] and (program := shutil.which(words[0])):
             self._others.add(f"{PROGRAM}:{words[0]}")
             words[0] = program
-        for path in (_absolute(os.path.join(folder or ".", word)) for word in words):
-            if os.path.isfile(path) and os.path.realpath(path) != os.path.realpath(sys.executable):
-                self._openings.add([os.path.dirname(path)] if self.counts(os.path.dirname(path)) else [])
+        self._watch_named(os.path.join(folder or "", word) for word in words if word != sys.executable)
 
     def _on_all_variables(self, _: Any) -> None:
         self._copying = list(os.environ)[::-1]
@@ -165,25 +178,29 @@ class Watch(Loaded):
         if is_called_by_user():
             self._others.add(f"{VARIABLE}:{os.fsdecode(name)}")
 
-    def _watch_named_folders(self, module: types.ModuleType) -> None:
-        """Native code may read what a module names, outside the project too."""
-        values = list(vars(module).values())
-        with contextlib.suppress(OSError, SyntaxError, ValueError):
-            values += _constants(compile(Path(vars(module)["__file__"]).read_bytes(), "", "exec"))
-        for value in values:
-            if issubclass(type(value), str | PurePath) and os.sep in (text := str(value)).strip(os.sep):
-                if os.path.isfile(text) and self.counts(folder := os.path.dirname(_absolute(text))):
-                    self._openings.add([folder])
-                elif os.path.isdir(text) and not _absolute(text).startswith(self._project):
-                    self._openings.add(filter(self.counts, [_absolute(text)]))
+    def _watch_named(self, paths: Iterable[str]) -> None:
+        """Native code may read what the user's code names, outside the project too."""
+        for path in (_absolute(path) for path in paths if os.sep in path.strip(os.sep) and "\0" not in path):
+            if os.path.isfile(path):
+                self._openings.add(filter(self.counts, [os.path.dirname(path)]))
+            elif not os.path.join(path, "").startswith(self._project):
+                self._openings.add(folders_under([path], self.counts))
 
     def _scan_new_files(self) -> None:
+        """For what cannot be heard: the variables that native or compiled code reads, and folders to watch."""
         new = {path for path in self.files.keys() - self._scanned if path.startswith(self._project)}
         self._scanned |= self.files.keys()
-        self._others |= {f"{VARIABLE}:{name}" for path in new for name in _variables_in(path)}
-        for module in list(sys.modules.values()) if any(path.endswith(".py") for path in new) else ():
-            if hasattr(module, "__dict__") and str(vars(module).get("__file__")) in new:
-                self._watch_named_folders(module)
+        modules = [vars(each) for each in list(sys.modules.values()) if new and hasattr(each, "__dict__")]
+        own = {file: names for names in modules if (file := str(names.get("__file__"))) in new}
+        for path in new:
+            strings, names = _quoted_in(path), own.get(path, {})
+            if not path.endswith(".py") or DYNAMO in sys.modules:
+                variables = filter(re.compile("[A-Z][A-Z0-9_]+").fullmatch, dict.fromkeys(strings))
+                self._others |= {
+                    f"{VARIABLE}:{name}" for name in itertools.islice(variables, MAX_SCANNED_NAMES)
+                }
+            values = (str(value) for value in list(names.values()) if issubclass(type(value), str | PurePath))
+            self._watch_named({*strings, *values} - {path})
 
     def _listings(self) -> Iterator[str]:
         """Only of the kinds of file that were read there, if any were: a new note beside them changes nothing."""

@@ -23,7 +23,7 @@ from steadybench.toolchain.build import cache_folder
 ABSENT = "absent"
 UNSETTLED = "changed while in use"  # which nothing equals
 _OF_PATHS = (FILE, EXISTS, LISTING, MODULE)
-_SYSTEM = re.compile(r"/(usr|s?bin|lib\w*|opt)/")
+_SYSTEM = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/opt/", f"{sys.base_prefix}/", f"{sys.prefix}/")
 
 
 def variable_digests() -> dict[str, str]:
@@ -126,7 +126,7 @@ class States:
         if kind not in (*_OF_PATHS, LIBRARY, PROGRAM, VARIABLE):  # of a later release
             return set()
         is_outside, is_ours = kind in _OF_PATHS and os.path.isabs(name), used.host == platform.node()
-        if not is_ours and (kind == PROGRAM or (is_outside and _SYSTEM.match(name))):
+        if not is_ours and (kind == PROGRAM or (is_outside and name.startswith(_SYSTEM))):
             return set()
         if not is_outside:
             return {self._now(kind, name)}
