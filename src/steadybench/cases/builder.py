@@ -35,9 +35,12 @@ def _with_own_params(entry: UserPoint, device: Device) -> BenchmarkCase:
     """The harness knows a point by its JSON label; the user's functions get the real objects."""
     case = entry.case
 
-    def setup(_: Any) -> Any:
-        with _torch_default(device):
-            return case.setup(entry.params)
+    def on_device(setup: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def placed(_: Any) -> Any:
+            with _torch_default(device):
+                return setup(entry.params)
+
+        return placed
 
     def rebound(inspector: Inspector | None) -> Inspector | None:
         return None if inspector is None else lambda _, *seen: inspector(entry.params, *seen)
@@ -45,7 +48,8 @@ def _with_own_params(entry: UserPoint, device: Device) -> BenchmarkCase:
     inspectors: dict[str, Any] = {
         name: rebound(getattr(case, name)) for name in ("metrics", "check", "details")
     }
-    return replace(case, setup=setup, **inspectors)
+    again = case.setup_again and on_device(case.setup_again)
+    return replace(case, setup=on_device(case.setup), setup_again=again, watched=True, **inspectors)
 
 
 def _torch_default(device: Device) -> AbstractContextManager[Any]:

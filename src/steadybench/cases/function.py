@@ -1,17 +1,17 @@
 """Makes a BenchmarkCase of a plain function."""
 
-import copy
+import inspect
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from steadybench.errors import WrongOutput
+from steadybench.cases.loading import MAX_POINTS
+from steadybench.cases.reference import Call, Expected, with_own_iterators
+from steadybench.errors import BenchmarkError
+from steadybench.measure import lazy
 from steadybench.measure.case import BenchmarkCase, Params
-
-# Allows for float32 sums taken in another order.
-DEFAULT_TOLERANCE = 1e-4
-
-_Call = tuple[tuple[Any, ...], Params]
+from steadybench.measure.snapshot import Shared
 
 
 def function_case(
@@ -20,79 +20,80 @@ def function_case(
     inputs: Callable[..., Any] | None = None,
     params: Mapping[str, Any] | Sequence[Params] | None = None,
     reference: Callable[..., Any] | None = None,
-    tolerance: float = DEFAULT_TOLERANCE,
+    tolerance: float | None = None,
     work: Callable[..., Mapping[str, float]] | None = None,
     name: str | None = None,
     group: str = "functions",
+    fresh_inputs: bool | None = None,
 ) -> BenchmarkCase:
     """A case that times `function(*arguments)`.
 
     `params` is a list of mappings, or a mapping of lists whose every combination is a point. For each point,
     `inputs(**params)` makes the arguments (a tuple, or a single one), untimed; without `inputs` the params
     are passed as keywords. The output must match `reference`, called like `function`. `work(**params)`
-    returns counts, such as `{"flops": ...}`, that become rates.
+    returns counts, such as `{"flops": ...}`, that become rates. If a call changes its arguments, each one
+    gets fresh ones, unless `fresh_inputs` is false.
     """
     if not callable(function):
         raise TypeError(f"function_case needs the function itself, not its result {function!r:.60}")
     if arguments and inputs is not None:
         raise TypeError("function_case takes fixed arguments or `inputs`, not both")
 
-    def setup(point: Params) -> tuple[_Call, Any]:
-        call: _Call = (arguments, point)
-        if inputs is not None:
-            made = inputs(**point)
-            call = (made if isinstance(made, tuple) else (made,), {})
+    def make(point: Params) -> Call:
+        if inputs is None:
+            call = (arguments, point) if fresh_inputs is False else with_own_iterators(arguments, point)
+            return Shared(call)  # type: ignore[return-value]
+        made = inputs(**point)
+        made = lazy.run(made) if inspect.iscoroutinefunction(inputs) else made
+        return made if isinstance(made, tuple) else (made,), {}
+
+    def setup(point: Params) -> tuple[Call, Expected | None]:
         if reference is None:
-            return call, None
-        # Beforehand and on a copy, in case either function writes to its arguments.
-        positional, keywords = _copied(call)
-        return call, reference(*positional, **keywords)
+            return make(point), None
+        expected = Expected(function, tolerance)
+        return expected.learn(reference, lambda: make(point)), expected
 
-    def check(point: Params, fixture: Any, prepared: Any, output: Any) -> None:
-        _compare(output, fixture[1], tolerance, "the output")
+    def run(prepared: Call) -> Any:
+        return function(*prepared[0], **prepared[1])
 
+    run.__wrapped__ = function  # type: ignore[attr-defined]
     return BenchmarkCase(
         name=name or getattr(function, "__name__", type(function).__name__).strip("<>"),
         group=group,
         params=_points(params),
         setup=setup,
+        setup_again=lambda point: (make(point), None),
         prepare=lambda fixture: fixture[0],
-        run=lambda prepared: function(*prepared[0], **prepared[1]),
+        run=run,
         metrics=None if work is None else lambda point, *_: work(**point),
         modes=("hot_op",),
-        check=None if reference is None else check,
+        check=None if reference is None else lambda _, fixture, call, output: fixture[1].check(call, output),
+        details=None if reference is None else lambda _, fixture, *__: {"note": fixture[1].note},
+        fresh_inputs=fresh_inputs,
     )
 
 
-def _copied(call: _Call) -> _Call:
-    try:
-        return copy.deepcopy(call)
-    except (TypeError, RuntimeError):  # an open file, or a tensor inside an autograd graph
-        return call
-
-
 def _points(params: Mapping[str, Any] | Sequence[Params] | None) -> tuple[Params, ...]:
+    """Nothing is expanded before it is counted: an axis may be endless."""
     if params is not None and not isinstance(params, Mapping):
-        return tuple(params)
+        return _few(params)
     grid = params or {}
-    axes = (v if isinstance(v, Iterable) and not isinstance(v, str | Mapping) else [v] for v in grid.values())
+    axes = [
+        _few(v) if isinstance(v, Iterable) and not isinstance(v, str | Mapping) else [v]
+        for v in grid.values()
+    ]
+    if (count := math.prod(map(len, axes))) > MAX_POINTS:
+        raise BenchmarkError(
+            f"`params` makes {count:,} points, over the limit of {MAX_POINTS:,}. Use fewer values."
+        )
     return tuple(dict(zip(grid, values, strict=True)) for values in itertools.product(*axes))
 
 
-def _compare(actual: Any, expected: Any, tolerance: float, where: str) -> None:
-    if isinstance(expected, Mapping) and isinstance(actual, Mapping):
-        if actual.keys() != expected.keys():
-            raise WrongOutput(f"{where} and the reference have different keys")
-        for key in expected:
-            _compare(actual[key], expected[key], tolerance, f"{where}[{key!r}]")
-    elif isinstance(expected, list | tuple) and isinstance(actual, list | tuple):
-        if len(actual) != len(expected):
-            raise WrongOutput(f"{where} has {len(actual)} items, and the reference {len(expected)}")
-        for index, (left, right) in enumerate(zip(actual, expected, strict=True)):
-            _compare(left, right, tolerance, f"{where}[{index}]")
-    elif any(isinstance(side, float | complex) or hasattr(side, "__array__") for side in (actual, expected)):
-        from steadybench.measure.closeness import require_close
-
-        require_close(actual, expected, tolerance, where)
-    elif actual != expected:
-        raise WrongOutput(f"{where} is {actual!r:.60}, and the reference gives {expected!r:.60}")
+def _few(values: Iterable[Any]) -> tuple[Any, ...]:
+    taken = tuple(itertools.islice(values, MAX_POINTS + 1))
+    if len(taken) > MAX_POINTS:
+        raise BenchmarkError(
+            f"`params` makes over {MAX_POINTS:,} points. Each value of an axis is a point, so use fewer, "
+            "or make large data in `inputs`."
+        )
+    return taken

@@ -6,6 +6,8 @@ from typing import Any
 
 Params = Mapping[str, Any]
 MODES = ("cold_op", "hot_op", "backward")
+# The key of a result's details that holds flags for its row, and those flags.
+DOUBTS, LESS_WORK, UNFINISHED = "harness_flags", "less_work", "unfinished"
 # Called with (params, fixture, prepared, output).
 Inspector = Callable[[Params, Any, Any, Any], Any]
 
@@ -44,7 +46,7 @@ class BenchmarkCase:
     metrics: Inspector | None = None
     units: Sequence[str] = ()  # the counts that get a `<name>_per_s`; empty means all
     modes: Sequence[str] | None = None
-    # Fails by returning False, or by raising WrongOutput or AssertionError.
+    # Fails by returning False, or by raising WrongOutput or AssertionError. NotImplemented: nothing to compare.
     check: Inspector | None = None
     # Further columns for the row. Its `note` joins the row's note, and a case that compiles or calls
     # during set-up reports that as `compile_ms` or `first_call_ms`.
@@ -56,6 +58,14 @@ class BenchmarkCase:
     statistics: Callable[[Sequence[float]], Mapping[str, Any]] | None = None
     sampling: Sampling | None = None
     framework: str | None = None  # "jax" or "torch"; default: told from the output
+    # None: a call gets fresh inputs if the first one changed its own. True: always, from a new `setup`.
+    # False: state is meant to carry on, so later calls are neither checked nor compared with the first.
+    fresh_inputs: bool | None = None
+    # A quicker `setup`, for inputs that are made anew for a call which is not checked.
+    setup_again: Callable[[Any], Any] | None = None
+    # Set for a user's case: lazy results are finished, inputs watched and a late call checked. A suite's own
+    # cases know what their calls do, and some write in place by design.
+    watched: bool = False
 
     def supported_modes(self) -> tuple[str, ...]:
         possible = MODES if self.backward is not None else MODES[:2]

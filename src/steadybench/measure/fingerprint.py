@@ -106,7 +106,7 @@ def _items(value: Any) -> list[tuple[str, Any]] | None:
     return None
 
 
-def _tolerance(dtype: Any) -> float:
+def tolerance_of(dtype: Any) -> float:
     name = str(dtype).removeprefix("torch.")
     name = {"complex64": "float32", "complex128": "float64", "float128": "float64"}.get(name, name)
     return TOLERANCES.get(name, TOLERANCES["float8"]) if "float" in name else 0.0
@@ -136,7 +136,7 @@ def _from_python(array: np.ndarray) -> tuple[np.ndarray, float]:
             counts = (array == array.round()) & (np.abs(array) < 2**23)
             if (array.astype(np.float32) == array).all() and not counts.all():
                 return array, TOLERANCES["float32"]
-    return array, _tolerance(array.dtype)
+    return array, tolerance_of(array.dtype)
 
 
 def _from_library(value: Any) -> tuple[Any, float]:
@@ -154,14 +154,14 @@ def _from_library(value: Any) -> tuple[Any, float]:
             tensor = tensor.to_sparse_coo().coalesce()
             return {"shape": tuple(tensor.shape), "indices": tensor.indices(), "values": tensor.values()}, 0.0
         narrow = tensor.is_floating_point() and tensor.element_size() < 4
-        return (tensor.float() if narrow else tensor).resolve_conj().numpy(), _tolerance(tensor.dtype)
+        return (tensor.float() if narrow else tensor).resolve_conj().numpy(), tolerance_of(tensor.dtype)
     if hasattr(value, "__array__") and hasattr(value, "shape"):
         array = np.asarray(value.filled(0) if hasattr(value, "filled") else value)
         if array.dtype.kind in "mM":
             return array.astype(np.int64), 0.0
         if array.dtype.names or array.dtype.kind in "OUST":
             return array.tolist(), 0.0
-        return array, _tolerance(array.dtype)
+        return array, tolerance_of(array.dtype)
     return value, 0.0
 
 

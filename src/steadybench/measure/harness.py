@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import median
 from time import perf_counter, process_time, sleep
 from typing import Any
 
@@ -74,10 +75,20 @@ def _sampled(point: ReadyPoint, sampling: Sampling) -> tuple[list[float], Usage]
 
 
 def time_point(point: ReadyPoint, sampling: Sampling, retakes: int = 0) -> BenchmarkResult:
-    """Warm up and sample.
+    """Warm up, sample, and review the later calls.
 
-    While that was contended it is done again, and the calmest stands. A fixed number of samples is taken once.
+    While sampling was contended it is done again, and the calmest stands. A fixed number of samples is taken once.
     """
+    try:
+        point.keep_last_output()
+        best = _calmest(point, sampling, retakes)
+        point.review(best, median(best.samples_ms) / 1e3)
+        return best
+    finally:
+        point.close()
+
+
+def _calmest(point: ReadyPoint, sampling: Sampling, retakes: int) -> BenchmarkResult:
     peak = PeakMemory(point.device, point.framework)
     best = with_samples(point, *_sampled(point, sampling), peak)
     for _ in range(retakes if sampling.repeats is None else 0):
@@ -86,6 +97,12 @@ def time_point(point: ReadyPoint, sampling: Sampling, retakes: int = 0) -> Bench
             again = with_samples(point, *_sampled(point, sampling), peak)
             best = min(best, again, key=lambda result: result.readings.get("cores_awaited", 0))
     return best
+
+
+def host_peak(point: ReadyPoint, peak: PeakMemory) -> int | None:
+    """Without the copies from which the point's arrays are restored."""
+    size = peak.host()
+    return size and size - point.inputs.held_bytes
 
 
 def with_samples(
@@ -99,7 +116,7 @@ def with_samples(
         result.readings["cores_used"] = round(usage.cpu_s / usage.wall_s, 2)
     if usage.waited_s is not None and usage.wall_s >= MIN_WAIT_WINDOW_S:
         result.readings["cores_awaited"] = round(usage.cores_awaited(available_cores()), 2)
-    host, accelerator = peak.host(), peak.accelerator()
+    host, accelerator = host_peak(point, peak), peak.accelerator()
     on_device = host if point.device.kind == "cpu" else accelerator
     peaks = {"peak_memory_mb": on_device, "peak_host_mb": host, "peak_device_mb": accelerator}
     result.readings |= {name: size / 1e6 for name, size in peaks.items() if size is not None}
@@ -138,7 +155,9 @@ def run_case(
         return None
     sampling = sampling_for(case, warmup, repeats)
     try:
-        return time_point(ReadyPoint(case, params, mode, Device.named(device)), sampling)
+        return time_point(
+            ReadyPoint(replace(case, watched=True), params, mode, Device.named(device)), sampling
+        )
     except (SkipCase, WrongOutput) as error:
         return _failed(case, params, mode, device, error)
 
@@ -180,7 +199,7 @@ def run_cases(
         where = (case, params, mode, device)
         _notify(on_start, *where)
         try:
-            result = time_point(ReadyPoint(case, params, mode, declared), sampling)
+            result = time_point(ReadyPoint(replace(case, watched=True), params, mode, declared), sampling)
         except SkipCase as error:
             result = _failed(*where, error)
             _notify(on_skip, *where)

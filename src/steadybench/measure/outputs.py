@@ -1,28 +1,37 @@
 """Finding the arrays inside a case's input or output, to wait for them and to count them."""
 
 import dataclasses
+import itertools
 import math
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 TENSOR_COUNTS = ("N", "n_in", "channels_in", "n_out", "channels_out", "elements")
 _SCALARS = (str, bytes, bytearray, range, int, float, complex, type, type(None))
+_SCALAR_TYPES = {*_SCALARS, bool}
+_FLOAT_BITS = re.compile(r"float(\d+)")
 
 
 def arrays(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    if isinstance(value, _SCALARS):
+    if type(value) in (list, tuple):
+        children = value
+    elif isinstance(value, _SCALARS) or hasattr(type(value), "__dask_graph__"):  # it has every attribute
         return
-    if hasattr(value, "block_until_ready") or (
+    elif hasattr(value, "block_until_ready") or (
         hasattr(value, "shape") and hasattr(value, "dtype") and not hasattr(value, "feats")
     ):
         yield value
         return
+    else:
+        children = _children(value)
     seen = set() if seen is None else seen
     if id(value) not in seen:
         seen.add(id(value))
-        for child in _children(value):
-            yield from arrays(child, seen)
+        for child in children:
+            if type(child) not in _SCALAR_TYPES:
+                yield from arrays(child, seen)
 
 
 def _children(value: Any) -> Any:
@@ -35,7 +44,7 @@ def _children(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     jax = sys.modules.get("jax")
-    return jax.tree.leaves(value) if jax else ()  # a registered pytree
+    return jax.tree.leaves(value) if jax and not isinstance(value, Iterator) else ()  # a registered pytree
 
 
 def is_asynchronous(array: Any) -> bool:
@@ -80,3 +89,21 @@ def tensor_counts(params: Mapping[str, Any], prepared: Any, output: Any) -> dict
         if shapes and side == "out":
             counts["elements"] = int(sum(map(math.prod, shapes)))
     return counts
+
+
+def dtypes(value: Any) -> set[str]:
+    """Of its first arrays, with a complex type as that of its parts."""
+    found = (array for array in itertools.islice(arrays(value), 1000) if hasattr(array, "dtype"))
+    names = {str(array.dtype).removeprefix("torch.") for array in found}
+    return {{"complex64": "float32", "complex128": "float64"}.get(name, name) for name in names}
+
+
+def _bits(dtype: str) -> int:
+    return int(found[1]) if (found := _FLOAT_BITS.search(dtype)) else 0
+
+
+def computed_in(prepared: Any, output: Any) -> str | None:
+    """Mixed inputs are widened. An output that is narrower still shows a cast, and a wider one only a sum."""
+    widest = [max(sorted(names), key=_bits) for names in map(dtypes, (prepared, output)) if names]
+    integers = (name for name in widest if "int" in name)
+    return min(filter(_bits, widest), key=_bits, default=next(integers, None))

@@ -1,23 +1,30 @@
 """A point that is set up, called once and checked: the only thing that the harness times."""
 
+import contextlib
 import numbers
 import sys
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
-from steadybench.measure import outputs
-from steadybench.measure.case import BenchmarkCase, Params
+from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.measure import lazy, outputs
+from steadybench.measure.case import DOUBTS, LESS_WORK, UNFINISHED, BenchmarkCase, Params
+from steadybench.measure.checks import Check, Seen
 from steadybench.measure.devices import Device
-from steadybench.measure.timers import cuda_timer, wall_timer
+from steadybench.measure.fresh import Inputs
+from steadybench.measure.sampler import Timer
+from steadybench.measure.shortcuts import FirstCall
+from steadybench.measure.timers import awaiting_timer, cuda_timer, refreshing_timer, wall_timer
 from steadybench.records.result import BenchmarkResult, plain
 
 # The key of `Point.columns` that asks for the output's fingerprint, and of the reply that holds it. A worker of
 # an earlier revision passes over it, where it would refuse a new argument.
 FINGERPRINT = "output_fingerprint"
 COLD_READINGS = ("compile_ms", "first_call_ms")
+SLOW_CALL_S = 0.01  # the late check of a slower call reads the last sample's output, to save a call
 
 
 class ReadyPoint:
@@ -32,43 +39,171 @@ class ReadyPoint:
         check: bool = True,
         fingerprinted: bool = False,
     ) -> None:
-        self.case, self.device = case, device
-        fixture = case.setup(params)
-        prepared = case.prepare(fixture)
-        outputs.wait((fixture, prepared))
+        self.case, self.device, self._params, self._mode = case, device, params, mode
         function = case.backward if mode == "backward" else case.run
         assert function is not None
-        start = perf_counter()
-        output = function(prepared)
-        outputs.wait(output)
-        first_call_s = perf_counter() - start
-
-        self.framework = case.framework or outputs.framework_of(output, prepared)
-        if case.timer is None:
-            _require_placement(device)
-        seen = (params, fixture, prepared, output)
+        self._function = function
+        self._watched = (case.watched or case.fresh_inputs is True) and case.timer is None
+        repeatable = self._watched and case.fresh_inputs is not False
+        self.inputs = inputs = Inputs(case, params, mode, repeatable)
+        self._first = FirstCall(function, None if inputs.hot else case.prepare) if repeatable else None
+        self._check: Check | None = None
+        self._last: Seen | None = None
         self.result = BenchmarkResult(case.name, case.group, mode, device.name, plain(params))
-        self.result.readings["first_call_ms"] = first_call_s * 1e3
-        # Before the check, which may call again. A case with its own timer may return just a time.
-        self.fingerprint = _fingerprint(output) if fingerprinted and case.timer is None else None
-        if check and case.check is not None:
-            _check(case.check, seen)
-            self.result.checked = True
-        self._describe(seen)
-
-        launch: Callable[[], Any] = (
-            partial(function, prepared) if mode == "hot_op" else lambda: function(case.prepare(fixture))
+        try:
+            launch = self._call_first(check, fingerprinted)
+        finally:
+            inputs.tidy()
+        if not (repeatable and self._check and self._check.compared) or inputs.carry_on:
+            self._check = None
+        if not inputs.hot:
+            inputs.prepared = None
+        elif not (self._check or inputs.are_remade):
+            inputs.fixture = None
+        self.call: Callable[[], Any] = (
+            partial(_call_afresh, launch, inputs, device) if inputs.renews else launch
         )
-        asynchronous = any(map(outputs.is_asynchronous, outputs.arrays(output)))
-        self.call: Callable[[], Any] = (lambda: outputs.wait(launch())) if asynchronous else launch
-        if case.timer is not None:
-            self.timer = case.timer(prepared)
-        elif device.kind == "cuda" and self.framework != "jax" and _torch_uses_cuda():
-            self.timer = cuda_timer(launch, device.torch)
-        else:
-            self.timer = wall_timer(self.call)
 
-    def _describe(self, seen: tuple[Params, Any, Any, Any]) -> None:
+    def _call_first(self, check: bool, fingerprinted: bool) -> Callable[[], Any]:
+        """Describe the point and choose its timer. Returns a call that waits."""
+        case, inputs, forcing = self.case, self.inputs, lazy.Forcing()
+        inputs.used = True
+        with self._first or contextlib.nullcontext():
+            start = perf_counter()
+            output = self._function(inputs.prepared)
+            returned_s, kind = perf_counter() - start, lazy.kind_of(output)
+            is_lazy = self._watched and lazy.is_lazy(output)
+            start = perf_counter()
+            output = forcing(output) if is_lazy else output
+            outputs.wait(output)
+            self.result.readings["first_call_ms"] = (returned_s + perf_counter() - start) * 1e3
+
+        self.framework = case.framework or outputs.framework_of(output, inputs.prepared)
+        if case.timer is None:
+            _require_placement(self.device)
+        # Before the check, which may call again. A case with its own timer may return just a time.
+        wanted = fingerprinted and case.timer is None and not forcing.dropped
+        self.fingerprint = _fingerprint(output) if wanted else None
+        seen = (self._params, inputs.fixture, inputs.prepared, output)
+        if check and case.check is not None:
+            forcing.require_kept()
+            self._check = Check(case.check, seen, repeated=self._first is not None)
+            self.result.checked = self._check.compared
+        self._describe(seen)
+        asynchronous = any(map(outputs.is_asynchronous, outputs.arrays(output)))
+        del seen, output
+
+        inputs.settle(lambda: self._call_on(inputs))
+        _add_notes(
+            self.result, *forcing.notes(), inputs.note, flag=UNFINISHED if forcing.unfinished else None
+        )
+        self._is_lazy = bool(forcing.done)
+        return self._choose_timer(kind if forcing.done == [kind] and not asynchronous else None, asynchronous)
+
+    def _choose_timer(self, only_lazy: int | None, asynchronous: bool) -> Callable[[], Any]:
+        """`only_lazy` is the kind of a lazy result that has nothing more to wait for inside it."""
+        case, inputs, function = self.case, self.inputs, self._function
+        fixture, prepare = None if inputs.hot or inputs.are_remade else inputs.fixture, case.prepare
+        start: Callable[[], Any]
+        if inputs.are_remade:
+            start = lambda: function(inputs.prepared if inputs.hot else prepare(inputs.fixture))  # noqa: E731
+        else:
+            start = partial(function, inputs.prepared) if inputs.hot else lambda: function(prepare(fixture))
+        launch = start
+        if self._is_lazy:
+            launch = (
+                (lambda: deque(start(), 0)) if only_lazy == lazy.ITERATOR else lambda: lazy.Forcing()(start())
+            )
+        call: Callable[[], Any] = (lambda: outputs.wait(launch())) if asynchronous else launch
+        self._on_cuda = self.device.kind == "cuda" and self.framework != "jax" and _torch_uses_cuda()
+        timer: Timer
+        if case.timer is not None:
+            timer = case.timer(inputs.prepared)
+        elif self._on_cuda:
+            timer = cuda_timer(launch, self.device.torch)
+        elif inputs.hot and only_lazy == lazy.AWAITABLE:
+            timer = awaiting_timer(start)
+        elif inputs.hot and only_lazy == lazy.ASYNC_ITERATOR:
+            timer = awaiting_timer(lambda: lazy.exhaust(start()))
+        else:
+            timer = wall_timer(call)
+        self._asynchronous = asynchronous
+        self.timer = refreshing_timer(timer, inputs.refresh, inputs.tidy) if inputs.renews else timer
+        self._plain_timer = self.timer
+        return call
+
+    def _call_on(self, inputs: Inputs) -> Seen:
+        """One more call, with the real values of its output."""
+        prepared = inputs.prepared if inputs.hot else self.case.prepare(inputs.fixture)
+        output = lazy.Forcing()(self._function(prepared))
+        outputs.wait(output)
+        return self._params, inputs.fixture, prepared, output
+
+    def _output(self) -> Any:
+        self.inputs.refresh()
+        return self._call_on(self.inputs)[3]
+
+    def _late_call(self) -> Seen:
+        self.inputs.refresh(for_check=True)
+        return self._call_on(self.inputs)
+
+    def _call_anew(self) -> Seen:
+        self.inputs.refresh()  # the new inputs may share something with these
+        return self._call_on(Inputs(self.case, self._params, self._mode, watched=False))
+
+    def keep_last_output(self) -> None:
+        """From here on a slow call leaves its output for `review`, and frees it as the next one starts."""
+        inputs, timer, slow = self.inputs, self.timer, False
+        if self._check is None or self._is_lazy or self._on_cuda or inputs.are_remade:
+            return
+
+        def keep() -> None:
+            self._last = None
+            prepared = inputs.prepared if inputs.hot else self.case.prepare(inputs.fixture)
+            self._last = (self._params, inputs.fixture, prepared, self._function(prepared))
+            if self._asynchronous:
+                outputs.wait(self._last[3])
+
+        keeping = refreshing_timer(wall_timer(keep), inputs.refresh) if inputs.renews else wall_timer(keep)
+
+        def either(calls: int) -> float:
+            nonlocal slow
+            self._last = self._last if slow else None
+            seconds = (keeping if slow else timer)(calls)
+            slow = seconds / calls > SLOW_CALL_S
+            return seconds
+
+        self.timer = either
+
+    def check_late(self) -> None:
+        inputs, last, self._last = self.inputs, self._last, None
+        try:
+            inputs.require_more()
+            if self._check is not None:
+                self._check.again(last or self._late_call(), inputs.renews, inputs.moves_on, self._call_anew)
+        finally:
+            inputs.tidy()
+
+    def review(self, result: BenchmarkResult, seconds_per_call: float) -> None:
+        """Once calls have been timed: check a late one, and tell `result` if they skip the first one's work."""
+        self.timer = self._plain_timer
+        self.check_late()
+        if self._first is not None:
+            inputs = self.inputs
+            given = (inputs.fixture, inputs.prepared)
+            note = self._first.shortcut(seconds_per_call, self._output, given, inputs.filled, self.framework)
+            inputs.tidy()
+            if note:
+                _add_notes(result, note, flag=LESS_WORK)
+
+    def close(self) -> None:
+        """Leave nothing that would change the next point."""
+        self._last, self.timer = None, self._plain_timer
+        self.inputs.tidy()
+        if self._is_lazy:
+            lazy.cancel_tasks()
+
+    def _describe(self, seen: Seen) -> None:
         case, result = self.case, self.result
         params, _, prepared, output = seen
         result.workload = outputs.tensor_counts(params, prepared, output)
@@ -81,25 +216,32 @@ class ReadyPoint:
         for name in COLD_READINGS:
             if (reading := result.details.pop(name, None)) is not None:
                 result.readings[name] = reading
+        untyped = (
+            case.watched and "flops" in result.workload and "dtype" not in result.workload | result.details
+        )
+        if untyped and (dtype := outputs.computed_in(prepared, output)):
+            result.details["dtype"] = dtype
+
+
+def _call_afresh(call: Callable[[], Any], inputs: Inputs, device: Device) -> None:
+    if inputs.are_remade or device.kind != "cpu":
+        raise BenchmarkError("a trace would also hold the making of fresh inputs")
+    inputs.refresh()
+    call()
+    inputs.tidy()
+
+
+def _add_notes(result: BenchmarkResult, *notes: str, flag: str | None) -> None:
+    if any(notes):
+        result.notes = "; ".join(str(note) for note in (result.notes, *notes) if note)
+    if flag:
+        result.details[DOUBTS] = f"{result.details.get(DOUBTS, '')} {flag}".strip()
 
 
 def _fingerprint(output: Any) -> dict[str, Any]:
     from steadybench.measure.fingerprint import fingerprint
 
     return fingerprint(output)
-
-
-def _check(check: Callable[..., Any], seen: tuple[Any, ...]) -> None:
-    try:
-        verdict = check(*seen)
-    except AssertionError as error:
-        raise WrongOutput(f"the output failed its check: {error}") from error
-    if isinstance(verdict, str):
-        raise BenchmarkError(
-            f"the check returned the text {verdict!r}. Return a boolean, or raise WrongOutput."
-        )
-    if verdict is not None and not (verdict.all() if hasattr(verdict, "all") else verdict):
-        raise WrongOutput("the output failed its check")
 
 
 def _torch_uses_cuda() -> bool:

@@ -17,6 +17,21 @@ STEADY_GAIN = 0.03  # warm once a window of readings is no more than this faster
 STABLE_ERROR = 0.01  # rounds differ by several percent, so a finer median would be wasted
 
 
+class Refreshed(float):
+    """A reading that took `spent_s` in all, since its calls were given fresh inputs. Budgets count that."""
+
+    spent_s: float
+
+    def __new__(cls, seconds: float, spent_s: float) -> "Refreshed":
+        reading = super().__new__(cls, seconds)
+        reading.spent_s = spent_s
+        return reading
+
+
+def spent_on(reading: float) -> float:
+    return reading.spent_s if isinstance(reading, Refreshed) else reading
+
+
 def _calls_for(seconds_per_call: float) -> int:
     return min(MAX_CALLS_PER_SAMPLE, math.ceil(MIN_SAMPLE_S / max(seconds_per_call, 1e-12)))
 
@@ -32,14 +47,14 @@ def warm_up(timer: Timer, sampling: Sampling) -> tuple[int, int]:
         readings = [timer(1) for _ in range(sampling.warmup)]
         if sampling.calls_per_sample:
             return sampling.warmup, sampling.calls_per_sample
-        return sampling.warmup, _size_sample(timer, min(readings or [timer(1)]))
+        return sampling.warmup, _size_sample(timer, min(map(spent_on, readings or [timer(1)])))
     calls, made, spent = sampling.calls_per_sample or 1, 0, 0.0
     readings = []
     while not readings or (spent < sampling.warmup_s and not _is_steady(readings)):
         seconds = timer(calls)
-        made, spent = made + calls, spent + seconds
-        if not sampling.calls_per_sample and seconds < MIN_SAMPLE_S / 2 and calls < MAX_CALLS_PER_SAMPLE:
-            calls = min(10 * calls, _calls_for(seconds / calls))
+        made, spent = made + calls, spent + (took := spent_on(seconds))
+        if not sampling.calls_per_sample and took < MIN_SAMPLE_S / 2 and calls < MAX_CALLS_PER_SAMPLE:
+            calls = min(10 * calls, _calls_for(took / calls))
         else:
             readings.append(seconds / calls)
     return made, calls
@@ -50,7 +65,7 @@ def _size_sample(timer: Timer, one_call_s: float) -> int:
     calls, seconds = 1, one_call_s
     while seconds < MIN_SAMPLE_S / 2 and calls < MAX_CALLS_PER_SAMPLE:
         calls = min(10 * calls, _calls_for(seconds / calls))
-        seconds = timer(calls)
+        seconds = spent_on(timer(calls))
     return calls
 
 
@@ -75,5 +90,5 @@ def take_samples(timer: Timer, calls: int, sampling: Sampling) -> list[float]:
         if not 0 < seconds < math.inf:
             raise BenchmarkError(f"the timer read {seconds} s for {calls} calls, which cannot be a time")
         samples.append(seconds / calls)
-        spent += seconds
+        spent += spent_on(seconds)
     return samples

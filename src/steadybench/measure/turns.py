@@ -7,18 +7,19 @@ from time import perf_counter, process_time
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.measure.case import Sampling
+from steadybench.measure.case import DOUBTS, Sampling
 from steadybench.measure.devices import available_cores
-from steadybench.measure.harness import Usage, with_samples
+from steadybench.measure.harness import Usage, host_peak, with_samples
 from steadybench.measure.memory import PeakMemory
 from steadybench.measure.ready import FINGERPRINT, ReadyPoint
-from steadybench.measure.sampler import warm_up
+from steadybench.measure.sampler import spent_on, warm_up
 from steadybench.measure.suite import Json
 from steadybench.measure.threads import WaitClock, busiest_first, threads_of
 from steadybench.measure.worker import Session, with_extras
 
 # After a pause, caches are cold and thread pools asleep. Beside a sample this long, that costs nothing.
 NO_REWARM_ABOVE_S = 0.1
+CHECKED_TURNS = (16, 64, 256)  # and the warm-up's end: a worker is not told which turn is its last
 WARMUP_S = 0.06  # at most; shorter than a round's, as every turn warms up again
 
 
@@ -30,10 +31,13 @@ class _Turns:
     usage: Usage
     cores: int = field(default_factory=available_cores)
     samples: list[float] = field(default_factory=list)
+    spent_s: float = 0.0  # on the last of them
 
 
 def get_ready(session: Session, point: Json, check: bool) -> dict[str, Any]:
     """Set the point up, call it once and check its output."""
+    if "ready" in session.state:
+        session.state["ready"].close()
     for name in ("ready", "turns"):  # so that two fixtures are never held at once
         session.state.pop(name, None)
     ready = session.state["ready"] = session.ready(point, check)
@@ -41,19 +45,30 @@ def get_ready(session: Session, point: Json, check: bool) -> dict[str, Any]:
 
 
 def warm(session: Session) -> dict[str, Any]:
-    """Returns the calls that a sample needs, the limits of a case that sets its own, and the peak memory."""
+    """Returns the calls that a sample needs, a case's own limits, the peak memory, and any doubt about the time."""
     ready = session.state["ready"]
     own = ready.case.sampling
     peak, before = PeakMemory(ready.device, ready.framework), threads_of(os.getpid())
-    ready.result.warmup, calls = warm_up(ready.timer, own or Sampling(warmup_s=WARMUP_S))
-    peak_bytes = peak.host() if ready.device.kind == "cpu" else peak.accelerator()
+    readings = []
+
+    def timer(calls: int) -> float:
+        seconds = ready.timer(calls)
+        readings.append(seconds / calls)
+        return seconds
+
+    ready.keep_last_output()
+    ready.result.warmup, calls = warm_up(timer, own or Sampling(warmup_s=WARMUP_S))
+    peak_bytes = host_peak(ready, peak) if ready.device.kind == "cpu" else peak.accelerator()
     busy = busiest_first(before, threads_of(os.getpid()))
+    if readings:
+        ready.review(ready.result, min(readings))
     session.state["turns"] = _Turns(ready, peak, WaitClock(busy), Usage(waited_s=0.0 if before else None))
     return {
         "calls": calls,
         "fixed_calls": bool(own and own.calls_per_sample),
         "max_samples": own and (own.repeats or own.max_samples),
         "peak_mb": peak_bytes and peak_bytes / 1e6,
+        "doubt": ready.result.notes if DOUBTS in ready.result.details else "",
     }
 
 
@@ -61,7 +76,7 @@ def take_turn(session: Session, calls: int) -> list[float]:
     """An untimed re-warm, then one sample: seconds per call, and the cores that it waited for."""
     turns = session.state["turns"]
     timer, usage = turns.ready.timer, turns.usage
-    if not turns.samples or turns.samples[-1] * calls < NO_REWARM_ABOVE_S:
+    if not turns.samples or turns.spent_s < NO_REWARM_ABOVE_S:
         timer(calls)
     waited_s, cpu_s, start = turns.waited_s(), process_time(), perf_counter()
     seconds = timer(calls)
@@ -73,6 +88,9 @@ def take_turn(session: Session, calls: int) -> list[float]:
         usage.waited_s += waited_s
     turns.ready.result.calls_per_sample = calls
     turns.samples.append(float(seconds / calls))
+    turns.spent_s = spent_on(seconds)
+    if len(turns.samples) in CHECKED_TURNS:
+        turns.ready.check_late()
     return [turns.samples[-1], Usage(wall_s, cpu_s, waited_s).cores_awaited(turns.cores)]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from steadybench.measure.case import DOUBTS
 from steadybench.measure.outputs import TENSOR_COUNTS
 from steadybench.measure.threads import CONTENDED_CORES
 from steadybench.records.index import Index, Round, Row
@@ -40,6 +41,7 @@ def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[
         "contended": median(result.readings.get("cores_awaited", 0) for result in results) > CONTENDED_CORES,
         "shared_gpu": any((each.environment.gpu or {}).get("foreign_processes") for each in stored),
     }
+    doubts = {flag for result in results for flag in result.details.get(DOUBTS, "").split()}
     return {
         **{"median_ms": median(medians), "ci_low_ms": low, "ci_high_ms": high, "min_ms": float(pooled[0])},
         **{
@@ -48,7 +50,9 @@ def _times(stored: Sequence[Round], results: Sequence[BenchmarkResult]) -> dict[
             "samples": len(pooled),
         },
         "flags": " ".join(
-            rounds.flags(list(probes.values())) + [name for name, found in crowding.items() if found]
+            rounds.flags(list(probes.values()))
+            + [name for name, found in crowding.items() if found]
+            + sorted(doubts)
         ),
     }
 
@@ -67,7 +71,7 @@ def _readings(results: Sequence[BenchmarkResult]) -> dict[str, float]:
 def _details(results: Sequence[BenchmarkResult]) -> dict[str, Any]:
     """The median of a figure that varies between rounds; otherwise the first round's value."""
     details = {}
-    for name in dict.fromkeys(name for result in results for name in result.details):
+    for name in dict.fromkeys(name for result in results for name in result.details if name != DOUBTS):
         values = [result.details[name] for result in results if name in result.details]
         details[name] = median(values) if all(isinstance(value, float) for value in values) else values[0]
     return details

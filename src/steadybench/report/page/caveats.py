@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from steadybench.files.text import leaves
+from steadybench.measure.case import LESS_WORK, UNFINISHED
 from steadybench.plugin.kinds import Suite
 from steadybench.report.frames import device_names, measured
 from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT, is_peak
@@ -28,6 +29,8 @@ FLAG_MEANINGS = {
     "unpaced": "Timed alone, not in turns with the pacer; the row's `note` says why. It is ranked by its median, "
     "which moves with the machine.",
     "shared_gpu": "Another process was using the GPU.",
+    LESS_WORK: "The timed calls do far less than the first, as when a function is memoised; the row's `note` says why.",
+    UNFINISHED: "The call returns a lazy or running object, whose work is not in the time.",
     OVER_PEAK_FLAG: f"Over {OVER_PEAK_PCT:.0f}% of the calibrated peak, which is a measuring fault: the work is "
     "overcounted or was optimised away, or the machine was busy during calibration.",
     BUSY_FLAG: "Other programs had the cores during calibration, so the shares of the peak may be too high. "

@@ -1,0 +1,408 @@
+"""Every timed call of a user's case does the work of the first. Work is counted on a fake clock."""
+
+import array
+import asyncio
+import collections
+import functools
+import io
+import itertools
+import queue
+import random
+import sys
+import threading
+from concurrent.futures import Future
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from steadybench import BenchmarkCase, BenchmarkError, WrongOutput, function_case, run_case, run_cases
+from steadybench.measure import harness, lazy, pieces, shortcuts, snapshot, timers, turns
+from steadybench.measure.case import DOUBTS
+from steadybench.measure.devices import Device
+from steadybench.measure.ready import ReadyPoint
+
+
+class Clock(threading.local):
+    """Of a library's type, so that it does not pass for the state of a case."""
+
+    ns = 0
+
+
+CLOCK = Clock()
+
+
+def work(ms=1, value=1):
+    CLOCK.ns += round(ms * 1e6)
+    return value
+
+
+@pytest.fixture(autouse=True)
+def fake_clock(monkeypatch):
+    def tick():
+        CLOCK.ns += 1
+        return CLOCK.ns
+
+    monkeypatch.setattr(harness, "threads_of", lambda pid: [])
+    monkeypatch.setattr(timers, "perf_counter_ns", tick)
+    for name in ("perf_counter", "process_time"):
+        monkeypatch.setattr(shortcuts, name, lambda: CLOCK.ns / 1e9)
+    usage = SimpleNamespace(ru_nvcsw=0, ru_nivcsw=0, ru_minflt=0, ru_majflt=0, ru_stime=0)
+    monkeypatch.setattr(shortcuts, "resource", SimpleNamespace(getrusage=lambda _: usage, RUSAGE_SELF=0))
+    monkeypatch.setattr(shortcuts, "COMPILERS", ())
+
+
+def timed(case, mode="hot_op"):
+    sampling = harness.Sampling(warmup=1, repeats=3, calls_per_sample=2)
+    return run_cases([replace(case, sampling=sampling)], modes=[mode])[0]
+
+
+def takes(ms, result):
+    assert (result.status, DOUBTS in result.details) == ("ok", False), result.notes
+    return result.samples_ms == pytest.approx([ms] * 3, abs=1e-3)
+
+
+async def awaited():
+    await asyncio.sleep(0)
+    return work(3, 5)
+
+
+def generated():
+    yield from map(work, [1, 1, 1], "abc")
+
+
+async def streamed():
+    for letter in generated():
+        yield letter
+
+
+class Promise(Future):
+    def result(self):
+        return work(3, 5)
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "ms"),
+    [
+        (awaited, 5, 3),
+        (generated, list("abc"), 3),
+        (streamed, list("abc"), 3),
+        (Promise, 5, 3),
+        (lambda: zip(generated(), "xyz", strict=True), [("a", "x"), ("b", "y"), ("c", "z")], 3),
+        (lambda: itertools.groupby(generated(), "a".__eq__), [(True, ["a"]), (False, ["b", "c"])], 3),
+        (lambda: {"a": (0, generated()), "b": [awaited()]}, {"a": (0, list("abc")), "b": [5]}, 6),
+        (lambda: (awaited() for _ in "ab"), [5, 5], 6),
+    ],
+)
+def test_lazy_results_are_finished_on_the_clock_and_checked(function, values, ms):
+    result = timed(function_case(function, reference=lambda: values))
+    assert takes(ms, result) and result.checked and "the time includes" in result.notes
+    assert timed(function_case(lambda: values, reference=function)).status == "ok"
+    assert timed(function_case(function, reference=lambda: 4)).status == "wrong"
+
+
+def test_a_coroutine_is_timed_from_inside_a_running_loop():
+    async def notebook():
+        return timed(function_case(lambda: asyncio.sleep(0, 5), reference=lambda: 5))
+
+    assert asyncio.run(notebook()).checked
+
+
+def test_a_handle_is_not_consumed_and_an_endless_iterator_is_an_error(monkeypatch):
+    handle = io.StringIO("a\nb")
+    assert (timed(function_case(lambda: handle)).notes, handle.tell()) == ("", 0)
+    monkeypatch.setattr(lazy, "MAX_ITEMS", 1000)
+    assert "seems endless" in timed(function_case(itertools.count)).notes
+
+
+def test_work_that_cannot_be_finished_is_flagged():
+    result = timed(function_case(type("LazyFrame", (), {})))
+    assert result.details[DOUBTS] == "unfinished" and "LazyFrame" in result.notes
+
+
+def drain(items):
+    return sum(work(1, bool([items.pop()])) for _ in range(len(items)))
+
+
+def eat(items):
+    return sum(work() for _ in items)
+
+
+def empty_queue(waiting):
+    return eat(waiting.get() for _ in range(waiting.qsize()))
+
+
+def filled(kind):
+    waiting = kind()
+    for item in "abc":
+        waiting.put(item)
+    return waiting
+
+
+def sort(values):
+    work(3 if values[0] > values[-1] else 0.01)
+    values.sort()
+
+
+class Parser:
+    def __init__(self):
+        self._at = 0
+
+    def read_on(self):
+        while self._at < 3:
+            self._at += work()
+
+
+RENEWABLE = [
+    (drain, lambda: [1, 2, 3]),
+    (drain, lambda: {1, 2, 3}),
+    (drain, lambda: collections.deque("abc")),
+    (drain, lambda: bytearray(b"abc")),
+    (drain, lambda: array.array("d", [1, 2, 3])),
+    (lambda box: drain(box["a"][0].items), lambda: {"a": (SimpleNamespace(items=[1, 2, 3]),)}),
+    (lambda counts: eat(counts.popitem() for _ in list(counts)), lambda: collections.Counter("abc")),
+    (empty_queue, lambda: filled(queue.Queue)),
+    (eat, lambda: iter("abc")),
+    (eat, lambda: map(str, "abc")),
+    (eat, lambda: io.BytesIO(b"a\nb\nc")),
+    (sort, lambda: [3.0, 2.0, 1.0]),
+    (sort, lambda: np.arange(20_000.0)[::-1].copy()),
+    (sort, lambda: np.arange(40_000.0)[::-2]),
+    (Parser.read_on, Parser),
+]
+ONE_OFF = [(eat, lambda: (letter for letter in "abc")), (empty_queue, lambda: filled(queue.SimpleQueue))]
+
+
+@pytest.mark.parametrize(("function", "make"), RENEWABLE + ONE_OFF)
+def test_each_call_gets_fresh_inputs_off_the_clock(function, make):
+    result = timed(function_case(function, inputs=lambda: (work(100, make()),), reference=function))
+    assert takes(3, result) and result.checked and "untimed" in result.notes
+
+
+@pytest.mark.parametrize(("function", "make"), RENEWABLE)
+def test_a_fixed_argument_is_as_it_was_for_the_next_point(function, make):
+    case = function_case(function, make())
+    assert takes(3, timed(case)) and takes(3, timed(case))
+
+
+@pytest.mark.parametrize(("function", "make"), ONE_OFF)
+def test_a_fixed_argument_that_cannot_be_renewed_gets_no_time(function, make):
+    result = timed(function_case(function, make()))
+    assert (result.status, result.samples_ms) == ("error", []) and "`inputs`" in result.notes
+
+
+@pytest.mark.parametrize(("mode", "ms"), [("hot_op", 3), ("cold_op", 13), ("backward", 13)])
+@pytest.mark.parametrize(("function", "make"), [RENEWABLE[0], ONE_OFF[0]])
+def test_every_mode_renews_a_fixture(function, make, mode, ms):
+    case = BenchmarkCase("x", "", ({},), lambda _: make(), lambda made: work(10, made), function, function)
+    assert takes(ms, timed(replace(case, check=lambda *seen: seen[3] == 3), mode))
+
+
+def test_inputs_too_large_for_a_first_copy_are_made_once_more(monkeypatch):
+    monkeypatch.setattr(snapshot, "MAX_COPIED_BYTES", 10)
+    values = np.arange(99.0)[::-1].copy()
+    assert takes(3, timed(function_case(sort, inputs=values.copy)))
+    assert "cannot be renewed" in timed(function_case(sort, inputs=lambda: values[:])).notes
+
+    def mark(rows):
+        work(sum(row.pop("ms", 0) for row in rows))
+
+    assert takes(5, timed(function_case(mark, inputs=lambda: [{"ms": 1e-3} for _ in range(5000)])))
+
+
+def test_the_budgets_count_the_making_of_inputs():
+    start = CLOCK.ns
+    case = function_case(lambda items: work(0.001, next(items)), inputs=lambda: work(500, (x for x in "a")))
+    result = run_case(case, {})
+    assert (result.calls_per_sample, result.repeats) == (1, 5) and CLOCK.ns - start < 5e9
+
+
+def test_the_checksum_sees_order_and_constants():
+    rng = np.random.default_rng(0)
+    for size in rng.integers(2, 100_000, 20):
+        values = rng.random(size)
+        changed = (values, values[::-1].copy(), -values, np.zeros(size), np.full(size, 2.0))
+        assert len(set(map(pieces._checksum, changed))) == 5
+
+
+def test_tensors_frames_and_donated_buffers_are_renewed():
+    import jax
+    import pandas as pd
+    import torch
+
+    def shrink(frame):
+        work(frame["a"].sum())
+        frame["a"] = 0
+
+    tensor = torch.ones(3, 2, dtype=torch.bfloat16).T
+    assert takes(6, timed(function_case(lambda x: work(float(x.sum()), x.zero_()), tensor)))
+    assert takes(3, timed(function_case(shrink, pd.DataFrame({"a": [1, 2]}), reference=shrink)))
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    assert timed(function_case(step, inputs=lambda: jax.numpy.ones(3), reference=lambda x: x + 1)).checked
+
+
+class Mesh:
+    def __init__(self):
+        self._maps = {}
+
+    def solve(self):
+        return work(1, self._maps.get(1) or self._maps.setdefault(1, work(9, 2))) + 1
+
+
+def test_benign_state_and_output_buffers_get_no_note():
+    cases = [
+        function_case(Mesh.solve, inputs=Mesh),
+        function_case(lambda rng: work(1, rng.random()), random.Random(0), reference=random.Random.random),
+        function_case(lambda a, out: work(1, np.add(a, a, out)), np.ones(3), np.full(3, 9.0)),
+        function_case(lambda endless: work(1, next(endless)), (n for n in itertools.count())),
+    ]
+    for result in map(timed, cases):
+        assert takes(1, result) and not result.notes
+
+
+def test_state_carries_on_if_asked_and_in_a_suites_own_case():
+    log = []
+    case = function_case(lambda log: log.append(1) or work(1, len(log)), log, reference=lambda _: 1)
+    assert takes(1, timed(replace(case, fresh_inputs=False))) and len(log) > 5
+    log.clear()
+    harness.time_point(ReadyPoint(case, {}, "hot_op", Device()), harness.Sampling(warmup=1, repeats=3))
+    assert len(log) == 5
+
+
+@pytest.mark.parametrize("ms", [1, 50])
+def test_a_later_call_that_is_wrong_gets_no_time(ms):
+    calls = itertools.count()
+    result = timed(function_case(lambda: work(ms, next(calls) > 3), reference=bool))
+    assert (result.status, result.samples_ms) == ("wrong", []) and "later call" in result.notes
+
+
+def test_the_late_check_of_a_slow_function_costs_no_call():
+    calls = itertools.count()
+    case = function_case(lambda: work(50, next(calls) >= 0), reference=lambda: True)
+    assert run_case(case, {}, warmup=1, repeats=3).checked and next(calls) == 5
+
+
+def test_turns_renew_inputs_and_check_a_late_call():
+    def warmed(case):
+        point = ReadyPoint(replace(case, watched=True), {}, "hot_op", Device())
+        session = SimpleNamespace(state={"ready": point})
+        return session, turns.warm(session)
+
+    session, plan = warmed(function_case(drain, [1, 2, 3], reference=len))
+    assert turns.take_turn(session, plan["calls"])[0] == pytest.approx(3e-3, abs=1e-6) and not plan["doubt"]
+    calls = itertools.count()
+    with pytest.raises(WrongOutput, match="later call"):
+        warmed(function_case(lambda: work(1, next(calls) > 2), reference=bool))
+
+
+def memoised():
+    table, left, unsorted, result = {}, [1, 2, 3], [3, 2, 1], None
+
+    def by_hand():
+        return table.get(1) or table.setdefault(1, work(5))
+
+    def once():
+        nonlocal result
+        result = result or work(5)
+
+    class Lazy:
+        value = functools.cached_property(lambda self: work(5))
+
+    inner, used = functools.cache(work), map(work, [5])
+    return [
+        function_case(functools.cache(work), 5),
+        function_case(lambda: inner(5) + 1),
+        function_case(by_hand),
+        function_case(once),
+        function_case(lambda lazy: lazy.value, inputs=Lazy),
+        function_case(lambda: drain(left)),
+        function_case(lambda: sort(unsorted)),
+        function_case(lambda: sum(used)),
+    ]
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_later_calls_that_do_far_less_are_flagged(number):
+    result = timed(memoised()[number])
+    assert result.details[DOUBTS] == "less_work" and "later calls do far less" in result.notes
+
+
+def test_an_honest_slow_first_call_is_not_flagged(monkeypatch):
+    def importing():
+        if "made_up" not in sys.modules:
+            monkeypatch.setitem(sys.modules, "made_up", work(50))
+
+    costs, log = itertools.chain([50], itertools.repeat(0.01)), []
+    table = functools.cache(lambda: work(50))
+    for function in (importing, lambda: log.append(work(next(costs))), lambda: work(0.1, table())):
+        assert timed(function_case(function)).notes == ""
+
+
+def double(a, out):
+    out[:] = 2 * a
+
+
+def median_by_sorting(a):
+    a.sort()
+    return a[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "status", "checked"),
+    [
+        (lambda a, out: out.fill(7), double, "wrong", False),
+        (lambda a, out: None, double, "wrong", False),
+        (lambda a, out: out.fill(7) or 0, lambda a, out: double(a, out) or 0, "wrong", False),
+        (lambda a, out: np.add(a, a, out), double, "ok", True),
+        (lambda a, out: median_by_sorting(a), lambda a, out: np.median(a), "ok", True),
+        (lambda a, out: np.median(a), lambda a, out: median_by_sorting(a), "ok", True),
+        (lambda a, out: None, lambda a, out: None, "ok", False),
+    ],
+)
+def test_output_arguments_are_compared_but_scratch_is_not(function, reference, status, checked):
+    result = timed(function_case(function, np.array([3.0, 1, 2]), np.ones(3), reference=reference))
+    assert (result.status, result.checked) == (status, checked)
+
+
+def test_the_tolerance_follows_the_type_unless_it_is_given():
+    from ml_dtypes import bfloat16
+
+    values = np.random.default_rng(0).random(99, np.float32)
+    for function, tolerance, status in [
+        (lambda x: x.astype(bfloat16), None, "ok"),
+        (lambda x: x.astype(bfloat16), 1e-4, "wrong"),
+        (lambda x: (1.3 * x).astype(bfloat16), None, "wrong"),
+        (lambda x: 1.003 * x, None, "wrong"),
+    ]:
+        assert timed(function_case(function, values, reference=np.copy, tolerance=tolerance)).status == status
+
+
+def test_a_long_list_of_floats_is_compared_as_one_array():
+    values = np.random.default_rng(0).random(100_000).tolist()
+    assert timed(function_case(lambda: values, reference=lambda: [x + 1e-9 for x in values])).checked
+    result = timed(function_case(lambda: values, reference=lambda: [*values[:-1], 9.0]))
+    assert "1 of 100000 values: at [99999]" in result.notes
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "given", "dtype"),
+    [
+        ("dd", {}, "float64"),
+        ("fd", {}, "float64"),
+        ("ff", {}, "float32"),
+        ("ff", {"dtype": "tfloat32"}, None),
+    ],
+)
+def test_a_case_with_flops_reports_the_type_that_it_computes_in(dtypes, given, dtype):
+    sides = [np.ones((2, 2), each) for each in dtypes]
+    case = function_case(np.matmul, *sides, work=lambda: {"flops": 16} | given)
+    assert timed(case).details.get("dtype") == dtype
+
+
+@pytest.mark.parametrize(
+    "params", [dict.fromkeys("abc", range(1000)), {"n": itertools.count()}, itertools.repeat({"n": 1})]
+)
+def test_a_grid_is_refused_before_it_is_expanded(params):
+    with pytest.raises(BenchmarkError, match="10,000"):
+        function_case(dict, params=params)
