@@ -1,6 +1,7 @@
 """A point that is set up, called once and checked: the only thing that the harness times."""
 
 import contextlib
+import importlib
 import numbers
 import sys
 from collections import deque
@@ -73,6 +74,8 @@ class ReadyPoint:
             output = self._function(inputs.prepared)
             returned_s, kind = perf_counter() - start, lazy.kind_of(output)
             is_lazy = self._watched and lazy.is_lazy(output)
+            if is_lazy and kind in (lazy.AWAITABLE, lazy.ASYNC_ITERATOR):
+                importlib.import_module("asyncio")  # off the clock, since the case may not have
             start = perf_counter()
             output = forcing(output) if is_lazy else output
             outputs.wait(output)
