@@ -116,6 +116,18 @@ return sum([
     assert [row.cells["seen"] for row in Folder(project.results).table("cases").rows] == [6]
 
 
+def test_a_library_counts_by_the_link_that_led_to_it(project):
+    for value in (1, 2):
+        compile_c(f"int inner(void) {{ return {value}; }}", f"libinner.so.{value}", "-shared", "-fPIC")
+    os.symlink("libinner.so.1", "libinner.so")
+    flags = ("-shared", "-fPIC", "-L.", "-linner", "-Wl,-rpath,$ORIGIN")
+    compile_c("int inner(void); int value(void) { return inner(); }", "libk.so", *flags)
+    write(project, 'return ctypes.CDLL("./libk.so").value()')
+    assert seen(project) == ["1"]
+    os.remove("libinner.so"), os.symlink("libinner.so.2", "libinner.so")
+    assert seen(project) == ["2"]
+
+
 def test_a_skip_lasts_only_while_its_file_is_missing(project):
     write(project, 'if not Path("data").exists(): raise SkipCase("no data")\nreturn 1')
     assert seen(project) == ["skipped"] and project.plan().jobs == []

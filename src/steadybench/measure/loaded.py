@@ -1,6 +1,7 @@
 """What this process has loaded, by name. `runner/states.py` says what each name stands for at present."""
 
 import contextlib
+import ctypes
 import os
 import re
 import stat
@@ -28,10 +29,26 @@ _NO_INPUT = re.compile(
 )
 
 
-def _mapped_code() -> Iterator[str]:
-    with contextlib.suppress(OSError):
-        found = re.findall(rb"^\S+ ..x. [^/\n]*(/.*)$", Path("/proc/self/maps").read_bytes(), re.MULTILINE)
-        yield from (os.fsdecode(path).removesuffix(" (deleted)") for path in found)
+class _Link(ctypes.Structure):
+    """The public start of an entry in the loader's list."""
+
+    _fields_ = [
+        ("base", ctypes.c_void_p),
+        ("name", ctypes.c_char_p),
+        ("dynamic", ctypes.c_void_p),
+        ("next", ctypes.c_void_p),
+    ]
+
+
+def _shared_libraries() -> Iterator[str]:
+    """By the paths that the loader opened. The kernel's list has their links resolved, and a link may be moved."""
+    at = ctypes.CDLL(None)._handle if sys.platform == "linux" else None
+    while at:
+        link = _Link.from_address(at)
+        if os.sep in (path := os.fsdecode(link.name or b"")):
+            plain = os.path.abspath(path)
+            yield plain if ".." not in path or os.path.realpath(plain) == os.path.realpath(path) else path
+        at = link.next
 
 
 class Loaded:
@@ -83,7 +100,7 @@ class Loaded:
             own = vars(module) if hasattr(module := sys.modules.get(name), "__dict__") else {}
             if isinstance(file := own.get("__file__"), str) and os.path.isabs(file):
                 self.add_file(getattr(own.get("__loader__"), "__dict__", {}).get("archive") or file)
-        for path in set(_mapped_code()) - {os.path.realpath(sys.executable)}:
+        for path in _shared_libraries():
             self.add_file(path)
 
     def names(self) -> Names:
