@@ -136,6 +136,8 @@ def test_pickles_and_stray_shards_are_never_opened(save_tiny):
     with pytest.raises(BenchmarkError, match="in this folder"):
         load_checkpoint(folder)
     index.rename(folder / "pytorch_model.bin")
+    for shard in folder.glob("*.safetensors"):
+        shard.unlink()
     with pytest.raises(BenchmarkError, match="pickle"):
         load_checkpoint(folder, random_weights=True)
 
@@ -145,6 +147,8 @@ def test_the_hub_is_asked_only_for_what_is_not_cached(save_tiny, monkeypatch):
 
     def download(repo, revision, allow_patterns):
         asked.append((repo, revision, allow_patterns))
+        if shard.name in allow_patterns:
+            shard.touch()
         return str(folder)
 
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
@@ -156,3 +160,20 @@ def test_the_hub_is_asked_only_for_what_is_not_cached(save_tiny, monkeypatch):
     assert asked[-1][:2] == ("org/name", "v2") and shard.name in asked[-1][2]
     with pytest.raises(BenchmarkError, match="hf:ORG/NAME"):
         hub.fetch("hf:not a name")
+
+
+def test_a_hub_that_cannot_be_reached_is_the_cause(tmp_path, monkeypatch):
+    def unreachable(repo, revision):
+        raise ConnectionError("no route to host")
+
+    (tmp_path / "config.json").write_text("{}")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *a, **k: str(tmp_path))
+    monkeypatch.setattr(
+        "huggingface_hub.try_to_load_from_cache", lambda *a, **k: str(tmp_path / "config.json")
+    )
+    monkeypatch.setattr("huggingface_hub.list_repo_files", unreachable)
+    with pytest.raises(BenchmarkError, match=r"could not be downloaded \(no route to host"):
+        hub.fetch("hf:org/name")
+    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repo, revision: ["config.json", "q4.gguf"])
+    with pytest.raises(BenchmarkError, match="GGUF is not read"):
+        hub.fetch("hf:org/name")

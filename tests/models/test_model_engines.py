@@ -164,7 +164,8 @@ def test_the_engine_transformers_runs_any_causal_model(family, options, save_tin
         assert point.result.checked and ("flops" in point.result.workload) == (family in ("llama", "mistral"))
         if family != "mistral":  # transformers keeps only the window
             assert point.result.details["kv_cache_mb"] == point.result.details["kv_cache_allocated_mb"]
-        if family != "mamba":  # its state moves on in place, at the same cost
+        assert ("state moves on" in point.result.notes) == (family == "mamba" and point in points[:2])
+        if family != "mamba":
             np.testing.assert_array_equal(point.call(), point.call())
 
 

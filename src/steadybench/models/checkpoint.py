@@ -14,9 +14,10 @@ from steadybench.models import costs, hub
 from steadybench.models.architecture import DTYPE_BYTES
 from steadybench.models.decoder.loaded import LoadedModel
 from steadybench.models.decoder.ops import Ops
-from steadybench.models.discovery import demo_folder
 from steadybench.models.readers.formats import read_model
-from steadybench.models.source import inspect_folder, missing_weights
+from steadybench.models.search import demo_folder, stray
+from steadybench.models.source import inspect_folder, missing_weights, review
+from steadybench.models.weight_files import why_unread
 from steadybench.plugin.kinds import Engine, Source
 from steadybench.plugin.registry import installed
 
@@ -25,6 +26,7 @@ class Checkpoint(LoadedModel):
     """`logits(tokens, cached=False)` runs it; `description` and `notes` are as in the tables."""
 
     def __init__(self, source: Source, ops: Ops, device: Device) -> None:
+        remarks = review(source)
         stored = read_model(source)
         try:
             require_memory(costs.weight_bytes(stored.architecture, ops.dtype.name), device, "the model")
@@ -35,19 +37,22 @@ class Checkpoint(LoadedModel):
         super().__init__(stored, ops, device.jax())
         self.weight_files = source.weight_files
         self.description = costs.describe(self.architecture)
-        self.notes = stored.notes if source.weight_files else ("the weights are random",)
+        self.notes = (*(stored.notes if source.weight_files else ["the weights are random"]), *remarks)
 
 
 def open_source(path: str | os.PathLike[str], random_weights: bool = False) -> Source:
     name = os.fspath(path)
     folder = hub.fetch(name) if hub.is_hub_name(name) else Path(name).expanduser()
     if not folder.is_dir():
+        if found := stray(folder):
+            raise BenchmarkError(found.problem)
         raise BenchmarkError(f"{folder}: no such folder. Give the folder of one checkpoint, or hf:ORG/NAME.")
     source = inspect_folder(folder)
     if source is None:
-        raise BenchmarkError(
-            f"{folder}: not a checkpoint. Give a folder with a model's config.yaml or config.json in it."
+        fix = (
+            why_unread(os.listdir(folder)) or "Give a folder with a model's config.yaml or config.json in it."
         )
+        raise BenchmarkError(f"{folder}: not a checkpoint. {fix}")
     if not (source.weight_files or random_weights or folder.resolve().parent == demo_folder()):
         raise missing_weights(source, "pass random_weights=True")
     return source
@@ -61,7 +66,7 @@ def load_checkpoint(
     device: str = "cpu",
     random_weights: bool = False,
 ) -> Checkpoint:
-    """Load a DantinoX run folder, a Hugging Face folder or `hf:ORG/NAME`.
+    """Load a DantinoX run folder, a Hugging Face model or adapter, or `hf:ORG/NAME`.
 
     `random_weights` allows a folder with a config alone. Whatever makes the logits differ from the
     trained model's, such as lost adapters, is issued as a warning.

@@ -9,58 +9,76 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.text import read_json, read_yaml
+from steadybench.files.text import read_yaml
+from steadybench.models import adapters, run_keys
+from steadybench.models.configs import read_json_config, read_run_config, setting_name
+from steadybench.models.readers.hf_support import ADAPTER_KEY, QUANTISATION_FILES, SIDE_FILE_KEY
+from steadybench.models.weight_files import (
+    ADAPTER_CONFIG,
+    ADAPTER_FILE,
+    RUN_WEIGHTS,
+    SHARD_INDEX,
+    SINGLE_FILE,
+    entries,
+    safetensors_of,
+    why_unread,
+)
 from steadybench.plugin.kinds import Format, Source
 from steadybench.plugin.registry import blame, installed
 
-MAX_CONFIG_BYTES = 5_000_000  # a config.json with thousands of class labels is under 1 MB
-# In DantinoX's own order of preference.
-RUN_WEIGHTS = (
-    "checkpoint_best.msgpack",
-    "checkpoint_latest.msgpack",
-    "best_model_weights.msgpack",
-    "model_weights.msgpack",
-)
-SINGLE_FILE, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+# The format of an adapter with its base. An engine that reads `huggingface` would time the base alone.
+PEFT = "peft"
 _PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 # A config with none of these, and no weights beside it, is about something other than a model.
 _MODEL_KEYS = frozenset({"dim", "n_heads", "num_blocks", "max_context", "model_dim", "model_type"})
+_MODEL_KEYS |= {"vocab_size", "kv_heads", "hidden_size", "d_model", "n_embd", "num_layers", "n_layers"}
 
 
 def inspect_folder(folder: Path) -> Source | None:
     """None if the folder is not a checkpoint. A checkpoint that cannot be read is a BenchmarkError."""
-    try:
-        files = {name.lower(): folder / name for name in sorted(os.listdir(folder))}
-    except OSError as error:
-        raise BenchmarkError(
-            f"{folder}: cannot be read ({error.strerror}). Check its permissions."
-        ) from error
-    found, fault = [], None
+    files, found, faults = entries(folder), [], {}
     for name, kind in sorted(installed(Format).working.items()):
         try:
             if source := kind.inspect(folder, files):
-                found.append(replace(source, format=name, reader=kind.reader))
+                is_adapter = kind is HUGGINGFACE and source.format == PEFT
+                found.append(replace(source, format=PEFT if is_adapter else name, reader=kind.reader))
+        except BenchmarkError as error:
+            faults[name] = error
         except (Exception, SystemExit) as error:
-            if kind in (DANTINOX, HUGGINGFACE):
-                raise
-            fault = (
-                error
-                if isinstance(error, BenchmarkError)
-                else BenchmarkError(blame(f"the format {name}", error))
-            )
-    if fault and not found:  # a plug-in's fault must not cost a folder that another format reads
-        raise fault
-    return next((source for source in found if source.weight_files), found[0] if found else None)
+            faults[name] = BenchmarkError(blame(f"{folder}: the format {name}", error))
+    # One format's fault must not cost a folder that another reads: a trainer's own config.yaml is common.
+    if trained := [source for source in found if source.weight_files]:
+        return trained[0]
+    if DANTINOX.name in faults and not files.keys().isdisjoint(RUN_WEIGHTS):
+        raise faults[DANTINOX.name]
+    if faults and (HUGGINGFACE.name in faults or not found):
+        raise faults.get(HUGGINGFACE.name) or next(iter(faults.values()))
+    return min(found, key=lambda source: source.format != HUGGINGFACE.name, default=None)
 
 
 def missing_weights(source: Source, how_to_ask: str) -> BenchmarkError:
-    expected = installed(Format).working[source.format].weights
-    return BenchmarkError(
-        f"{source.config_path.parent}: it has a config but no weights (looked for {expected}). "
-        f"To time it with random weights, {how_to_ask}."
+    folder = source.config_path.parent
+    cause = f"it has a config but no weights (looked for {installed(Format).working[source.format].weights})."
+    if unread := why_unread(os.listdir(folder)):
+        cause = f"its weights cannot be used. {unread}"
+    return BenchmarkError(f"{folder}: {cause} To time it with random weights, {how_to_ask}.")
+
+
+def review(source: Source) -> list[str]:
+    """Notes on what the folder holds that the model leaves out. Refuses a config with a mistaken key."""
+    files, notes = entries(source.config_path.parent), []
+    if source.format == HUGGINGFACE.name and ADAPTER_CONFIG in files:
+        notes.append(
+            "the adapter beside these weights is not applied: put it in a folder of its own to time it"
+        )
+    if source.weight_files:
+        return notes
+    if unread := why_unread(path.name for path in files.values()):
+        notes.append(f"random weights stand in for {unread.removesuffix('.')}")
+    return notes + (
+        run_keys.review(source.config_path, source.config) if source.format == DANTINOX.name else []
     )
 
 
@@ -73,25 +91,30 @@ def _dantinox(folder: Path, files: Mapping[str, Path]) -> Source | None:
         )
     if config_path is None:
         return None
-    config = _flattened(read_yaml(config_path))
+    config = read_run_config(config_path)
     if not config and weights:
         raise BenchmarkError(f"{config_path}: holds no settings. Restore the run's config.")
     if not weights and _MODEL_KEYS.isdisjoint(config):
-        return None
+        outside = (key for key, value in read_yaml(config_path).items() if not isinstance(value, dict))
+        if _MODEL_KEYS.isdisjoint(map(setting_name, outside)):
+            return None
     return Source("dantinox", config_path, config, weights)
 
 
-def _flattened(config: dict[Any, Any]) -> dict[str, Any]:
-    """As DantinoX reads it: if there are sections, they are merged and all outside them is dropped."""
-    sections = [value for value in config.values() if isinstance(value, dict)] or [config]
-    return {
-        str(key).strip().lower(): value if isinstance(value, str | int | float | None) else repr(value)
-        for section in sections
-        for key, value in section.items()
-    }
-
-
 def _huggingface(folder: Path, files: Mapping[str, Path]) -> Source | None:
+    if ADAPTER_CONFIG in files:
+        if not ("config.json" in files and safetensors_of(folder, files)):
+            return _adapter(folder, files)
+        # A whole model beside an adapter may have it merged already, unless the adapter calls it its base.
+        path = files[ADAPTER_CONFIG]
+        if adapters.local_base(path, read_json_config(path)) == folder.resolve():
+            return _adapter(folder, files)
+    elif ADAPTER_FILE in files and SINGLE_FILE not in files and SHARD_INDEX not in files:
+        raise BenchmarkError(f"{folder}: it has {ADAPTER_FILE} but no {ADAPTER_CONFIG}. Restore that file.")
+    return _whole_model(folder, files)
+
+
+def _whole_model(folder: Path, files: Mapping[str, Path]) -> Source | None:
     has_weights = SINGLE_FILE in files or SHARD_INDEX in files
     if "config.json" not in files:
         if has_weights:
@@ -99,43 +122,42 @@ def _huggingface(folder: Path, files: Mapping[str, Path]) -> Source | None:
                 f"{folder}: it has safetensors but no config.json. Restore the model's config."
             )
         return None
-    config = read_json(files["config.json"], MAX_CONFIG_BYTES)
-    if not (isinstance(config, dict) and "model_type" in config):
+    config = read_json_config(files["config.json"])
+    if "model_type" not in config:
         if has_weights:
             raise BenchmarkError(
                 f"{files['config.json']}: it has no `model_type`. Restore the model's config."
             )
         return None
-    if not has_weights and any(name in files for name in _PICKLES):
+    weights = safetensors_of(folder, files)
+    if not weights and any(name in files for name in _PICKLES):
         raise BenchmarkError(
             f"{folder}: its weights are a pickle (pytorch_model.bin), which can run code and is never "
             "opened. Save the model as safetensors."
         )
-    weights: tuple[Path, ...] = ()
-    if has_weights:
-        weights = (files[SINGLE_FILE],) if SINGLE_FILE in files else shards(files[SHARD_INDEX])
+    config.pop(ADAPTER_KEY, None)
+    if side_files := [files[name].name for name in QUANTISATION_FILES if name in files]:
+        config[SIDE_FILE_KEY] = side_files[0]
     return Source("huggingface", files["config.json"], config, weights)
 
 
-def shard_names(index_path: Path) -> list[str]:
-    index = read_json(index_path)
-    names = index.get("weight_map") if isinstance(index, dict) else None
-    if not (isinstance(names, dict) and names and all(isinstance(name, str) for name in names.values())):
-        raise BenchmarkError(f"{index_path}: it has no `weight_map` of file names. Download it again.")
-    for name in set(names.values()):
-        if Path(name).name != name or not name.endswith(".safetensors") or "\0" in name:
-            raise BenchmarkError(
-                f"{index_path}: the shard {name!r} is not a .safetensors file in this folder. Download it again."
-            )
-    return sorted(set(names.values()))
-
-
-def shards(index_path: Path) -> tuple[Path, ...]:
-    paths = tuple(index_path.parent / name for name in shard_names(index_path))
-    for path in paths:
-        if not os.path.isfile(path):
-            raise BenchmarkError(f"{path}: this shard is missing. Download the model again.")
-    return paths
+def _adapter(folder: Path, files: Mapping[str, Path]) -> Source:
+    """The base's config and weights, with the adapter's settings in the first and its file after the second."""
+    path = files[ADAPTER_CONFIG]
+    config = read_json_config(path)
+    settings = adapters.mergeable_settings(path, config)
+    if ADAPTER_FILE not in files:
+        cause = why_unread(each.name for each in files.values()) or "Restore it."
+        raise BenchmarkError(f"{folder}: the adapter has no {ADAPTER_FILE}. {cause}")
+    base_folder = adapters.base_folder(path, config)
+    base = _whole_model(base_folder, entries(base_folder))
+    if not (base and base.weight_files):
+        raise BenchmarkError(
+            f"{path}: its base model {base_folder} has no safetensors or no `model_type`. "
+            f"Set `{adapters.BASE_KEY}` to a whole model."
+        )
+    weights = (*base.weight_files, files[ADAPTER_FILE])
+    return Source(PEFT, base.config_path, base.config | {ADAPTER_KEY: settings}, weights)
 
 
 DANTINOX = Format("dantinox", _dantinox, ", ".join(RUN_WEIGHTS), "steadybench.models.readers.dantinox")

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
@@ -25,9 +24,11 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import hub, pacer
 from steadybench.models.architecture import DTYPE_BYTES
-from steadybench.models.discovery import DEFAULT_FOLDER, Found, discover
-from steadybench.models.source import missing_weights
-from steadybench.models.training_log import last_val_loss
+from steadybench.models.configs import regular
+from steadybench.models.discovery import DEFAULT_FOLDER, discover
+from steadybench.models.losses import val_loss
+from steadybench.models.search import Found, storable
+from steadybench.models.source import PEFT, missing_weights, review
 from steadybench.plugin.kinds import Derived, Engine, PlanContext, Source, Suite, Target
 from steadybench.plugin.registry import named, on_device
 
@@ -40,7 +41,6 @@ DEMO_SWEEPS = {
     "decode": {"contexts": [32, 256, 2048]},
     "batch": {"sizes": [1, 4, 16]},
 }
-LOG_NAME = "training_log.csv"
 # Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
 _LIBRARIES_MB = 2000
 _MEMORY_PER_FILE_MB = 3
@@ -124,36 +124,28 @@ def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> _Checkpoi
     columns: dict[str, Any] = {"checkpoint": found.name}
     if source is None:
         return _Checkpoint(found, found.problem, columns)
-    if not (source.weight_files or random_allowed or found.is_demo):
-        return _Checkpoint(found, str(missing_weights(source, "set `random_weights: true`")), columns)
-    columns["weights"] = "trained" if source.weight_files else "random"
     try:
-        files = {str(path): _weights_hash(path, hashes) for path in source.weight_files}
-    except BenchmarkError as error:
-        return _Checkpoint(found, str(error), columns)
+        if not (source.weight_files or random_allowed or found.is_demo):
+            raise missing_weights(source, "set `random_weights: true`")
+        columns["weights"] = "trained" if source.weight_files else "random"
+        notes = review(source)
+        files = {str(path): hashes.get(regular(path)) for path in source.weight_files}
+    except (BenchmarkError, OSError) as error:
+        return _Checkpoint(found, storable(str(error)), columns)
+    if source.format == PEFT:
+        columns["base_model"] = storable(str(source.config_path.parent))
     if source.weight_files:
-        columns |= _loss_columns(found.folder, hashes)
+        loss, remarks = val_loss(found.folder, source.weight_files, hashes)
+        columns |= {} if loss is None else {"val_loss": loss}
+        notes += remarks
+    if notes:
+        columns["note"] = storable("; ".join(notes))
     identity = {
         "format": source.format,
         "config": source.config,
         "weights": {os.path.basename(path): content for path, content in files.items()},
     }
     return _Checkpoint(found, None, columns, identity, files, sum(map(os.path.getsize, files)) / 1e6)
-
-
-def _weights_hash(path: Path, hashes: FileMemo) -> str:
-    if not path.is_file():  # opening a pipe would wait for ever
-        raise BenchmarkError(f"{path}: not a file, or a link that leads nowhere. Restore the weights.")
-    return hashes.get(path)
-
-
-def _loss_columns(folder: Path, hashes: FileMemo) -> dict[str, Any]:
-    """A log that cannot be read costs the loss, not the times."""
-    logs = [folder / name for name in sorted(os.listdir(folder)) if name.lower() == LOG_NAME]
-    try:
-        return {"val_loss": hashes.get(logs[0], last_val_loss)} if logs else {}
-    except BenchmarkError as error:
-        return {"note": f"no val_loss: {error}"}
 
 
 def _subjects(
@@ -256,7 +248,7 @@ def _subject(
         memory_mb=round(memory_mb),
     )
     problem, reason = checkpoint.problem or fault, source and _why_not(found, source, device)
-    outcome = ("error", problem) if problem else ("skipped", reason) if reason else None
+    outcome = (checkpoint.found.status, problem) if problem else ("skipped", reason) if reason else None
     points = []
     for batch_size, length in shapes:
         params = {"batch_size": batch_size, "context": length}
@@ -278,9 +270,14 @@ def _only(config: Json, path: str) -> Json:
         found = discover([path])
     except BenchmarkError as error:
         raise BenchmarkError(str(error).removeprefix("`checkpoints`: ")) from error
-    if len(found) > 1:
-        raise BenchmarkError(f"{path}: holds {len(found)} checkpoints. Name one, such as {found[0].folder}.")
-    return {**config, "checkpoints": [path]}
+    usable = [each for each in found if each.source]
+    if not usable and (len(found) > 1 or found[0].status == "skipped"):
+        raise BenchmarkError(found[0].problem)
+    if len(usable) > 1:
+        raise BenchmarkError(
+            f"{path}: holds {len(usable)} checkpoints. Name one, such as {usable[0].folder}."
+        )
+    return {**config, "checkpoints": [path if len(found) == 1 else str(usable[0].folder)]}
 
 
 NAMES = ("prefill", "decode", "batch")

@@ -17,6 +17,6 @@ TRANSFORMERS = Engine(
     "transformers",
     f"{__name__}.hf_transformers:build",
     ("torch", "transformers"),
-    formats=("huggingface",),
+    formats=("huggingface", "peft"),
     devices=("cpu", "cuda"),
 )

@@ -5,11 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import itertools
-import json
-import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,8 +14,11 @@ from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.models import costs
 from steadybench.models.architecture import DTYPE_BYTES, Architecture
+from steadybench.models.engines import hf_loading
+from steadybench.models.engines.hf_cache import Rewinder, holds_only_keys_and_values, tensor_bytes
 from steadybench.models.readers import huggingface
-from steadybench.models.readers.safetensors_index import index_safetensors
+from steadybench.models.readers.hf_support import other_task
+from steadybench.models.readers.hf_weights import open_weights
 from steadybench.plugin.kinds import Source
 from steadybench.plugin.logits import (
     LOAD_CHECK_TOKENS,
@@ -36,6 +34,12 @@ from steadybench.plugin.model import Call, engine_builder
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # A prompt's activations, in multiples of its hidden states: the MLP's three wide arrays, and spare.
 _ACTIVATION_COPIES = 24
+_CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "n_positions", "max_target_positions")
+# A recurrent state up to this share of the weights is copied back after each step. More would show in the time.
+_FREE_COPY_SHARE = 0.005
+MOVING_STATE = (
+    "the recurrent state moves on with each repeated step, as copying it back would add to the time"
+)
 
 
 def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> TransformersEngine:
@@ -61,51 +65,40 @@ class TransformersEngine:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.source, self.dtype, self.device = source, dtype, device
-        self.config = _config(source)
+        path, files = source.config_path, source.weight_files
+        self._weights = open_weights(path, source.config, files) if files else None
+        values = self._weights.config if self._weights else source.config
+        self._notes = list(self._weights.notes) if self._weights else []
+        self.config = hf_loading.make_config(path, values, bool(files))
         self.text_config = self.config.get_text_config(decoder=True)
-        self.max_context: int | None = getattr(self.text_config, "max_position_embeddings", None)
+        limits = (limit for name in _CONTEXT_NAMES if isinstance(limit := self._setting(name), int))
+        self.max_context: int | None = next((limit for limit in limits if limit > 0), None)
         self.architecture: Architecture | None
         try:
-            self.architecture = huggingface.architecture(source.config_path, source.config)
+            self.architecture = huggingface.architecture(path, values)
         except BenchmarkError:
             self.architecture = None  # it still runs, without the analytic columns
         with torch.device("meta"):
             self._outline = self._from_config()
         self._accepted = inspect.signature(self._outline.forward).parameters
         self._cache_argument = next((name for name in _CACHE_NAMES if name in self._accepted), "")
-        if not self._cache_argument:
-            raise Unsupported(
-                f"{source.config_path}: this model keeps no cache, so it has no decode step to time."
-            )
+        if not self._cache_argument or (self._setting("is_decoder") is False and other_task(values)):
+            cause = other_task(values) or "this model keeps no cache"
+            raise Unsupported(f"{path}: {cause}, so it has no decode step to time.")
         self._tolerance = tolerance(dtype, self._has_experts())
 
     @functools.cached_property
     def model(self) -> Any:
         import torch
-        from transformers import AutoModelForCausalLM
 
         size = self._outline.num_parameters() * DTYPE_BYTES[self.dtype]
         require_memory(size, Device(), "the model")  # it passes through the host
         require_memory(size, self.device, "the model")
-        if not self.source.weight_files:
+        if self._weights is None:
             torch.manual_seed(0)
             return self._from_config().to(self.device.torch).eval()
-        for file in self.source.weight_files:
-            index_safetensors(file)  # for its plain message about a damaged file
-        model, report = AutoModelForCausalLM.from_pretrained(
-            self.source.config_path.parent,
-            config=self.config,
-            dtype=getattr(torch, self.dtype),
-            use_safetensors=True,
-            trust_remote_code=False,
-            local_files_only=True,
-            output_loading_info=True,
-        )
-        if report["missing_keys"]:  # transformers would fill them at random and go on
-            raise BenchmarkError(
-                f"{self.source.weight_files[0]}: {min(report['missing_keys'])} is missing, though the config "
-                "needs it. Check that the config and the weights are of one causal language model."
-            )
+        model, unused = hf_loading.load(self._outline, self._weights, self.dtype)
+        self._notes += unused
         return model.to(self.device.torch).eval()
 
     def validate(self) -> dict[str, Any]:
@@ -114,8 +107,9 @@ class TransformersEngine:
         try:
             full, _ = self._forward(self._tensor(tokens), None, last_only=False)
         except SkipCase:  # it may yet fit an accelerator, or in bfloat16
-            note = "too large to check in float32 on the host; each point checks its own output"
-            return self._description(None) | {"note": note}
+            return self._description(
+                None, "too large to check in float32 on the host; each point checks its own output"
+            )
         cache, stepped = None, []
         for position in range(length):
             logits, cache = self._forward(self._tensor(tokens[:, position : position + 1]), cache)
@@ -127,7 +121,7 @@ class TransformersEngine:
     def prefill(self, length: int) -> Call:
         self._require_memory(1, length)
         tokens = self._tensor(prompt(self.text_config.vocab_size, length)[None])
-        allocated = _tensor_bytes(self._forward(tokens, None)[1])
+        allocated = tensor_bytes(self._forward(tokens, None)[1])
 
         def check(logits: Any) -> None:
             stepped, _ = self._forward(tokens[:, -1:], self._filled_cache(1, length - 1))
@@ -145,21 +139,30 @@ class TransformersEngine:
         expected = _numpy(self._forward(self._tensor(prompt(vocab_size, context)[None]), None)[0])[0]
         cache = self._filled_cache(batch_size, context - 1)
         tokens = self._tensor(step_tokens(vocab_size, batch_size, context)[:, None])
-        allocated = _tensor_bytes(self._forward(tokens, copy.deepcopy(cache))[1])
-        rewind = _rewinder(cache)
+        rewinder = Rewinder(cache, lambda: self._forward(tokens, cache)[1])
+        rewinds = rewinder.state_bytes <= _FREE_COPY_SHARE * self._weight_bytes()
+        steps = 0
 
         def run() -> Any:
+            nonlocal steps
             logits, _ = self._forward(tokens, cache)
-            rewind()
+            rewinder.rewind(state=rewinds)
+            steps += 1
             return logits
 
         def check(logits: Any) -> None:
+            if (
+                steps > 1 and not rewinds and logits.isfinite().all()
+            ):  # of a later state, which nothing predicts
+                rewinder.rewind()
+                logits = run()
             require_step_agreement(_numpy(logits)[:, 0], expected, self._tolerance)
 
         work = {"tokens": batch_size}
         if self.architecture:
             work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
-        return Call(run, check, work, self._details(batch_size, context, allocated))
+        details = self._details(batch_size, context, rewinder.allocated)
+        return Call(run, check, work, details if rewinds else details | {"note": MOVING_STATE})
 
     def _from_config(self) -> Any:
         import torch
@@ -194,7 +197,7 @@ class TransformersEngine:
             return None
         tokens = self._tensor(prompt(self.text_config.vocab_size, length)[None])
         cache = self._forward(tokens, None)[1]
-        if batch_size > 1 and _holds_only_keys_and_values(cache):
+        if batch_size > 1 and holds_only_keys_and_values(cache):
             cache.batch_repeat_interleave(batch_size)
         elif batch_size > 1:
             require_memory(batch_size * self._activation_bytes(length), self.device, "filling the cache")
@@ -204,7 +207,7 @@ class TransformersEngine:
     @functools.cached_property
     def _cache_sizes(self) -> tuple[int, int]:
         """(values added by each token, bytes of a sequence's fixed state), seen on a real cache."""
-        one, two = (_tensor_bytes(self._filled_cache(1, length)) for length in (1, 2))
+        one, two = (tensor_bytes(self._filled_cache(1, length)) for length in (1, 2))
         return (two - one) // DTYPE_BYTES[self.dtype], 2 * one - two
 
     def _cache_bytes(self, batch_size: int, context: int) -> int:
@@ -227,25 +230,38 @@ class TransformersEngine:
         return {
             "kv_cache_mb": self._cache_bytes(batch_size, context) / costs.MB,
             "kv_cache_allocated_mb": allocated / costs.MB,
-            "weights_mb": sum(weight.nbytes for weight in self.model.parameters()) / costs.MB,
+            "weights_mb": self._weight_bytes() / costs.MB,
         }
+
+    def _weight_bytes(self) -> int:
+        return sum(weight.nbytes for weight in self.model.parameters())
+
+    def _setting(self, name: str) -> Any:
+        """If some blocks have their own value, transformers raises. That of the others is given."""
+        try:
+            return getattr(self.text_config, name, None)
+        except RuntimeError:
+            return vars(self.text_config).get(name)
 
     def _has_experts(self) -> bool:
         return any(".experts." in name for name, _ in self._outline.named_parameters())
 
-    def _description(self, values_per_token: int | None) -> dict[str, Any]:
+    def _description(self, values_per_token: int | None, *remarks: str) -> dict[str, Any]:
+        notes = [*self._notes, *remarks]
         if self.architecture:
-            return costs.describe(self.architecture)
-        setting = functools.partial(getattr, self.text_config)
-        heads, latent = setting("num_attention_heads", None), setting("kv_lora_rank", None)
-        kv_heads = setting("num_key_value_heads", None) or (1 if setting("multi_query", False) else heads)
+            return costs.describe(self.architecture) | {"note": "; ".join(notes)}
+        setting = self._setting
+        heads, latent = setting("num_attention_heads"), setting("kv_lora_rank")
+        kv_heads = setting("num_key_value_heads")
+        heads, kv_heads = (max(each) if isinstance(each, list) else each for each in (heads, kv_heads))
+        kv_heads = kv_heads or (1 if setting("multi_query") else heads)
         parameters = self._outline.num_parameters()
         has_cache_size = values_per_token is not None and self.max_context is not None
         return {
             "type": "MLA" if latent else heads and ("GQA" if kv_heads < heads else "MHA"),
             "moe": self._has_experts(),
-            "num_blocks": setting("num_hidden_layers", None),
-            "dim": setting("hidden_size", None),
+            "num_blocks": setting("num_hidden_layers"),
+            "dim": setting("hidden_size"),
             "n_heads": heads,
             "kv_heads": kv_heads,
             "max_context": self.max_context,
@@ -258,67 +274,9 @@ class TransformersEngine:
                 if has_cache_size
                 else None
             ),
-            "note": "FLOPs and bytes are not known for this architecture",
+            "note": "; ".join([*notes, "FLOPs and bytes are not known for this architecture"]),
         }
-
-
-def _config(source: Source) -> Any:
-    """Built from the parsed values and transformers' own classes, so no code of the model's runs."""
-    from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
-
-    family = str(source.config["model_type"])
-    if family not in CONFIG_MAPPING or CONFIG_MAPPING[family] not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise Unsupported(
-            f"{source.config_path}: transformers has no causal language model of `model_type: {family}`, "
-            "and a model's own code is never run."
-        )
-    if source.config.get("quantization_config"):
-        raise Unsupported(
-            f"{source.config_path}: `quantization_config` is not supported: the dtype would be untrue."
-        )
-    # These keys name code, kernels or weight files to fetch in place of the library's own.
-    redirects = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
-    values = {
-        key: value for key, value in source.config.items() if not (key in redirects or key.startswith("_"))
-    }
-    with tempfile.TemporaryDirectory() as folder:  # only a config read from a file is brought up to date
-        Path(folder, "config.json").write_text(json.dumps(values))
-        return AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def _numpy(tensor: Any) -> np.ndarray:
     return tensor.float().cpu().numpy()
-
-
-def _holders(cache: Any) -> list[Any]:
-    return [] if cache is None else [cache, *getattr(cache, "layers", ())]
-
-
-def _holds_only_keys_and_values(cache: Any) -> bool:
-    kinds = {type(layer).__name__ for layer in getattr(cache, "layers", ())}
-    return bool(kinds) and kinds <= {"DynamicLayer", "DynamicSlidingWindowLayer"}
-
-
-def _rewinder(cache: Any) -> Callable[[], None]:
-    """Undoes a step without copying, so that every timed step is at the same context."""
-    holders = _holders(cache)
-    if holders[1:] and all(type(layer).__name__ == "DynamicLayer" for layer in holders[1:]):
-        return lambda: cache.crop(-1)
-    # A window that has dropped a token cannot be cropped. A step replaces its tensors, so keep the old ones.
-    saved = [dict(vars(holder)) for holder in holders]
-
-    def restore() -> None:
-        for holder, attributes in zip(holders, saved, strict=True):
-            vars(holder).update(attributes)
-
-    return restore
-
-
-def _tensor_bytes(cache: Any) -> int:
-    def tensors(value: Any) -> Iterator[Any]:
-        if isinstance(value, dict | list | tuple):
-            yield from itertools.chain(*map(tensors, value.values() if isinstance(value, dict) else value))
-        elif hasattr(value, "nbytes") and value.is_floating_point():
-            yield value
-
-    return sum(tensor.nbytes for holder in _holders(cache) for tensor in tensors(vars(holder)))

@@ -9,6 +9,7 @@ from steadybench.errors import Unsupported
 from steadybench.models.architecture import Architecture, Experts, Latent, Rotary
 from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options
 from steadybench.models.readers.rope import frequencies
+from steadybench.models.run_keys import MODEL_ONLY_KEYS, is_model_only
 
 NORM_EPS = 1e-6
 _MAX_EXPERTS = 1 << 16
@@ -40,23 +41,15 @@ _ACTIVATIONS = (
     ),
     *("softplus", "sparse_plus", "sparse_sigmoid", "squareplus", "standardize", "tanh"),
 )
-_MODEL_ONLY_KEYS = {
-    "attention": "attention_type",
-    "norm": "norm_type",
-    "rope_scale": "rope_scale_factor",
-    "top_k": "top_k_mlp",
-}
 
 
 def run_options(path: Path, values: dict[str, Any]) -> Options:
     """The config under the trainers' key names. Declines a run that is not autoregressive."""
     config = Options(path, values)
     _decline_other_paradigms(config)
-    # A full config may use `top_k` for sampling, so the short names count only without one.
-    short_names = ("attention", "ffn", "norm", "pos_encoding")
-    if config.has("model_type") or not any(isinstance(values.get(k), str) for k in short_names):
+    if not is_model_only(values):
         return config
-    values = values | {full: values[key] for key, full in _MODEL_ONLY_KEYS.items() if key in values}
+    values = values | {full: values[key] for key, full in MODEL_ONLY_KEYS.items() if key in values}
     if config.has("ffn"):
         values["use_moe"] = config.word("ffn", choices=("mlp", "moe")) == "moe"
     if config.has("pos_encoding"):

@@ -6,6 +6,7 @@ from importlib import import_module
 
 from steadybench.errors import Unsupported
 from steadybench.models.architecture import Architecture
+from steadybench.models.readers import huggingface
 from steadybench.models.readers.random_weights import random_model
 from steadybench.models.readers.stored import StoredModel
 from steadybench.plugin.kinds import Source
@@ -20,5 +21,8 @@ def read_architecture(source: Source) -> Architecture:
 def read_model(source: Source) -> StoredModel:
     """Checks the names and shapes of all weights, but leaves their values on disk."""
     if source.reader is None or not source.weight_files:
-        return random_model(read_architecture(source))
+        model = read_architecture(source)
+        if source.format == "huggingface":
+            huggingface.require_as_meant(source.config_path, source.config)
+        return random_model(model)
     return import_module(source.reader).read(source.config_path, source.config, source.weight_files)

@@ -8,9 +8,11 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.models.architecture import Architecture, Shape, is_matrix, weight_shapes
+from steadybench.models.lookalikes import require_sizes_as_meant
+from steadybench.models.readers.hf_support import require_decoder, unsupported
+from steadybench.models.readers.hf_weights import BUFFERS, Weights, open_weights
 from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options
 from steadybench.models.readers.rope import scaled_rotary
-from steadybench.models.readers.safetensors_index import index_safetensors
 from steadybench.models.readers.stored import (
     Fill,
     StoredArray,
@@ -20,6 +22,7 @@ from steadybench.models.readers.stored import (
     stacked,
     transposed,
 )
+from steadybench.models.weight_files import some
 
 _ACTIVATIONS = {name: name for name in ("silu", "relu", "tanh", "sigmoid", "mish", "leaky_relu")}
 _ACTIVATIONS |= {"swish": "silu", "gelu": "exact_gelu", "relu2": "squared_relu"}
@@ -70,18 +73,17 @@ _LLAMA_NAMES = {
     "mlp.up": ("mlp.gate_proj", "mlp.up_proj"),
     "mlp.down": ("mlp.down_proj",),
 }
-# Saved by old releases of transformers, and recomputed by every later one.
-_BUFFERS = (".attn.bias", ".attn.masked_bias", ".inv_freq")
 
 
 def architecture(path: Path, values: dict[str, Any]) -> Architecture:
+    require_decoder(path, values)
     config = Options(path, values)
     family = config.word("model_type")
     if family != "gpt2" and family not in _LLAMA_FAMILY:
-        raise _unsupported(path, f"`model_type: {family}`")
-    for key in ("quantization_config", "add_cross_attention", "per_layer_config"):
+        raise unsupported(path, values, f"`model_type: {family}`")
+    for key in ("add_cross_attention", "per_layer_config"):
         if values.get(key):
-            raise _unsupported(path, f"`{key}`")
+            raise unsupported(path, values, f"`{key}`")
     if not config.flag("is_causal", True):
         raise Unsupported(f"{path}: `is_causal: false` means that the model is not autoregressive.")
     if family == "gpt2":
@@ -91,26 +93,36 @@ def architecture(path: Path, values: dict[str, Any]) -> Architecture:
 
 
 def read(path: Path, values: dict[str, Any], weight_files: Sequence[Path]) -> StoredModel:
-    model = architecture(path, values)
+    weights = open_weights(path, values, weight_files)
+    model = architecture(path, weights.config)
     is_gpt2 = model.added_positions == "learned"
-    tensors = _Tensors(weight_files, "transformer." if is_gpt2 else "model.")
-    if model.tied_head and tensors.has_own_head("wte.weight" if is_gpt2 else "embed_tokens.weight"):
-        model = architecture(path, values | {"tie_word_embeddings": False})  # as transformers does
+    tensors = _Tensors(weights, "transformer." if is_gpt2 else "model.")
+    if model.tied_head and (copy := tensors.left.pop("lm_head.weight", None)):
+        tensors.left.setdefault("wte.weight" if is_gpt2 else "embed_tokens.weight", copy)
     fills = {
         name: _fill(tensors, model, name, shape, is_gpt2) for name, shape in weight_shapes(model).items()
     }
     tensors.require_all_used(path)
-    return StoredModel(model, fills)
+    return StoredModel(model, fills, weights.notes)
 
 
-def _unsupported(path: Path, setting: str) -> Unsupported:
-    return Unsupported(f"{path}: {setting} is not supported. Use the engine `transformers`.")
+def require_as_meant(path: Path, values: dict[str, Any]) -> None:
+    """Without weights, a size under a mistaken key would take its default in silence."""
+    sizes = {"vocab_size", "tie_word_embeddings", *_GPT2_SYNONYMS}
+    if values.get("model_type") == "gpt2":
+        sizes |= {*_GPT2_SYNONYMS.values(), "n_inner", "activation_function"}
+        given = {_GPT2_SYNONYMS.get(key, key) for key in values}
+        unset = sizes - given - _GPT2_SYNONYMS.keys()
+    else:
+        sizes |= {"num_key_value_heads", "head_dim", "intermediate_size", "hidden_act"}
+        unset = sizes - values.keys()
+    require_sizes_as_meant(path, [key for key in values if key not in sizes], sorted(unset))
 
 
 def _activation(config: Options, key: str, default: str) -> str:
     name = config.word(key, default)
     if name not in _ACTIVATIONS:
-        raise _unsupported(config.path, f"`{key}: {name}`")
+        raise unsupported(config.path, config.values, f"`{key}: {name}`")
     return _ACTIVATIONS[name]
 
 
@@ -192,49 +204,32 @@ def _windows(config: Options, family: str, blocks: int) -> tuple[int | None, ...
         config.fail(f"`layer_types` must list {blocks} layers.")
     for kind in kinds:
         if kind not in ("sliding_attention", "full_attention"):
-            raise _unsupported(config.path, f"`layer_types: {kind}`")
+            raise unsupported(config.path, config.values, f"`layer_types: {kind}`")
     return tuple(window if kind == "sliding_attention" else None for kind in kinds)
 
 
 class _Tensors:
     """The tensors of all shards, remembering which have been taken."""
 
-    def __init__(self, files: Sequence[Path], prefix: str) -> None:
-        self.where = files[0] if len(files) == 1 else files[0].parent
+    def __init__(self, weights: Weights, prefix: str) -> None:
+        self.weights = weights
         self.left: dict[str, StoredArray] = {
             name.removeprefix(prefix): array
-            for file in files
-            for name, array in index_safetensors(file).items()
-            if not name.endswith(_BUFFERS)
+            for name, array in weights.arrays.items()
+            if not name.endswith(BUFFERS)
         }
 
     def take(self, name: str, shape: Shape) -> StoredArray:
         if name not in self.left:
-            raise BenchmarkError(
-                f"{self.where}: {name} is missing, though the config needs it. "
-                "Check that the config and the weights are of one causal language model."
-            )
+            raise self.weights.missing([name], [array.name for array in self.left.values()])
         return self.left.pop(name).expect(shape)
-
-    def has_own_head(self, embedding_name: str) -> bool:
-        """Whether a head that the config calls tied is stored with other values. Drops a copy."""
-        head = self.left.pop("lm_head.weight", None)
-        if head is None:
-            return False
-        embedding = self.left.setdefault(embedding_name, head)
-        head.expect(embedding.expect(head.shape).shape)
-        blocks = zip(head.row_blocks(), embedding.row_blocks(), strict=False)
-        if head.dtype == embedding.dtype and all((a == b).all() for (_, a), (_, b) in blocks):
-            return False
-        self.left["lm_head.weight"] = head
-        return True
 
     def require_all_used(self, config_path: Path) -> None:
         if self.left:
+            names = some([array.name for array in self.left.values()], 1)
             raise BenchmarkError(
-                f"{self.where}: {next(iter(self.left))} has no place in the model that "
-                f"{config_path.name} describes. Restore the config of these weights, "
-                "or use the engine `transformers`."
+                f"{self.weights.where}: {names} has no place in the model that {config_path.name} describes. "
+                "Restore the config of these weights, or use the engine `transformers`, which leaves such weights out."
             )
 
 

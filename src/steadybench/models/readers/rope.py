@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from steadybench.errors import Unsupported
 from steadybench.models.architecture import Rotary
+from steadybench.models.readers.hf_support import unsupported
 from steadybench.models.readers.options import Options
 
 
@@ -26,9 +26,9 @@ def scaled_rotary(config: Options, width: int, max_context: int) -> Rotary:
     rope = Options(config.path, {key: config.values.get(key) for key in shared} | given)
     kind = rope.word("rope_type", rope.word("type", "default"))
     if rope.number("partial_rotary_factor", 1.0) != 1:
-        raise _unsupported(config, "`partial_rotary_factor`")
+        raise unsupported(config.path, config.values, "`partial_rotary_factor`")
     if any(isinstance(value, dict) for value in given.values()):
-        raise _unsupported(config, "`rope_parameters` per layer type")
+        raise unsupported(config.path, config.values, "`rope_parameters` per layer type")
     base = rope.positive("rope_theta", 10_000.0)
     trained_context = rope.integer("original_max_position_embeddings", max_context)
     turns, amplitude = frequencies(base, width), 1.0
@@ -41,12 +41,8 @@ def scaled_rotary(config: Options, width: int, max_context: int) -> Rotary:
         turns = _yarn(rope, turns, base, factor, trained_context)
         amplitude = _yarn_amplitude(rope, factor)
     elif kind not in ("default", "dynamic"):  # dynamic acts only beyond the longest context
-        raise _unsupported(config, f"`rope_type: {kind}`")
+        raise unsupported(config.path, config.values, f"`rope_type: {kind}`")
     return Rotary(tuple(turns.tolist()), adjacent_pairs=False, amplitude=amplitude)
-
-
-def _unsupported(config: Options, setting: str) -> Unsupported:
-    return Unsupported(f"{config.path}: {setting} is not supported. Use the engine `transformers`.")
 
 
 def _slowed(turns: np.ndarray, factor: float, kept: np.ndarray) -> np.ndarray:

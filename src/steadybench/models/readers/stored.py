@@ -100,6 +100,14 @@ class StoredArray:
         return b"".join(pieces)
 
 
+def same_values(a: StoredArray, b: StoredArray) -> bool:
+    if a == b:
+        return True
+    if (a.shape, a.dtype) != (b.shape, b.dtype) or a.dtype not in FLOAT_TYPES or not a.shape:
+        return False
+    return all((x == y).all() for (_, x), (_, y) in zip(a.row_blocks(), b.row_blocks(), strict=True))
+
+
 def is_shape(value: object) -> bool:
     return (
         isinstance(value, list)
