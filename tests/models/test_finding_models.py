@@ -177,8 +177,7 @@ def test_a_key_that_nothing_reads_is_named_or_refused(more, status, words):
 def test_a_leading_zero_never_changes_a_size():
     write({"runs/m/config.yaml": f"{SMALL}num_blocks: 024"})
     (subject,) = plan(random_weights=True)
-    outcome = subject.points[0].outcome
-    assert "024" in outcome[1] if outcome else int(subject.identity["config"]["num_blocks"]) == 24
+    assert subject.points[0].outcome is None and subject.identity["config"]["num_blocks"] == 24
 
 
 def test_what_dantinox_wrote_and_the_demos_get_no_note():

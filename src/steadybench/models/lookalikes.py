@@ -64,7 +64,7 @@ def meant(keys: Iterable[str], known: Iterable[str]) -> dict[str, str]:
     """Each of `keys` that resembles a known one, with the nearest."""
     spellings = [(_stem(each), each) for each in known]
     spellings += [(_stem(other), each) for _, each in spellings for other in synonyms(each)]
-    found = {}
+    found: dict[str, str] = {}
     for key in keys:
         if spellings and key not in _PLAIN_WORDS:
             stem = _stem(key)

@@ -53,9 +53,9 @@ _SWITCHES = {
     "moe_latent_dim": ("moe_latent",),
     "lora_rank": ("use_lora",),
 }
-# YAML reads 024 as 20, 1:30 as 90 and 32.000 as 32.
-_MISREAD = re.compile(
-    rf"(?im)^[^#\n]*?\b({_SIZES.replace(' ', '|')})[\"']?:[ \t]+(0[0-7_]+|\d+(?::\d\d?)+|\d{{1,3}}\.000)(?![\w.])"
+# With a point between the thousands, 32.000 would pass for 32.
+_THOUSANDS = re.compile(
+    rf"(?im)^[^#\n]*?\b({_SIZES.replace(' ', '|')})[\"']?:[ \t\"']+(\d{{1,3}}\.000)(?![\w.])"
 )
 
 
@@ -70,12 +70,8 @@ def review(path: Path, values: Mapping[str, Any]) -> list[str]:
     if "model_dim" in values:  # flow matching, which is skipped
         return []
     _require_all_read(path, values)
-    for key, typed in _MISREAD.findall(read_text(path)):
-        if str(values.get(key.lower())) not in (typed, typed.lstrip("0")):
-            raise BenchmarkError(
-                f"{path}: YAML reads `{key}: {typed}` as {values.get(key.lower())}. "
-                "Write the number in plain digits, with no leading zero."
-            )
+    if dotted := _THOUSANDS.search(read_text(path)):
+        raise BenchmarkError(f"{path}: `{dotted[1]}: {dotted[2]}` is ambiguous. Write it in plain digits.")
     unknown = [key for key in values if key not in _KNOWN]
     mistaken = lookalikes.meant(unknown, _ARCHITECTURE)
     mistaken |= {key: ours for key, ours in _OF_FLOW_MATCHING.items() if key in values and ours not in values}

@@ -15,6 +15,7 @@ from steadybench.models.weight_files import looks_like_weights, why_unread
 from steadybench.plugin.kinds import Source
 
 MAX_ENTRIES = 200_000  # looked at below the first level: a link to a data set must not hold up the run
+_STEP = re.compile(r"(checkpoint-)(\d{1,18})")  # a Trainer's folder
 _OTHER_FILE = re.compile(r".*\.[a-z]{2,7}")
 
 
@@ -61,7 +62,7 @@ def checkpoint(folder: Path, depth: int = 1) -> Found | None:
         source = inspect_folder(folder)
     except BenchmarkError as error:
         return _found(folder, depth, error)
-    return source and _found(folder, depth, source)
+    return _found(folder, depth, source) if source else None
 
 
 def stray(path: Path, depth: int = 1) -> Found | None:
@@ -90,7 +91,7 @@ def _listing(folder: Path) -> tuple[list[str], list[os.DirEntry[str]]]:
 
 
 def _order(found: Found) -> list[tuple[str, int]]:
-    steps = ((part, re.fullmatch(r"(checkpoint-)(\d{1,18})", part)) for part in found.folder.parts)
+    steps = ((part, _STEP.fullmatch(part)) for part in found.folder.parts)
     return [(step[1], int(step[2])) if step else (part, 0) for part, step in steps]
 
 
@@ -98,11 +99,9 @@ def search(root: Path) -> list[Found]:
     """Near folders first, so that the limit costs only far ones."""
     found: list[Found] = []
     bare: list[Found] = []  # configs without weights, which may only be about the checkpoints below them
-    waiting, seen, looked_at = (
-        deque([(root, 0, False)]),
-        set(map(os.path.realpath, root.resolve().parents)),
-        0,
-    )
+    waiting, looked_at = deque([(root, 0, False)]), 0
+    above = set(map(str, Path(os.path.realpath(root)).parents))  # a link must not lead out and back in
+    seen: set[str] = set()
     while waiting:
         folder, depth, in_model = waiting.popleft()
         if depth > 1 and looked_at > MAX_ENTRIES:
@@ -113,7 +112,7 @@ def search(root: Path) -> list[Found]:
             break
         is_new = (target := os.path.realpath(folder)) not in seen
         seen.add(target)
-        if not is_new and (depth > 1 or root.resolve().is_relative_to(target)):
+        if target in above or (not is_new and (depth > 1 or target == os.path.realpath(root))):
             continue
         folders, files = _listing(folder)
         looked_at += len(folders) + len(files) if depth else 0
@@ -130,7 +129,8 @@ def search(root: Path) -> list[Found]:
         if is_new and not any(each.name == "pyvenv.cfg" for each in files):
             # A link comes last, so that the folder that it points to is the one that is searched.
             names = sorted(folders, key=lambda name: (os.path.islink(folder / name), name))
-            waiting += ((folder / name, depth + 1, in_model or is_model) for name in names)
+            in_model |= bool(own and own.is_trained) or (is_model and depth > 0)
+            waiting += ((folder / name, depth + 1, in_model and not _STEP.fullmatch(name)) for name in names)
     return sorted([*found, *_standing(bare, found, root)], key=_order)
 
 

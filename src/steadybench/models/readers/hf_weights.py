@@ -52,7 +52,7 @@ def open_weights(path: Path, config: Mapping[str, Any], files: Sequence[Path]) -
     settings = config.pop(ADAPTER_KEY, None)
     base_files = files[:-1] if settings else files
     where = base_files[0] if len(base_files) == 1 else base_files[0].parent
-    arrays, notes = _index(base_files), []
+    arrays, notes = _index(base_files), list[str]()
     if settings:
         adapter = lora.Adapter(files[-1], settings, _index(files[-1:]), str(config.get("model_type")))
         ends = _ends(arrays)

@@ -44,7 +44,8 @@ class Merged(StoredArray):
             yield first, rows * (factors if self.transposed else factors[first : first + len(rows), None])
 
     def _sums(self) -> Iterator[tuple[int, np.ndarray]]:
-        left, right = np.float32(self.scale) * self.left.read(), self.right and self.right.read()
+        left = np.float32(self.scale) * self.left.read()
+        right = self.right.read() if self.right else None
         if self.transposed and right is not None:
             left, right = right.T, left.T
         for first, rows in super().row_blocks():
