@@ -79,6 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sizes", metavar="NAME=N[,N]", help="runtime sizes and other single values", **pairs)
     add("--references", metavar="FUNCTION=FILE.py:NAME", help="check against a NumPy version", **pairs)
     add("--inputs", metavar="FUNCTION=FILE.npz", help="arrays to use in place of random ones", **pairs)
+    add("--ranges", metavar="NAME=LOW,HIGH", help="of an array's random values", **pairs)
     for key in ("default_size", "tolerance", "deallocator", "check_target"):
         add(f"--{key}", help=SECTION[key].help)
     add_records_argument(parser)
@@ -89,6 +90,7 @@ def _section(args: argparse.Namespace) -> dict[str, Any]:
     given |= {key: getattr(args, flag) for flag, key in HATLIB_FLAGS.items()}
     given |= {key: dict(getattr(args, key)) for key in ("references", "inputs")}
     given["sizes"] = {name: values.split(",") for name, values in args.sizes}
+    given["ranges"] = {name: bounds.split(",") for name, bounds in args.ranges}
     return parse_section(given, SECTION, "--")
 
 

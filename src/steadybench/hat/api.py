@@ -15,7 +15,7 @@ from steadybench.hat.package import load_package, untimed_reason
 from steadybench.hat.settings import SECTION
 from steadybench.hat.standalone import Result, measure
 from steadybench.hat.store import require_storable, store_means
-from steadybench.hat.values import choose_values
+from steadybench.hat.values import choose_values, ranges_of
 
 PathLike = str | os.PathLike[str]
 __all__ = ["Benchmark", "Result", "run_benchmark"]
@@ -117,7 +117,9 @@ class Benchmark:
         with tempfile.TemporaryDirectory(prefix="steadybench-hat-") as folder:
             if input_data_process_fn is not None:
                 section["inputs"] = {function_name: str(path := Path(folder, "inputs.npz"))}
-                callbacks.save_processed_inputs(function, values, input_data_process_fn, path)
+                callbacks.save_processed_inputs(
+                    function, values, input_data_process_fn, path, ranges_of(function, section["ranges"])
+                )
             (result,) = measure(
                 self.hat_package, section, device_id if gpu_id is None else gpu_id, timeout_s, verbose
             )

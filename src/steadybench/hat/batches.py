@@ -22,11 +22,13 @@ def affordable_calls(result_bytes: list[int]) -> float:
     return LEAK_SHARE * LEAK_LIMIT_BYTES / leak if leak else math.inf
 
 
-def plan_batches(timing: Mapping[str, Any], call_s: float, max_calls: float) -> tuple[Sampling, str]:
+def plan_batches(
+    timing: Mapping[str, Any], call_s: float, max_calls: float, warmed_s: float = 0.0
+) -> tuple[Sampling, str]:
     """Batches until both `min_batches` and `min_time_s` are met, and a note if a leak rules that out.
 
     A batch has `min_calls` calls, or more where the clock could not resolve it or where `min_time_s` would
-    take over `max_batches` of them.
+    take over `max_batches` of them. The calls that checked the function, for `warmed_s`, count as warm-up.
     """
     batches, time_s = timing["min_batches"], timing["min_time_s"]
     batch_s = max(MIN_STRETCH_S, time_s / timing["max_batches"])
@@ -35,7 +37,8 @@ def plan_batches(timing: Mapping[str, Any], call_s: float, max_calls: float) -> 
         warmup = timing["warmup_calls"]
         if max_calls < math.inf:
             warmup = min(warmup or calls, int(max_calls))
-        return Sampling(time_s, batches, time_s, warmup=warmup, calls_per_sample=calls), ""
+        warmup_s = max(0.0, Sampling.warmup_s - warmed_s)
+        return Sampling(time_s, batches, time_s, warmup_s=warmup_s, warmup=warmup, calls_per_sample=calls), ""
     cure = "name its `deallocator`"
     if max_calls < 1:
         raise BenchmarkError(f"each call leaks a result too large to repeat; {cure}.")

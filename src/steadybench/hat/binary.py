@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import ctypes.util
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from steadybench.toolchain.build import BuildError, MissingMember, NoCompiler, s
 
 # What objects most often use without saying so: the C++ and OpenMP runtimes.
 IMPLIED_LIBRARIES = ("m", "stdc++", "gomp", "omp")
+FENV_BYTES = 256  # more than any system's fenv_t
 
 
 class Library:
@@ -39,6 +41,12 @@ class Library:
                     f"{self.binary}: cannot be loaded: {cause}. It must be built for this machine, "
                     "and `dependencies.dynamic` must list what it needs."
                 ) from None
+        self._float_modes = ctypes.create_string_buffer(FENV_BYTES)
+        _math_library().fegetenv(self._float_modes)
+
+    def reset_float_modes(self) -> None:
+        """To those after loading. One function that has denormals flushed to zero would speed up the next."""
+        _math_library().fesetenv(self._float_modes)
 
     def function(self, symbol: str) -> int:
         """The address of the package's own function of that name."""
@@ -93,6 +101,12 @@ class Library:
             *(name for name in names if ".so" in name or name.endswith(".dylib")),
             *(ctypes.util.find_library(name.removeprefix("lib")) for name in bare),
         ]
+
+
+@functools.cache
+def _math_library() -> ctypes.CDLL:
+    program = ctypes.CDLL(None)
+    return program if hasattr(program, "fegetenv") else ctypes.CDLL(ctypes.util.find_library("m"))
 
 
 def _static(paths: Sequence[Path]) -> list[Path]:

@@ -3,7 +3,7 @@
 import functools
 import math
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +12,27 @@ import numpy as np
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.hat.batches import affordable_calls, plan_batches
 from steadybench.hat.binary import Library
+from steadybench.hat.checks import Checks
 from steadybench.hat.contents import find_beside
 from steadybench.hat.cuda import GPU_ALIGNMENT_BYTES, CudaRotation, require_gpu_target
 from steadybench.hat.driver import L2_BYTES, Gpu
 from steadybench.hat.host import host_rotation, learn_output_sizes
-from steadybench.hat.inputs import InputSets
+from steadybench.hat.inputs import DISTINCT_BYTES, InputSets
 from steadybench.hat.nvrtc import Compiler
 from steadybench.hat.package import Package, load_package
-from steadybench.hat.reference import check_results, load_reference
+from steadybench.hat.reference import Reference, load_reference
 from steadybench.hat.rotation import Rotation, largest_cpu_cache_bytes, set_count
 from steadybench.hat.signature import Function, Passing
 from steadybench.hat.sizes import parse_size
 from steadybench.hat.statistics import hatlib_statistics
 from steadybench.hat.target import refusal, this_host, unmet_requirements
-from steadybench.hat.values import describe, lookup
+from steadybench.hat.values import describe, lookup, ranges_of
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Point, Subject
+from steadybench.measure.suite import Json, Point, Subject
+
+MAX_GUARD_SHARE = 0.02  # of a timed set
+GUARDED_BYTES = 64 << 10  # of sets that are only for checks
 
 
 def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
@@ -44,21 +48,22 @@ class _Loaded:
     def case(self, point: Point) -> BenchmarkCase:
         """The function runs here already, because the length of a batch depends on its speed."""
         function, settings = self._package.function(point.case), self._settings
-        reference = lookup(function.name, settings["references"])
+        named = lookup(function.name, settings["references"])
         given = _read_inputs(lookup(function.name, settings["inputs"]))
         on_device = self._on_host if function.launch is None else self._on_gpu
-        rotation, binary = on_device(function, point.params, given)
+        checked, rotation, binary = on_device(
+            function, point.params, given, ranges_of(function, settings["ranges"])
+        )
         inputs = rotation.inputs
-        first_call_s, results = rotation.first_call()
-        if reference is not None:
-            check_results(
-                inputs, results, load_reference(Path(reference[0]), reference[1]), settings["tolerance"]
-            )
-
-        allocated = [results[a.name].nbytes for a in function.arguments if a.passing is Passing.ALLOCATED]
+        reference = named and Reference(load_reference(Path(named[0]), named[1]), settings["tolerance"])
+        checks = Checks(checked, rotation, reference)
+        allocated = [
+            checks.first.results[a.name].nbytes for a in function.arguments if a.passing is Passing.ALLOCATED
+        ]
+        values = {**point.params, **{name: int(checks.first.results[name]) for name in function.output_sizes}}
         max_calls = affordable_calls([] if settings["deallocator"] else allocated)
-        sampling, leak_note = plan_batches(settings["timing"], rotation.calibrate(max_calls), max_calls)
-        values = {**point.params, **{name: int(results[name]) for name in function.output_sizes}}
+        call_s = checks.before_timing(max_calls)
+        sampling, leak_note = plan_batches(settings["timing"], call_s, max_calls, checked.checking_s)
         # Only the user knows these: a function need not touch all of its buffers.
         formulas = {unit: lookup(function.name, settings[unit]) for unit in ("flops", "bytes")}
         work = {unit: _count(unit, formula, values) for unit, formula in formulas.items() if formula}
@@ -68,24 +73,29 @@ class _Loaded:
             "binary": binary,
             "argument_bytes": inputs.buffer_bytes() + sum(allocated),
             "input_sets": rotation.count,
-            "input_sets_mb": rotation.count * inputs.set_bytes / 1e6,
-            "first_call_ms": first_call_s * 1e3,
-            "note": "; ".join(filter(None, [*_notes(rotation, checked=reference is not None), leak_note])),
+            "input_sets_mb": rotation.count * inputs.used_bytes / 1e6,
+            "first_call_ms": checks.first_call_s * 1e3,
+            "note": "; ".join(filter(None, [*checks.notes, *_notes(rotation), leak_note])),
         }
+
+        def statistics(samples: Sequence[float]) -> Mapping[str, Any]:
+            checks.after_timing()
+            return hatlib_statistics(samples)
+
         return BenchmarkCase(
             name=function.name,
             group="hat",
             params=(point.params,),
             setup=lambda _: rotation,
             prepare=lambda fixture: fixture,
-            run=lambda prepared: prepared.time(1),
+            run=lambda _: None,  # its first call was made above, and `timer` makes the rest
             metrics=lambda *_: work,
             units=("bytes",),
             modes=("hot_op",),
             check=None if reference is None else lambda *_: True,  # it has passed, above
             details=lambda *_: details,
             timer=lambda prepared: prepared.time,
-            statistics=hatlib_statistics,
+            statistics=statistics,
             sampling=sampling,
         )
 
@@ -98,20 +108,20 @@ class _Loaded:
         return Library(self._package)
 
     def _on_host(
-        self, function: Function, values: Mapping[str, Any], given: Mapping[str, np.ndarray]
-    ) -> tuple[Rotation, str]:
+        self, function: Function, values: Json, given: Json, ranges: Json
+    ) -> tuple[Rotation, Rotation, str]:
         library, release = self._library, self._settings["deallocator"]
+        library.reset_float_modes()
         address = library.function(function.symbol)
         deallocator = library.deallocator(release) if release and function.allocates else None
-        inputs = InputSets(
-            function, {**values, **learn_output_sizes(function, address, values, given)}, given
-        )
-        count = set_count(inputs, self._settings["input_sets_mb"], largest_cpu_cache_bytes())
-        return host_rotation(inputs, count, address, deallocator), library.binary.name
+        sizes = learn_output_sizes(function, address, values, given, ranges)
+        inputs = functools.partial(InputSets, function, {**values, **sizes}, given, ranges=ranges)
+        rotate = functools.partial(host_rotation, address=address, deallocator=deallocator)
+        return *self._rotations(inputs, rotate, largest_cpu_cache_bytes()), library.binary.name
 
     def _on_gpu(
-        self, function: Function, values: Mapping[str, Any], given: Mapping[str, np.ndarray]
-    ) -> tuple[Rotation, str]:
+        self, function: Function, values: Json, given: Json, ranges: Json
+    ) -> tuple[Rotation, Rotation, str]:
         assert function.launch is not None
         gpu = Gpu(self._device.index)
         if self._settings["check_target"]:
@@ -123,13 +133,29 @@ class _Loaded:
             )
         compiler = Compiler()
         code, symbol = compiler.compile(source, function.symbol, gpu.capability)
-        inputs = InputSets(function, values, given, GPU_ALIGNMENT_BYTES)
-        count = set_count(inputs, self._settings["input_sets_mb"], gpu.attribute(L2_BYTES))
-        return CudaRotation(inputs, count, gpu, code, symbol), f"{source.name} (NVRTC {compiler.version})"
+        inputs = functools.partial(InputSets, function, values, given, GPU_ALIGNMENT_BYTES, ranges)
+        rotate = functools.partial(CudaRotation, gpu=gpu, code=code, symbol=symbol)
+        rotations = self._rotations(inputs, rotate, gpu.attribute(L2_BYTES))
+        return *rotations, f"{source.name} (NVRTC {compiler.version})"
+
+    def _rotations(
+        self, inputs: Callable[..., InputSets], rotate: Callable[[InputSets, int], Rotation], cache_bytes: int
+    ) -> tuple[Rotation, Rotation]:
+        """The sets to check on, and those to time on.
+
+        Guard zones are prefetched along with the data, which can double the time on a small set. So such sets
+        are timed without them.
+        """
+        guarded = timed = inputs(distinct_bytes=GUARDED_BYTES)
+        is_small = guarded.set_bytes > (1 + MAX_GUARD_SHARE) * guarded.used_bytes
+        if is_small or guarded.used_bytes <= DISTINCT_BYTES // 2:
+            timed = inputs(guarded=not is_small)
+        rotation = rotate(timed, set_count(timed, self._settings["input_sets_mb"], cache_bytes))
+        return rotate(guarded, guarded.distinct) if is_small else rotation, rotation
 
 
-def _notes(rotation: Rotation, checked: bool) -> list[str]:
-    notes = [] if checked else ["unchecked: no reference was given"]
+def _notes(rotation: Rotation) -> list[str]:
+    notes = []
     if rotation.timer == "ctypes":
         notes.append("no native loop could be built, so the time includes a call through ctypes")
     if (rotation.passes_per_restore or 1) > 1:

@@ -49,12 +49,16 @@ def sizes_from_shapes(function: Function, choose: Callable[[Any], Sequence[Seque
 
 
 def save_processed_inputs(
-    function: Function, values: Mapping[str, Any], process: Callable[[list[Any]], Any], path: Path
+    function: Function,
+    values: Mapping[str, Any],
+    process: Callable[[list[Any]], Any],
+    path: Path,
+    ranges: Mapping[str, Sequence[float]] | None = None,
 ) -> None:
     """`input_data_process_fn`: it gets a list of sets, each a list of arguments with a `.value`, and edits them."""
     if function.output_sizes:
         values = {**values, **dict.fromkeys(function.output_sizes, 0)}
-    inputs = InputSets(function, values)
+    inputs = InputSets(function, values, ranges=ranges)
 
     def value(memory: np.ndarray, argument: Argument) -> Any:
         return (

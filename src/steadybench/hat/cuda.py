@@ -4,12 +4,12 @@ import ctypes
 import re
 import weakref
 from ctypes import c_size_t, c_uint64, c_void_p
-from typing import Any
 
 import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.hat.driver import MAX_DYNAMIC_SHARED_BYTES, SHARED_BYTES_PER_BLOCK, Gpu
+from steadybench.hat.guards import MARGIN_BYTES
 from steadybench.hat.inputs import InputSets
 from steadybench.hat.package import Target
 from steadybench.hat.rotation import Rotation
@@ -50,7 +50,7 @@ class CudaRotation(Rotation):
         if launch.shared_bytes:  # over 48 KiB must be asked for
             driver.call("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, launch.shared_bytes)
         self._events = [driver.make(c_void_p, "cuEventCreate", 0) for _ in range(2)]
-        self._sets = self._allocate(count * inputs.set_bytes)
+        self._sets = self._allocate(count * inputs.set_bytes + 2 * MARGIN_BYTES) + MARGIN_BYTES
         self._template = self._allocate(inputs.template.size)
         if inputs.set_bytes:
             source = c_void_p(inputs.template.ctypes.data)
@@ -96,16 +96,21 @@ class CudaRotation(Rotation):
         return driver.make(ctypes.c_float, "cuEventElapsedTime", start, end).value / 1e3
 
     def _restore(self) -> None:
+        """Whole sets, in a few large copies."""
         total, block = self.count * self.inputs.set_bytes, self.inputs.template.size
         for start in range(0, total, max(block, 1)):
             size = c_size_t(min(block, total - start))
             self._driver.call("cuMemcpyDtoD_v2", c_uint64(self._sets + start), c_uint64(self._template), size)
         self._driver.call("cuCtxSynchronize")
 
-    def _call_first_set(self) -> tuple[float, dict[str, Any]]:
-        seconds = self._run(0, 1)
-        memory = np.empty(self.inputs.set_bytes, np.uint8)
-        if memory.size:
-            destination = c_void_p(memory.ctypes.data)
-            self._driver.call("cuMemcpyDtoH_v2", destination, c_uint64(self._sets), c_size_t(memory.size))
-        return seconds, self._buffers(memory)
+    def _read(self, start: int, size: int) -> np.ndarray:
+        memory = np.empty(size, np.uint8)
+        if size:
+            source = c_uint64(self._sets + start)
+            self._driver.call("cuMemcpyDtoH_v2", c_void_p(memory.ctypes.data), source, c_size_t(size))
+        return memory
+
+    def _write(self, start: int, data: np.ndarray) -> None:
+        if data.size:
+            source = c_void_p(data.ctypes.data)
+            self._driver.call("cuMemcpyHtoD_v2", c_uint64(self._sets + start), source, c_size_t(data.size))

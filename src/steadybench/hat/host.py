@@ -2,13 +2,14 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
 
 from steadybench.errors import WrongOutput
+from steadybench.hat.guards import MARGIN_BYTES
 from steadybench.hat.inputs import InputSets, aligned_bytes, numpy_type
 from steadybench.hat.loop import build_loop
 from steadybench.hat.rotation import RETURN, Rotation
@@ -17,6 +18,8 @@ from steadybench.toolchain.build import BuildError
 
 # Prebuilt arguments are Python objects, which for more sets would outweigh the data.
 MAX_CTYPES_SETS = 65_536
+# Around the sets lies as much again as a set, within these bounds, so that a long overrun spoils nothing else.
+MIN_SLACK_BYTES, MAX_SLACK_BYTES = 1 << 20, 64 << 20
 _RELEASE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -29,7 +32,11 @@ def host_rotation(inputs: InputSets, count: int, address: int, deallocator: int 
 
 
 def learn_output_sizes(
-    function: Function, address: int, values: Mapping[str, Any], given: Mapping[str, np.ndarray]
+    function: Function,
+    address: int,
+    values: Mapping[str, Any],
+    given: Mapping[str, np.ndarray],
+    ranges: Mapping[str, Sequence[float]],
 ) -> dict[str, int]:
     """A function that sizes the caller's buffer reports that size when the buffer is NULL."""
     reported = set(function.output_sizes)
@@ -38,7 +45,7 @@ def learn_output_sizes(
     if not unsized:
         return {}
     known = {name: array for name, array in given.items() if name not in unsized}
-    inputs = InputSets(function, {**values, **dict.fromkeys(reported, 0)}, known)
+    inputs = InputSets(function, {**values, **dict.fromkeys(reported, 0)}, known, ranges=ranges)
     memory = inputs.template[0]
     _prototype(function)(address)(*_arguments(inputs, memory.ctypes.data, null=unsized))
     return {a.name: int(inputs.view(memory, a)) for a in function.arguments if a.name in reported}
@@ -62,21 +69,33 @@ class HostRotation(Rotation):
     def __init__(self, inputs: InputSets, count: int, deallocator: int | None) -> None:
         super().__init__(inputs, count)
         self._deallocator = deallocator
-        self._sets = aligned_bytes(count * inputs.set_bytes).reshape(count, inputs.set_bytes)
+        size = count * inputs.set_bytes
+        self._start = MARGIN_BYTES + min(max(inputs.set_bytes, MIN_SLACK_BYTES), MAX_SLACK_BYTES)
+        self._block = aligned_bytes(size + 2 * self._start)
+        self._sets = self._read(0, size).reshape(count, inputs.set_bytes)
         self._allocated = [a for a in inputs.function.arguments if a.passing is Passing.ALLOCATED]
 
+    def _read(self, start: int, size: int) -> np.ndarray:
+        return self._block[self._start + start :][:size]
+
+    def _write(self, start: int, data: np.ndarray) -> None:
+        self._read(start, data.size)[...] = data
+
     def _restore(self) -> None:
-        template = self.inputs.template
-        for start in range(0, self.count, len(template)):
-            self._sets[start : start + len(template)] = template[: self.count - start]
+        """Not the guard zones, which must keep any damage for the audit."""
+        for span in (self.inputs.spans[name] for name in self.overwritten):
+            sets, template = self._sets[:, span], self.inputs.template[:, span]
+            for start in range(0, self.count, len(template)):
+                sets[start : start + len(template)] = template[: self.count - start]
 
     def _call_first_set(self) -> tuple[float, dict[str, Any]]:
         deallocator, self._deallocator = self._deallocator, None  # these results must outlive the call
         seconds = self._run(0, 1)
         self._deallocator = deallocator
-        function, results = self.inputs.function, self._buffers(self._sets[0])
-        sizes = {**self.inputs.values, **{name: int(results[name]) for name in function.output_sizes}}
-        results |= {argument.name: self._take_result(argument, sizes) for argument in self._allocated}
+        function, memory = self.inputs.function, self._sets[0]
+        reported = (argument for argument in function.arguments if argument.name in function.output_sizes)
+        sizes = {**self.inputs.values, **{a.name: int(self.inputs.view(memory, a)) for a in reported}}
+        results = {argument.name: self._take_result(argument, sizes) for argument in self._allocated}
         if function.returns is not None:
             results[RETURN] = self.inputs.slot(-1, function.returns).copy()
         return seconds, results

@@ -1,7 +1,8 @@
 """Input sets. A set is one block of memory that holds every buffer of one call."""
 
+import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -13,6 +14,7 @@ from steadybench.hat.signature import Argument, Function, Layout, Passing
 from steadybench.measure.memory import host_memory
 
 CACHE_LINE_BYTES = 64  # also the widest vector load's alignment
+GUARD_BYTES = 64  # at least, after each argument of a guarded set
 VALUE_SLOT_BYTES = 16  # holds any number that C passes by value
 # Sets repeat after this much random data, which is far more than a branch predictor can learn.
 DISTINCT_BYTES = 4 << 20
@@ -35,7 +37,10 @@ def aligned_bytes(size: int, alignment: int = CACHE_LINE_BYTES) -> np.ndarray:
 
 
 class InputSets:
-    """Where each argument lies in a set, and the contents of a few `distinct` sets in `template`."""
+    """Where each argument lies in a set, and the contents of a few `distinct` sets in `template`.
+
+    If `guarded`, a guard zone follows each argument. `used_bytes` is a set's size without them.
+    """
 
     def __init__(
         self,
@@ -43,18 +48,31 @@ class InputSets:
         values: Mapping[str, Any],
         given: Mapping[str, np.ndarray] | None = None,
         alignment: int = CACHE_LINE_BYTES,
+        ranges: Mapping[str, Sequence[float]] | None = None,
+        guarded: bool = True,
+        distinct_bytes: int = DISTINCT_BYTES,
     ) -> None:
-        self.function, self.values = function, values
+        self.function, self.values, self._ranges = function, values, ranges or {}
+        self.stated = {*(given or {}), *self._ranges}  # the arrays whose contents the user chose
+        self.has_negative_range = any(low < 0 for low, _ in self._ranges.values())
         buffers = [a for a in function.arguments if a.passing is Passing.BUFFER]
         self.layouts = {argument.name: argument.layout(values) for argument in buffers}
         self.offsets: dict[str, int] = {}  # of each pointer from the start of its set, in bytes
-        self.set_bytes = 0
+        self.spans: dict[str, slice] = {}  # the bytes that each argument covers, with its padding
+        self.set_bytes = self.used_bytes = 0
+        guards: list[tuple[Argument, slice]] = []
         for argument in function.arguments:
             if argument.passing is not Passing.VALUE:
                 reach = self.layouts.get(argument.name, Layout()).reach
                 size = argument.element.size_bytes if argument in buffers else POINTER_BYTES
-                self.offsets[argument.name] = self.set_bytes + _round_up(-reach.start * size, alignment)
-                self.set_bytes = self.offsets[argument.name] + _round_up(max(reach.stop, 1) * size, alignment)
+                start, lead = self.set_bytes, _round_up(-reach.start * size, alignment)
+                offset = self.offsets[argument.name] = start + lead
+                span = self.spans[argument.name] = slice(
+                    offset + reach.start * size, offset + reach.stop * size
+                )
+                self.used_bytes += lead + _round_up(max(reach.stop, 1) * size, alignment)
+                self.set_bytes = _round_up(span.stop + GUARD_BYTES, alignment) if guarded else self.used_bytes
+                guards += [(argument, slice(start, span.start)), (argument, slice(span.stop, self.set_bytes))]
 
         arrays = {name: self._checked(name, array) for name, array in (given or {}).items()}
         self.distinct = max(map(len, arrays.values()), default=1)
@@ -62,10 +80,13 @@ class InputSets:
         if function.output_sizes:
             self.distinct = 1
         elif not arrays and self.set_bytes:
-            self.distinct = max(1, DISTINCT_BYTES // self.set_bytes)
+            self.distinct = max(1, distinct_bytes // self.used_bytes)
         self.template = aligned_bytes(self.distinct * self.set_bytes).reshape(self.distinct, self.set_bytes)
         for position, argument in enumerate(buffers):
             self._fill(argument, np.random.default_rng(position), arrays.get(argument.name))
+        random = np.random.default_rng(len(buffers))
+        for argument, zone in guards:
+            _fill_guard(self.template[:, zone], argument, random)
 
         self.slots = aligned_bytes(VALUE_SLOT_BYTES * (len(function.arguments) + 1)).reshape(
             -1, VALUE_SLOT_BYTES
@@ -87,6 +108,35 @@ class InputSets:
         strides = [stride * size for stride in layout.strides]
         return np.ndarray(layout.shape, numpy_type(argument.element), memory, start, strides)
 
+    def first_set(self) -> "InputSets":
+        """A copy to edit, which has only the first set."""
+        variant = copy.copy(self)
+        variant.distinct, variant.template, variant.slots = 1, self.template[:1].copy(), self.slots.copy()
+        return variant
+
+    def value(self, argument: Argument) -> np.ndarray:
+        """A view of the argument in the first set."""
+        if argument.passing is Passing.VALUE:
+            return self.slot(self.function.arguments.index(argument), argument.element)
+        return self.view(self.template[0], argument)
+
+    def bits(self, memory: np.ndarray, argument: Argument) -> np.ndarray:
+        """As `view`, but as unsigned integers, in which NaN equals NaN. A wide number is cut up on a last axis."""
+        layout, size = self.layouts[argument.name], argument.element.size_bytes
+        word = math.gcd(size, 8)
+        if layout.count == 0:
+            return np.empty((0, 1), np.uint8)
+        axes = [(n, stride * size) for n, stride in zip(layout.shape, layout.strides, strict=True) if n > 1]
+        shape, strides = zip(*axes, (size // word, word), strict=True)
+        return np.ndarray(
+            shape, f"u{word}", memory, self.offsets[argument.name] + layout.offset * size, strides
+        )
+
+    def differs(self, one: np.ndarray, other: np.ndarray, argument: Argument) -> np.ndarray:
+        """For each of a buffer's values, whether two sets differ in it."""
+        words = self.bits(one, argument) != self.bits(other, argument)
+        return np.asarray(words[..., 0] if words.shape[-1] == 1 else words.any(-1))
+
     def buffer_bytes(self) -> int:
         """The size of one call's arrays, without padding."""
         buffers = (argument for argument in self.function.arguments if argument.name in self.layouts)
@@ -106,11 +156,12 @@ class InputSets:
 
     def _fill(self, argument: Argument, random: np.random.Generator, given: np.ndarray | None) -> None:
         """Outputs get random data too, so that a function that skips some of them fails its check."""
-        reach, dtype = self.layouts[argument.name].reach, numpy_type(argument.element)
-        start = self.offsets[argument.name] + reach.start * dtype.itemsize
-        data = self.template[:, start : start + len(reach) * dtype.itemsize].view(dtype)
+        dtype = numpy_type(argument.element)
+        data = self.template[:, self.spans[argument.name]].view(dtype)
         if argument.is_scalar and argument.name in self.values:
             data[...] = self.values[argument.name]
+        elif argument.name in self._ranges:
+            data[...] = _within(argument, *self._ranges[argument.name], data.shape, random)
         elif argument.element.is_integer:
             data[...] = random.integers(1, self._largest_integer(), data.shape, np.int8, endpoint=True)
         elif dtype.kind == "b":
@@ -128,6 +179,31 @@ class InputSets:
         arrays = (a.name for a in self.function.arguments if reported.isdisjoint(a.size_names))
         shapes = (self.layouts[name].shape for name in arrays if name in self.layouts)
         return min([LARGEST_INTEGER, *(length - 1 for shape in shapes for length in shape if length > 1)])
+
+
+def _within(
+    argument: Argument, low: float, high: float, shape: tuple[int, ...], random: np.random.Generator
+) -> np.ndarray:
+    dtype = numpy_type(argument.element)
+    if dtype.kind in "iub":
+        allowed = range(2) if dtype.kind == "b" else argument.element.integer_range
+        if allowed[0] <= math.ceil(low) <= math.floor(high) <= allowed[-1]:
+            return random.integers(math.ceil(low), math.floor(high), shape, dtype, endpoint=True)
+    elif max(-low, high) <= float(ml_dtypes.finfo(dtype).max):
+        real, imaginary = (low * (1 - u) + high * u for u in random.random((2, *shape)))
+        return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real)
+    raise BenchmarkError(f"`ranges`: {argument.name} is {dtype.name}, which cannot run from {low} to {high}.")
+
+
+def _fill_guard(zone: np.ndarray, argument: Argument, random: np.random.Generator) -> None:
+    """With numbers of the argument's type, so that a stray `y[i] += x[i]` changes them as surely as `y[i] = 0`."""
+    dtype = numpy_type(argument.element)
+    if argument.passing is Passing.BUFFER and dtype.kind not in "iub":
+        numbers = zone.view(dtype)
+        numbers[...] = 2 * random.random(numbers.shape, np.float32) - 1
+    else:
+        numbers = zone.view(dtype) if argument.passing is Passing.BUFFER and dtype.kind != "b" else zone
+        numbers[...] = random.integers(LARGEST_INTEGER + 1, 128, numbers.shape, np.int8)
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -2,14 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from steadybench.errors import WrongOutput
+from steadybench.hat.guards import MARGIN_BYTES, MARGIN_FILL, require_intact
 from steadybench.hat.inputs import InputSets
-from steadybench.hat.signature import Passing
+from steadybench.hat.signature import Argument, Passing
 
 RETURN = "return"  # a C keyword, so no argument has this name
 MIN_ROTATED_BYTES = 50 << 20  # hatlib's default
@@ -35,7 +38,20 @@ def set_count(inputs: InputSets, requested_mib: float | None, cache_bytes: int) 
     """Enough sets that the others push one out of the cache before its next turn."""
     automatic = max(MIN_ROTATED_BYTES, CACHE_MULTIPLE * cache_bytes)
     wanted = automatic if requested_mib is None else requested_mib * 2**20
-    return math.ceil(wanted / inputs.set_bytes) + 1 if inputs.set_bytes else 1
+    return math.ceil(wanted / inputs.used_bytes) + 1 if inputs.used_bytes else 1
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call on the first set of `inputs`."""
+
+    inputs: InputSets
+    seconds: float
+    memory: np.ndarray  # the set afterwards
+    results: dict[str, Any]  # all that it may have written, by name
+
+    def changed(self, argument: Argument) -> np.ndarray:
+        return self.inputs.differs(self.inputs.template[0], self.memory, argument)
 
 
 class Rotation(ABC):
@@ -50,22 +66,43 @@ class Rotation(ABC):
     def __init__(self, inputs: InputSets, count: int) -> None:
         self.inputs, self.count = inputs, count
         self.passes_per_restore: int | None = None  # None: the function leaves its inputs alone
-        self._calls_since_restore = 0
+        self.checking_s = 0.0  # spent in `call`, after the first
+        self.overwritten: set[str] = set()
+        self._calls_since_restore = self._calls = 0
 
     @abstractmethod
     def _run(self, first: int, calls: int) -> float:
         """Seconds for that many calls, starting at set `first` and wrapping round."""
 
     @abstractmethod
-    def _restore(self) -> None:
-        """Fill every set from the template."""
+    def _read(self, start: int, size: int) -> np.ndarray:
+        """Bytes, counted from the first set's start. The margins lie before that and after the last set."""
 
     @abstractmethod
+    def _write(self, start: int, data: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def _restore(self) -> None:
+        """Fill the `overwritten` arguments of every set from the template."""
+
     def _call_first_set(self) -> tuple[float, dict[str, Any]]:
-        """One call on set 0 as it is: its seconds, and copies of all that it may have written, by name."""
+        """One call on set 0 as it is: its seconds, and the results that lie outside the set."""
+        return self._run(0, 1), {}
+
+    def fill(self) -> None:
+        template, size = self.inputs.template, self.inputs.set_bytes
+        for start in (-MARGIN_BYTES, self.count * size):
+            self._write(start, np.full(MARGIN_BYTES, MARGIN_FILL, np.uint8))
+        for index in range(0, self.count, len(template)):
+            self._write(index * size, template[: self.count - index].reshape(-1))
+
+    def restore_between_uses(self, name: str) -> None:
+        self.overwritten.add(name)
+        self.passes_per_restore = self.passes_per_restore or 1
 
     def time(self, calls: int) -> float:
         seconds = 0.0
+        self._calls += calls
         while calls:
             stretch = calls
             if self.passes_per_restore is not None:
@@ -79,20 +116,52 @@ class Rotation(ABC):
             calls -= stretch
         return seconds
 
-    def first_call(self) -> tuple[float, dict[str, Any]]:
-        """Call the function on the template's first set, and note whether it overwrites an input."""
-        self._restore()
-        seconds, results = self._call_first_set()
-        self._calls_since_restore = 1
-        inputs = self.inputs
-        read = (a for a in inputs.function.arguments if a.passing is Passing.BUFFER and a.usage != "output")
-        if any(results[a.name].tobytes() != inputs.view(inputs.template[0], a).tobytes() for a in read):
-            self.passes_per_restore = 1
-        return seconds, results
+    def call(self, inputs: InputSets | None = None) -> Call:
+        """One call, on the first set of `inputs` if given. Raises WrongOutput if it wrote out of bounds."""
+        own, slots = self.inputs, self.inputs.slots.copy()
+        if inputs is not None:
+            self._write(0, inputs.template[0])
+            own.slots[...] = inputs.slots
+        try:
+            seconds, results = self._call_first_set()
+            memory = self._read(0, own.set_bytes).copy()
+        finally:
+            own.slots[...] = slots
+        self.checking_s += seconds if inputs else 0.0
+        inputs = inputs or own
+        self._write(0, own.template[0])
+        require_intact(own, memory ^ inputs.template[0], self._margins())
+        buffers = {a.name: own.view(memory, a) for a in own.function.arguments if a.passing is Passing.BUFFER}
+        return Call(inputs, seconds, memory, buffers | results)
 
-    def calibrate(self, max_calls: float = math.inf) -> float:
+    def audit(self) -> None:
+        """Look at what `time` did to the sets. Raises WrongOutput if it wrote what it may not."""
+        inputs, size, used = self.inputs, self.inputs.set_bytes, min(self.count, self._calls + 1)
+        template = inputs.template[:used]
+        changes = np.zeros_like(template)
+        for index in range(0, used, len(template)):
+            rows = min(len(template), used - index)
+            changes[:rows] |= self._read(index * size, rows * size).reshape(rows, size) ^ template[:rows]
+        in_any_set = np.bitwise_or.reduce(changes.view(np.uint64)).view(np.uint8)
+        read = (a for a in inputs.function.arguments if a.passing is Passing.BUFFER and a.usage != "output")
+        new = [a for a in read if a.name not in self.overwritten and inputs.bits(in_any_set, a).any()]
+        require_intact(inputs, in_any_set, self._margins())
+        for argument in new:
+            if not argument.is_written:
+                raise WrongOutput(
+                    f"it writes to `{argument.name}`, which is declared as an input. "
+                    "If it is meant to, make its `usage` input_output."
+                )
+            self.restore_between_uses(argument.name)
+
+    def _margins(self) -> tuple[np.ndarray, np.ndarray]:
+        end = self.count * self.inputs.set_bytes
+        return self._read(-MARGIN_BYTES, MARGIN_BYTES), self._read(end, MARGIN_BYTES)
+
+    def calibrate(self, one_call_s: float, max_calls: float = math.inf) -> float:
         """A rough time per call, from a little over `max_calls` calls at most. It also spaces the restores."""
-        call_s = self._estimate(max_calls / 2)
+        call_s = one_call_s if one_call_s > MAX_CALIBRATION_WALL_S else self._estimate(max_calls / 2)
+        self.audit()  # the first set may be one that it happens to leave alone
         if self.passes_per_restore is None:
             return call_s
         start = perf_counter()
@@ -113,7 +182,3 @@ class Rotation(ABC):
             ):
                 return max(seconds / calls, 1e-10)  # a coarse clock can read 0
             calls *= 4
-
-    def _buffers(self, memory: np.ndarray) -> dict[str, Any]:
-        arguments = self.inputs.function.arguments
-        return {a.name: self.inputs.view(memory, a).copy() for a in arguments if a.passing is Passing.BUFFER}

@@ -34,6 +34,12 @@ def _not_negative(value: Any) -> float:
     return float(_number(value))
 
 
+def _range(value: Any) -> list[int | float]:
+    if isinstance(value, list | tuple) and len(value) == 2 and _number(value[0]) <= _number(value[1]):
+        return [_number(bound) for bound in value]
+    raise ValueError(f"expected the lowest and the highest value, as in [0, 1], got {value!r}")
+
+
 def _reference(value: Any) -> str:
     path, _, name = text(value).rpartition(":")
     if not (path and name.isidentifier()):
@@ -60,6 +66,9 @@ SECTION = {
     "references": Setting({}, _mapping_of(_reference), "FUNCTION: FILE.py:NAME, its NumPy version"),
     "tolerance": Setting(None, positive_number, "relative error allowed; default: by element type"),
     "inputs": Setting({}, _mapping_of(text), "FUNCTION: FILE.npz, arrays to use in place of random ones"),
+    "ranges": Setting(
+        {}, _mapping_of(_range), "NAME or FUNCTION.NAME: [low, high] of an array's random values"
+    ),
     "flops": Setting({}, _mapping_of(_arithmetic), "FUNCTION: operations in one call, such as 2*M*N*K"),
     "bytes": Setting({}, _mapping_of(_arithmetic), "FUNCTION: bytes that one call reads and writes"),
     "deallocator": Setting(None, text, "the function, such as free, that releases allocated results"),

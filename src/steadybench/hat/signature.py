@@ -58,6 +58,7 @@ class Argument:
     usage: str
     passing: Passing
     extent: Layout | Size = Layout()
+    is_const: bool = False  # the declared type forbids writing through the pointer
 
     @property
     def is_scalar(self) -> bool:
@@ -148,7 +149,8 @@ def _signature(name: str, table: Mapping[str, Any]) -> Function:
             raise BenchmarkError(f"two arguments are named {label!r}")
         try:
             if field(entry, "logical_type", str) != "void":  # C's `f(void)`
-                arguments[label] = _argument(label, entry)
+                pointee = field(entry, "declared_type", str, "").partition("*")[0]
+                arguments[label] = replace(_argument(label, entry), is_const="const" in pointee.split())
         except BenchmarkError as error:
             raise BenchmarkError(f"argument {label!r}: {error}") from None
     for argument in arguments.values():

@@ -15,7 +15,15 @@ from steadybench.hat.contents import code_files, find_beside, library_folders
 from steadybench.hat.package import Package, load_package, untimed_reason
 from steadybench.hat.settings import SECTION
 from steadybench.hat.signature import Function
-from steadybench.hat.values import applies, choose_values, describe, matches, value_names
+from steadybench.hat.values import (
+    applies,
+    array_names,
+    choose_values,
+    describe,
+    matches,
+    ranges_of,
+    value_names,
+)
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import MAX_POINTS, Json, Point, Subject, require_point_count
 from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
@@ -57,13 +65,24 @@ def require_used(section: Json, packages: Sequence[Package]) -> None:
             if not any(matches(name, pattern) for name in names):
                 hint = f" Did you mean {nearest(pattern, names)}? A * matches any text." if names else ""
                 raise BenchmarkError(f"`{key}`: no function is named {pattern!r}.{hint}")
-    for key in section["sizes"]:
-        if not any(applies(key, function) for function in functions):
-            known = ", ".join(sorted({name for function in functions for name in value_names(function)}))
-            unused = f"`sizes`: no function takes {key!r}. They take: {known or 'nothing'}."
-            if not any(package.faults for package in packages):
-                raise BenchmarkError(unused)
-            warn(f"{unused} It may be meant for one that is wrongly described.")
+    unused = [
+        *(
+            ("sizes", key, value_names)
+            for key in section["sizes"]
+            if not any(applies(key, f) for f in functions)
+        ),
+        *(
+            ("ranges", key, array_names)
+            for key in section["ranges"]
+            if not any(ranges_of(f, {key: ()}) for f in functions)
+        ),
+    ]
+    for setting, key, names_of in unused:
+        known = ", ".join(sorted({name for function in functions for name in names_of(function)}))
+        message = f"`{setting}`: no function takes {key!r}. They take: {known or 'nothing'}."
+        if not any(package.faults for package in packages):
+            raise BenchmarkError(message)
+        warn(f"{message} It may be meant for one that is wrongly described.")
 
 
 def package_subject(
@@ -104,7 +123,15 @@ def package_subject(
         },
         **{
             key: section[key]
-            for key in ("tolerance", "flops", "bytes", "deallocator", "check_target", "input_sets_mb")
+            for key in (
+                "tolerance",
+                "ranges",
+                "flops",
+                "bytes",
+                "deallocator",
+                "check_target",
+                "input_sets_mb",
+            )
         },
     }
     return Subject(

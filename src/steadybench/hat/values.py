@@ -37,6 +37,20 @@ def applies(key: str, function: Function) -> bool:
     return name in value_names(function) and matches(function.name, pattern or "*")
 
 
+def array_names(function: Function) -> list[str]:
+    return [a.name for a in function.arguments if a.passing is Passing.BUFFER and not a.is_scalar]
+
+
+def ranges_of(function: Function, ranges: Mapping[str, Sequence[float]]) -> dict[str, Sequence[float]]:
+    """By array. A key is `NAME` or `FUNCTION.NAME`, and the second wins."""
+    keys = (key.rpartition(".") for key in sorted(ranges, key=lambda key: "." in key))
+    return {
+        name: ranges[pattern + dot + name]
+        for pattern, dot, name in keys
+        if name in array_names(function) and matches(function.name, pattern or "*")
+    }
+
+
 def choose_values(
     function: Function, sizes: Mapping[str, Sequence[float]], default_size: int
 ) -> list[dict[str, Any]]:
