@@ -86,6 +86,8 @@ def test_results_are_appended_and_flags_are_forgiving(package, capsys):
         (["--functions", "f_"], "no function is named 'f_'"),
         (["--sizes", "m=3"], "They take: M, N"),
         (["--sizes", "M=1,2", "--store_in_hat"], "Give M one value"),
+        (["--sizes", "M=4,096"], "write 4096"),
+        (["--ranges", "B=0,1"], "`ranges`: no function takes 'B'. They take: A"),
         (["--results_file", "code.hat"], "has other columns"),
         (["--references", "f=gone.py:f"], "gone.py: cannot be read"),
     ],
@@ -127,6 +129,19 @@ def test_hatlibs_callbacks_choose_sizes_and_data(package, tmp_path):
         references={"total": reference(tmp_path, "def f(M, N, A): return 3000")},
     )
     assert mean_s > 0
+
+
+def test_a_crash_on_negative_inputs_says_so_and_a_range_avoids_it(tmp_path):
+    source = "float f(int n, float *x) { for (int i = 0; i < n; i++) if (x[i] < 0) abort(); return *x; }"
+    path = make_package(
+        tmp_path, source, function("f", scalar("n", "int"), runtime("x", "float*", "n"), returns="float")
+    )
+    settings = {"min_time_in_sec": 0, "references": {"f": reference(tmp_path, "def f(n, x): return x[0]")}}
+    (result,) = run_benchmark(path, **settings)
+    assert (
+        result.status == "crashed" and "negative numbers in `x`" in result.note and "`ranges`" in result.note
+    )
+    assert run_benchmark(path, ranges={"x": (0, 1)}, **settings)[0].checked
 
 
 def test_a_shared_library_finds_the_one_deployed_beside_it(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from hat_support import affine, case_of, compile_c, function, reference, scalar, subject_of, write_hat
 
 from steadybench.cli.main import main
-from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.hat import builder, driver
 from steadybench.hat.nvrtc import Compiler
 from steadybench.measure.harness import run_case
@@ -64,6 +64,11 @@ def test_a_kernel_is_launched_as_described_checked_and_timed_by_events(tmp_path,
     assert result.median_ms == pytest.approx(0.005)
     assert list((ctypes.c_long * 9).in_dll(fake, "seen")) == [2, 3, 1, 8, 1, 2, 60000, 60000, 80]
     assert ctypes.c_long.in_dll(fake, "chosen_gpu").value == 3
+
+
+def test_a_grid_larger_than_the_output_is_wrong(tmp_path, fake):
+    with pytest.raises(WrongOutput, match="past the end of `y`"):
+        case_of(kernel_package(tmp_path, launch=(1, 1, 1, 104, 1, 1)), device="cuda")
 
 
 def test_a_refused_launch_is_an_error(tmp_path, fake):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.files.numbers import split_list
 from steadybench.files.settings import boolean, integer, parse_section, positive_number
 from steadybench.hat.settings import SECTION
 from steadybench.runner.command import add_records_argument
@@ -89,8 +90,8 @@ def _section(args: argparse.Namespace) -> dict[str, Any]:
     given = {key: value for key, value in vars(args).items() if key in SECTION}
     given |= {key: getattr(args, flag) for flag, key in HATLIB_FLAGS.items()}
     given |= {key: dict(getattr(args, key)) for key in ("references", "inputs")}
-    given["sizes"] = {name: values.split(",") for name, values in args.sizes}
-    given["ranges"] = {name: bounds.split(",") for name, bounds in args.ranges}
+    given["sizes"] = {name: split_list(values) for name, values in args.sizes}
+    given["ranges"] = {name: split_list(bounds) for name, bounds in args.ranges}
     return parse_section(given, SECTION, "--")
 
 

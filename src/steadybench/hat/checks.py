@@ -34,7 +34,7 @@ class Checks:
         rotation.fill()
         self.first = first = rotation.call()
         self.first_call_s = self._repeat_s = first.seconds
-        self._passed = _checksums(first)
+        self._passed = reference and _checksums(first)
         self._expected = reference and reference.expected(inputs)
         if reference and self._expected:
             reference.require_match(self._expected, first.results, cancels=inputs.has_negative_range)
@@ -107,13 +107,11 @@ class Checks:
     def _again(self, inputs: InputSets) -> Call:
         """Without a reference other results are no fault, as they may be random. Doing nothing is."""
         call = self._rotation.call(inputs)
-        if _checksums(call) == self._passed:
-            return call
-        if self._reference:
+        if self._reference and _checksums(call) != self._passed:
             self._reference.require_match(
                 self._reference.expected(inputs), call.results, inputs.has_negative_range
             )
-        elif idle := [argument.name for argument in self._filled if not call.changed(argument).any()]:
+        if not self._reference and (idle := [a.name for a in self._filled if not call.changed(a).any()]):
             raise WrongOutput(f"it leaves `{idle[0]}` alone, which its first call wrote from the same inputs")
         return call
 
@@ -124,8 +122,10 @@ class Checks:
             if first.changed(argument).any():
                 self._rotation.restore_between_uses(argument.name)
             return
+        if not (differing := inputs.differs(first.memory, second.memory, argument)).any():
+            return
         written = first.changed(argument) | second.changed(argument)
-        if (inputs.differs(first.memory, second.memory, argument) & written).any():
+        if (differing & written).any():
             self._rotation.restore_between_uses(argument.name)  # it is read too, as by `y += x`
         if not self._reference and (left := written.size - np.count_nonzero(written)):
             self.notes.append(
@@ -152,13 +152,17 @@ def _with_other_outputs(inputs: InputSets) -> InputSets:
             elif argument.element.is_integer:
                 old[...] = np.where(old > 1, old - 1, old + 1)
             else:
-                old[...] = old + (np.float32(0.5) - (old.real >= 0.5))
+                np.subtract(old.dtype.type(1), old, out=old)
+                old[old == 0.5] = 0.25
     return variant
 
 
 def _checksums(call: Call) -> dict[str, int]:
     """So that no copy of the results is held, and counted as memory, while the function is timed."""
-    return {name: zlib.crc32(value.tobytes()) for name, value in call.results.items()}
+    return {
+        name: zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        for name, value in call.results.items()
+    }
 
 
 @contextlib.contextmanager

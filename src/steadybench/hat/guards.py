@@ -11,9 +11,16 @@ MARGIN_BYTES, MARGIN_FILL = 4096, 0x3F
 AFTER, BEFORE, WITHIN = "past the end", "before the start", "into the padding"
 
 
-def require_intact(inputs: InputSets, changes: np.ndarray, margins: tuple[np.ndarray, np.ndarray]) -> None:
+def zones(inputs: InputSets) -> list[slice]:
+    """The stretches of a set that hold every byte outside the arguments' values."""
+    buffers = (argument for argument in inputs.function.arguments if argument.passing is Passing.BUFFER)
+    padded = (inputs.spans[a.name] for a in buffers if not inputs.layouts[a.name].is_dense)
+    return [*(zone for _, zone in inputs.guards), *padded]
+
+
+def require_intact(inputs: InputSets, changes: np.ndarray) -> None:
     """`changes` is not zero at each byte of a set that has changed. The arguments' own bytes are cleared in it."""
-    pointers = [a for a in inputs.function.arguments if a.passing is not Passing.VALUE]
+    pointers = _pointers(inputs)
     for argument in pointers:
         if argument.passing is Passing.BUFFER:
             inputs.bits(changes, argument)[...] = 0
@@ -21,9 +28,17 @@ def require_intact(inputs: InputSets, changes: np.ndarray, margins: tuple[np.nda
             changes[inputs.spans[argument.name]] = 0
     if changes.any():
         raise _overrun(inputs, *_nearest(inputs, pointers, np.flatnonzero(changes)))
+
+
+def require_margins(inputs: InputSets, *margins: np.ndarray) -> None:
+    pointers = _pointers(inputs)
     for margin, argument, side in zip(margins, pointers[:1] + pointers[-1:], (BEFORE, AFTER), strict=False):
         if (margin != MARGIN_FILL).any():
             raise _overrun(inputs, argument, side)
+
+
+def _pointers(inputs: InputSets) -> list[Argument]:
+    return [argument for argument in inputs.function.arguments if argument.passing is not Passing.VALUE]
 
 
 def _nearest(inputs: InputSets, pointers: list[Argument], damaged: np.ndarray) -> tuple[Argument, str]:

@@ -60,7 +60,7 @@ class InputSets:
         self.offsets: dict[str, int] = {}  # of each pointer from the start of its set, in bytes
         self.spans: dict[str, slice] = {}  # the bytes that each argument covers, with its padding
         self.set_bytes = self.used_bytes = 0
-        guards: list[tuple[Argument, slice]] = []
+        self.guards: list[tuple[Argument, slice]] = []
         for argument in function.arguments:
             if argument.passing is not Passing.VALUE:
                 reach = self.layouts.get(argument.name, Layout()).reach
@@ -72,7 +72,10 @@ class InputSets:
                 )
                 self.used_bytes += lead + _round_up(max(reach.stop, 1) * size, alignment)
                 self.set_bytes = _round_up(span.stop + GUARD_BYTES, alignment) if guarded else self.used_bytes
-                guards += [(argument, slice(start, span.start)), (argument, slice(span.stop, self.set_bytes))]
+                self.guards += [
+                    (argument, slice(start, span.start)),
+                    (argument, slice(span.stop, self.set_bytes)),
+                ]
 
         arrays = {name: self._checked(name, array) for name, array in (given or {}).items()}
         self.distinct = max(map(len, arrays.values()), default=1)
@@ -85,7 +88,7 @@ class InputSets:
         for position, argument in enumerate(buffers):
             self._fill(argument, np.random.default_rng(position), arrays.get(argument.name))
         random = np.random.default_rng(len(buffers))
-        for argument, zone in guards:
+        for argument, zone in self.guards:
             _fill_guard(self.template[:, zone], argument, random)
 
         self.slots = aligned_bytes(VALUE_SLOT_BYTES * (len(function.arguments) + 1)).reshape(
@@ -161,7 +164,7 @@ class InputSets:
         if argument.is_scalar and argument.name in self.values:
             data[...] = self.values[argument.name]
         elif argument.name in self._ranges:
-            data[...] = _within(argument, *self._ranges[argument.name], data.shape, random)
+            data[...] = _within(argument, self._ranges[argument.name], data.shape, random)
         elif argument.element.is_integer:
             data[...] = random.integers(1, self._largest_integer(), data.shape, np.int8, endpoint=True)
         elif dtype.kind == "b":
@@ -182,9 +185,9 @@ class InputSets:
 
 
 def _within(
-    argument: Argument, low: float, high: float, shape: tuple[int, ...], random: np.random.Generator
+    argument: Argument, bounds: Sequence[float], shape: tuple[int, ...], random: np.random.Generator
 ) -> np.ndarray:
-    dtype = numpy_type(argument.element)
+    dtype, (low, high) = numpy_type(argument.element), bounds
     if dtype.kind in "iub":
         allowed = range(2) if dtype.kind == "b" else argument.element.integer_range
         if allowed[0] <= math.ceil(low) <= math.floor(high) <= allowed[-1]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from steadybench.errors import WrongOutput
-from steadybench.hat.guards import MARGIN_BYTES, MARGIN_FILL, require_intact
+from steadybench.hat.guards import MARGIN_BYTES, MARGIN_FILL, require_intact, require_margins, zones
 from steadybench.hat.inputs import InputSets
 from steadybench.hat.signature import Argument, Passing
 
@@ -52,6 +52,10 @@ class Call:
 
     def changed(self, argument: Argument) -> np.ndarray:
         return self.inputs.differs(self.inputs.template[0], self.memory, argument)
+
+
+def _agree(one: np.ndarray, other: np.ndarray, stretches: list[slice]) -> bool:
+    return all(np.array_equal(one[..., stretch], other[..., stretch]) for stretch in stretches)
 
 
 class Rotation(ABC):
@@ -130,22 +134,27 @@ class Rotation(ABC):
         self.checking_s += seconds if inputs else 0.0
         inputs = inputs or own
         self._write(0, own.template[0])
-        require_intact(own, memory ^ inputs.template[0], self._margins())
+        if not _agree(memory, inputs.template[0], zones(own)):
+            require_intact(own, memory ^ inputs.template[0])
+        self._require_margins()
         buffers = {a.name: own.view(memory, a) for a in own.function.arguments if a.passing is Passing.BUFFER}
         return Call(inputs, seconds, memory, buffers | results)
 
     def audit(self) -> None:
         """Look at what `time` did to the sets. Raises WrongOutput if it wrote what it may not."""
         inputs, size, used = self.inputs, self.inputs.set_bytes, min(self.count, self._calls + 1)
-        template = inputs.template[:used]
-        changes = np.zeros_like(template)
+        read = (a for a in inputs.function.arguments if a.passing is Passing.BUFFER and a.usage != "output")
+        kept = [argument for argument in read if argument.name not in self.overwritten]
+        watched, template = [*zones(inputs), *(inputs.spans[a.name] for a in kept)], inputs.template
+        new: list[Argument] = []
         for index in range(0, used, len(template)):
             rows = min(len(template), used - index)
-            changes[:rows] |= self._read(index * size, rows * size).reshape(rows, size) ^ template[:rows]
-        in_any_set = np.bitwise_or.reduce(changes.view(np.uint64)).view(np.uint8)
-        read = (a for a in inputs.function.arguments if a.passing is Passing.BUFFER and a.usage != "output")
-        new = [a for a in read if a.name not in self.overwritten and inputs.bits(in_any_set, a).any()]
-        require_intact(inputs, in_any_set, self._margins())
+            found = self._read(index * size, rows * size).reshape(rows, size)
+            if not _agree(found, template[:rows], watched):
+                changes = np.bitwise_or.reduce((found ^ template[:rows]).view(np.uint64)).view(np.uint8)
+                new += [argument for argument in kept if inputs.bits(changes, argument).any()]
+                require_intact(inputs, changes)
+        self._require_margins()
         for argument in new:
             if not argument.is_written:
                 raise WrongOutput(
@@ -154,9 +163,9 @@ class Rotation(ABC):
                 )
             self.restore_between_uses(argument.name)
 
-    def _margins(self) -> tuple[np.ndarray, np.ndarray]:
+    def _require_margins(self) -> None:
         end = self.count * self.inputs.set_bytes
-        return self._read(-MARGIN_BYTES, MARGIN_BYTES), self._read(end, MARGIN_BYTES)
+        require_margins(self.inputs, self._read(-MARGIN_BYTES, MARGIN_BYTES), self._read(end, MARGIN_BYTES))
 
     def calibrate(self, one_call_s: float, max_calls: float = math.inf) -> float:
         """A rough time per call, from a little over `max_calls` calls at most. It also spaces the restores."""

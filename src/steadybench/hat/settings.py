@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.files.numbers import advice
 from steadybench.files.settings import Parser, Setting, boolean, integer, list_of, positive_number, text
+from steadybench.files.terminal import shown
 from steadybench.hat.sizes import parse_size
 
 
 def _mapping_of(item: Parser) -> Parser:
     def parse(value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping):
-            raise ValueError(f"expected names with values, as in {{name: value}}, got {value!r}")
+            raise ValueError(f"expected names with values, as in {{name: value}}, got {shown(value)}")
         return {text(key): item(entry) for key, entry in value.items()}
 
     return parse
@@ -25,7 +27,7 @@ def _number(value: Any) -> int | float:
             return int(amount) if isinstance(amount, bool) else amount
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ValueError(f"expected a number, got {value!r}")
+    raise ValueError(f"expected a number, got {shown(value)}{advice(value)}")
 
 
 def _not_negative(value: Any) -> float:
@@ -37,7 +39,7 @@ def _not_negative(value: Any) -> float:
 def _range(value: Any) -> list[int | float]:
     if isinstance(value, list | tuple) and len(value) == 2 and _number(value[0]) <= _number(value[1]):
         return [_number(bound) for bound in value]
-    raise ValueError(f"expected the lowest and the highest value, as in [0, 1], got {value!r}")
+    raise ValueError(f"expected the lowest and the highest value, as in [0, 1], got {shown(value)}")
 
 
 def _reference(value: Any) -> str:

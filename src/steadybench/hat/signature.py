@@ -41,6 +41,16 @@ class Layout:
         return math.prod(self.shape)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether the elements take up all of `reach`."""
+        covered = 1
+        for stride, length in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if length > 1 and stride != covered:
+                return False
+            covered *= length
+        return covered == len(self.reach)
+
+    @property
     def reach(self) -> range:
         """The positions around the pointer that the buffer must cover; some can be negative."""
         if self.count == 0:

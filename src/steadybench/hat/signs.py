@@ -93,7 +93,7 @@ def _answerable(
     """As many of the arguments as can be negative at once, and the reference's answer to that."""
 
     def answer(arguments: Sequence[Argument]) -> Expected | None:
-        faults: list[str] = []
+        faults: set[str] = set()
         with contextlib.suppress(Exception), _trial(seconds, faults):
             expected = reference.expected(_negated(inputs, arguments, share))
             return expected if _is_answer(expected, positive, "invalid value" in faults) else None
@@ -154,7 +154,7 @@ def _is_index(inputs: InputSets, argument: Argument, reference: Reference, secon
     wide = np.array(arguments[argument.name], np.int64 if argument.element.is_integer else None)
     arguments[argument.name] = wide - np.int64(far)
     try:
-        with _trial(seconds, []):
+        with _trial(seconds, set()):
             reference.function(
                 *(v.view(_Unwrapped) if isinstance(v, np.ndarray) else v for v in arguments.values())
             )
@@ -164,7 +164,7 @@ def _is_index(inputs: InputSets, argument: Argument, reference: Reference, secon
 
 
 @contextlib.contextmanager
-def _trial(cpu_s: float, faults: list[str]) -> Iterator[None]:
+def _trial(cpu_s: float, faults: set[str]) -> Iterator[None]:
     """Without warnings, and with a TimeoutError after that much CPU time. NumPy's faults are added to `faults`."""
 
     def give_up(*_: object) -> None:
@@ -172,9 +172,7 @@ def _trial(cpu_s: float, faults: list[str]) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(
-            np.errstate(all="call", call=lambda fault, _: fault in faults or faults.append(fault))
-        )
+        stack.enter_context(np.errstate(all="call", call=lambda fault, _: faults.add(fault)))
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, give_up))
             stack.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
