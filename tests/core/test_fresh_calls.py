@@ -6,12 +6,13 @@ import collections
 import functools
 import io
 import itertools
+import os
 import queue
 import random
 import sys
 import threading
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -77,6 +78,11 @@ async def streamed():
         yield letter
 
 
+@dataclass(frozen=True)
+class Box:
+    content: object
+
+
 class Promise(Future):
     def result(self):
         return work(3, 5)
@@ -92,6 +98,7 @@ class Promise(Future):
         (lambda: zip(generated(), "xyz", strict=True), [("a", "x"), ("b", "y"), ("c", "z")], 3),
         (lambda: itertools.groupby(generated(), "a".__eq__), [(True, ["a"]), (False, ["b", "c"])], 3),
         (lambda: {"a": (0, generated()), "b": [awaited()]}, {"a": (0, list("abc")), "b": [5]}, 6),
+        (lambda: Box(generated()), Box(list("abc")), 3),
         (lambda: (awaited() for _ in "ab"), [5, 5], 6),
     ],
 )
@@ -145,6 +152,13 @@ def sort(values):
     values.sort()
 
 
+def piped():
+    reading, writing = os.pipe()
+    os.write(writing, b"a\nb\nc")
+    os.close(writing)
+    return os.fdopen(reading)
+
+
 class Parser:
     def __init__(self):
         self._at = 0
@@ -171,7 +185,11 @@ RENEWABLE = [
     (sort, lambda: np.arange(40_000.0)[::-2]),
     (Parser.read_on, Parser),
 ]
-ONE_OFF = [(eat, lambda: (letter for letter in "abc")), (empty_queue, lambda: filled(queue.SimpleQueue))]
+ONE_OFF = [
+    (eat, piped),
+    (eat, lambda: (letter for letter in "abc")),
+    (empty_queue, lambda: filled(queue.SimpleQueue)),
+]
 
 
 @pytest.mark.parametrize(("function", "make"), RENEWABLE + ONE_OFF)
@@ -193,7 +211,7 @@ def test_a_fixed_argument_that_cannot_be_renewed_gets_no_time(function, make):
 
 
 @pytest.mark.parametrize(("mode", "ms"), [("hot_op", 3), ("cold_op", 13), ("backward", 13)])
-@pytest.mark.parametrize(("function", "make"), [RENEWABLE[0], ONE_OFF[0]])
+@pytest.mark.parametrize(("function", "make"), [RENEWABLE[0], ONE_OFF[1]])
 def test_every_mode_renews_a_fixture(function, make, mode, ms):
     case = BenchmarkCase("x", "", ({},), lambda _: make(), lambda made: work(10, made), function, function)
     assert takes(ms, timed(replace(case, check=lambda *seen: seen[3] == 3), mode))
@@ -259,6 +277,21 @@ def test_benign_state_and_output_buffers_get_no_note():
     ]
     for result in map(timed, cases):
         assert takes(1, result) and not result.notes
+
+
+def test_a_blank_array_is_restored_only_if_that_changes_the_work():
+    def visit(seen):
+        work(3 - seen.sum())
+        seen[:] = 1
+
+    assert takes(3, timed(function_case(visit, np.zeros(3))))
+    out = np.zeros(3)
+    point = ReadyPoint(
+        replace(function_case(lambda out: work(1, out.fill(1)), out), watched=True), {}, "hot_op", Device()
+    )
+    assert [(point.timer(2), out.sum())[1] for _ in "ab"] == [0, 3]
+    point.close()
+    assert not out.any()
 
 
 def test_state_carries_on_if_asked_and_in_a_suites_own_case():

@@ -41,17 +41,16 @@ def function_case(
 
     def make(point: Params) -> Call:
         if inputs is None:
-            call = (arguments, point) if fresh_inputs is False else with_own_iterators(arguments, point)
-            return Shared(call)  # type: ignore[return-value]
+            return (arguments, point) if fresh_inputs is False else with_own_iterators(arguments, point)
         made = inputs(**point)
         made = lazy.run(made) if inspect.iscoroutinefunction(inputs) else made
         return made if isinstance(made, tuple) else (made,), {}
 
-    def setup(point: Params) -> tuple[Call, Expected | None]:
-        if reference is None:
-            return make(point), None
-        expected = Expected(function, tolerance)
-        return expected.learn(reference, lambda: make(point)), expected
+    def setup(point: Params) -> tuple[Any, ...]:
+        """The arguments, and what is expected of the call."""
+        expected = None if reference is None else Expected(function, reference, tolerance)
+        call = expected.learn(lambda: make(point), fixed=inputs is None) if expected else make(point)
+        return Shared((call, expected)) if inputs is None else (call, expected)
 
     def run(prepared: Call) -> Any:
         return function(*prepared[0], **prepared[1])

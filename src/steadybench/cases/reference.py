@@ -15,7 +15,7 @@ from steadybench.errors import BenchmarkError, WrongOutput
 from steadybench.measure import lazy, outputs, pieces
 from steadybench.measure.case import Params
 from steadybench.measure.pieces import ATOMS, Piece
-from steadybench.measure.snapshot import Shared, Snapshot, is_cache_fill
+from steadybench.measure.snapshot import Snapshot, is_cache_fill
 
 Call = tuple[tuple[Any, ...], Params]
 MAX_HELD_BYTES = 2_000_000  # more waits on disk for the late check, to stay out of the point's peak memory
@@ -78,8 +78,10 @@ def _size(value: Any, depth: int = 3) -> int:
 
 
 class Expected:
-    def __init__(self, function: Callable[..., Any], tolerance: float | None) -> None:
-        self._tolerance, self.note = tolerance, ""
+    def __init__(
+        self, function: Callable[..., Any], reference: Callable[..., Any], tolerance: float | None
+    ) -> None:
+        self._reference, self._tolerance, self.note = reference, tolerance, ""
         self._names: dict[Any, str] = {}
         with contextlib.suppress(TypeError, ValueError):  # a built-in function may have no signature
             named = inspect.signature(function).parameters.values()
@@ -88,7 +90,7 @@ class Expected:
         self._values: tuple[Any, dict[Any, Any]] | None = None  # the result, and the arguments written
         self._file: IO[bytes] | None = None
 
-    def learn(self, reference: Callable[..., Any], make: Callable[[], Call]) -> Call:
+    def learn(self, make: Callable[[], Call], fixed: bool) -> Call:
         """Call the reference on copies of new arguments, and return the arguments as they were made."""
         call, memo = make(), dict[int, Any]()
         arguments = _arguments(call)
@@ -99,7 +101,7 @@ class Expected:
                 and lazy.kind_of(value) == lazy.ITERATOR
                 and not hasattr(value, "execute")
             ):
-                if isinstance(call, Shared):
+                if fixed:
                     raise BenchmarkError(
                         f"the reference would use up the fixed {type(value).__name__}. Make it in `inputs`."
                     )
@@ -109,7 +111,7 @@ class Expected:
         snapshots = {key: Snapshot({"": value}, copies=key in shared) for key, value in copies.items()}
         positional, keywords = _as_call(copies)
         forcing = lazy.Forcing()
-        result = forcing(reference(*positional, **keywords))
+        result = forcing(self._reference(*positional, **keywords))
         forcing.require_kept()
         outputs.wait(result)
 

@@ -7,10 +7,14 @@ from steadybench.errors import BenchmarkError
 from steadybench.measure import outputs, pieces
 from steadybench.measure.case import BenchmarkCase, Params
 from steadybench.measure.pieces import Piece
+from steadybench.measure.sampler import Timer
 from steadybench.measure.snapshot import Snapshot, is_cache_fill
+from steadybench.measure.timers import refreshing_timer
 
 RESTORED = "the call changes its inputs, so they are restored before each call, untimed"
 REMADE = "each call gets inputs that are made anew, untimed"
+SLOW_CALL_S = 0.01  # a slower call is not made again just to learn something
+SAME_TIME_SHARE = 0.8
 _END = object()
 
 
@@ -103,6 +107,39 @@ class Inputs:
             self._remake(self)
         self.used = True
 
+    def timer(self, inner: Timer) -> Timer:
+        """`inner`, with fresh inputs for each call."""
+        refreshing, chosen = refreshing_timer(inner, self.refresh, self.tidy), None
+
+        def unrestored(calls: int) -> float:
+            self.used = True
+            return inner(calls)
+
+        def timer(calls: int) -> float:
+            nonlocal chosen
+            seconds = (chosen or refreshing)(calls)
+            if chosen is None:
+                needless = seconds / calls < SLOW_CALL_S and self._are_overwritten(inner)
+                chosen = unrestored if needless else refreshing
+            return seconds
+
+        return timer
+
+    def _are_overwritten(self, timer: Timer) -> bool:
+        """Whether a call writes the same, and as slowly, over its last output. Restoring would only cool caches."""
+        arrays = [piece for piece in self._restored if isinstance(piece, pieces.Array)]
+        if self.note or len(arrays) < len(self._restored):
+            return False
+        fresh_s, again_s, sums = list[float](), list[float](), set()
+        for _ in range(3):
+            self.refresh()
+            for readings in (fresh_s, again_s):
+                readings.append(timer(1))
+                sums.add(tuple(piece.checksum() for piece in arrays))
+        same = len(sums) == 1 and not any(piece.was_reordered() for piece in arrays)
+        self.tidy()
+        return same and min(again_s) > SAME_TIME_SHARE * min(fresh_s)
+
     def require_more(self) -> None:
         for stream in filter(_is_used_up, self._streams):
             raise cannot_renew(type(stream))
@@ -155,7 +192,7 @@ class Inputs:
             if not stale:
                 break
         for piece in stale:
-            endless = isinstance(piece.value, Iterator) and not isinstance(piece, pieces.File)
+            endless = isinstance(piece.value, Iterator) and not isinstance(piece, pieces.File | pieces.Pipe)
             if _is_used_up(piece.value) if endless else piece.sure:
                 raise cannot_renew(type(piece.value))
             self._streams.append(piece.value)

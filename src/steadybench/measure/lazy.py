@@ -1,6 +1,7 @@
 """Results whose work is still to be done when the call returns: coroutines, iterators and futures."""
 
 import copy
+import dataclasses
 import itertools
 import resource
 import sys
@@ -43,7 +44,16 @@ def _kind(of: type) -> int | None:
     if bases & _RUNNING or of.__name__ in _PLANS or hasattr(of, "__dask_graph__"):
         return UNFINISHED
     kinds = {Awaitable: AWAITABLE, AsyncIterator: ASYNC_ITERATOR, Iterator: ITERATOR}
-    return next((kind for base, kind in kinds.items() if issubclass(of, base)), None)
+    otherwise = CONTAINER if dataclasses.is_dataclass(of) else None
+    return next((kind for base, kind in kinds.items() if issubclass(of, base)), otherwise)
+
+
+def _contents(container: Any) -> Any:
+    if isinstance(container, list | tuple | deque):
+        return container
+    if isinstance(container, dict):
+        return container.values()
+    return [getattr(container, field.name, None) for field in dataclasses.fields(container)]
 
 
 def kind_of(value: Any) -> int | None:
@@ -55,7 +65,7 @@ def is_lazy(value: Any, depth: int = MAX_DEPTH) -> bool:
     kind = kind_of(value)
     if kind != CONTAINER or not depth:
         return kind not in (None, CONTAINER)
-    items = value.values() if isinstance(value, dict) else value
+    items = _contents(value)
     if len(items) > MAX_SEARCHED:
         items = [*itertools.islice(items, 4), *itertools.islice(reversed(items), 4)]
     if all(_kind(of) is None for of in set(map(type, items))):
@@ -171,7 +181,7 @@ class Forcing:
         return notes
 
     def _within(self, container: Any, depth: int) -> Any:
-        items = list(container.values() if isinstance(container, dict) else container)
+        items = list(_contents(container))
         # Together, since one may wait for another.
         if places := [place for place, item in enumerate(items) if kind_of(item) == AWAITABLE]:
             self.done += [AWAITABLE] * len(places)
@@ -188,7 +198,12 @@ class Forcing:
             return filled
         if isinstance(container, tuple):
             return getattr(container, "_make", tuple)(items)
-        return items
+        if isinstance(container, list | deque):
+            return items
+        filled = copy.copy(container)
+        for field, item in zip(dataclasses.fields(container), items, strict=True):
+            object.__setattr__(filled, field.name, item)
+        return filled
 
     def _items(self, iterator: Any, kind: int) -> list[Any]:
         items: list[Any] = []

@@ -6,10 +6,11 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
+from types import ModuleType
 from typing import Any
 
 TENSOR_COUNTS = ("N", "n_in", "channels_in", "n_out", "channels_out", "elements")
-_SCALARS = (str, bytes, bytearray, range, int, float, complex, type, type(None))
+_SCALARS = (str, bytes, bytearray, range, int, float, complex, type, type(None), ModuleType)
 _SCALAR_TYPES = {*_SCALARS, bool}
 _FLOAT_BITS = re.compile(r"float(\d+)")
 

@@ -5,6 +5,7 @@ import copy
 import ctypes
 import io
 import operator
+import select
 import sys
 import zlib
 from collections.abc import Callable, Iterable
@@ -58,6 +59,20 @@ class Stream(Piece):
 
     def __init__(self, value: Any) -> None:
         super().__init__(value, lambda _: object())
+
+
+class Pipe(Piece):
+    """It is used up by a call only if its writer has gone; otherwise it is a connection."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def changed(self) -> bool:
+        if self.value.closed:
+            return True
+        events = select.poll()
+        events.register(self.value, select.POLLHUP)
+        return bool(events.poll(0))
 
 
 class Size(Piece):
@@ -216,11 +231,24 @@ class Array(Piece):
     def __init__(self, value: Any, affordable: Callable[[int], bool]) -> None:
         self.value = value
         self._layout, memory = self._layout_now(), self._memory()
-        super().__init__(value, lambda _: (self._layout_now(), _checksum(self._memory())))
+        self._sum = _checksum(memory)
         self.blank = _is_zero(memory)
         self._copy = memory.copy("K") if not self.blank and affordable(memory.nbytes) else None
         self.lacks_copy = self._copy is None and not self.blank
         self.held_bytes = 0 if self._copy is None else memory.nbytes
+
+    def changed(self) -> bool:
+        return self._layout_now() != self._layout or self.checksum() != self._sum
+
+    def checksum(self) -> int:
+        return _checksum(self._memory())
+
+    def was_reordered(self) -> bool:
+        """Whether it holds the bytes that it had, as after a sort."""
+        if self._copy is None or self._copy.dtype.hasobject:
+            return self._copy is not None
+        before, now = (each.ravel("K").view("u1").sum(dtype="u8") for each in (self._copy, self._memory()))
+        return bool(before == now)
 
     def _layout_now(self) -> Any:
         return self.value.shape, self.value.strides

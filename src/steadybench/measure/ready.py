@@ -15,7 +15,7 @@ from steadybench.measure import lazy, outputs
 from steadybench.measure.case import DOUBTS, LESS_WORK, UNFINISHED, BenchmarkCase, Params
 from steadybench.measure.checks import Check, Seen
 from steadybench.measure.devices import Device
-from steadybench.measure.fresh import Inputs
+from steadybench.measure.fresh import SLOW_CALL_S, Inputs
 from steadybench.measure.sampler import Timer
 from steadybench.measure.shortcuts import FirstCall
 from steadybench.measure.timers import awaiting_timer, cuda_timer, refreshing_timer, wall_timer
@@ -25,7 +25,6 @@ from steadybench.records.result import BenchmarkResult, plain
 # an earlier revision passes over it, where it would refuse a new argument.
 FINGERPRINT = "output_fingerprint"
 COLD_READINGS = ("compile_ms", "first_call_ms")
-SLOW_CALL_S = 0.01  # the late check of a slower call reads the last sample's output, to save a call
 
 
 class ReadyPoint:
@@ -131,7 +130,7 @@ class ReadyPoint:
         else:
             timer = wall_timer(call)
         self._asynchronous = asynchronous
-        self.timer = refreshing_timer(timer, inputs.refresh, inputs.tidy) if inputs.renews else timer
+        self.timer = inputs.timer(timer) if inputs.renews else timer
         self._plain_timer = self.timer
         return call
 

@@ -226,7 +226,7 @@ class FirstCall:
                 _found[key] = (change, self._work_s)
                 name = f"`{change.name}`" if change.name.isidentifier() else change.name or "its own state"
                 return _note(f"the first one {change.kind} {name}")
-        if filled and trivial:
+        if any(enough[FILLED if isinstance(piece.value, Mapping) else SET_UP] for piece in filled):
             return _note("the first one left its result in an input")
         if stark and (same or empty):
             return _note("they return the very same object" if same else "they take as long as an empty call")

@@ -177,8 +177,9 @@ class Snapshot:
         if isinstance(value, memoryview) or (isinstance(value, ctypes.Array) and type(value[0]) in ATOMS):
             return None if memoryview(value).readonly else pieces.Buffer(value, self._affordable)
         if isinstance(value, io.IOBase) or names & {"mmap", "_TemporaryFileWrapper"}:
-            rewinds = "mmap" in names or (value.readable() and value.seekable())
-            return pieces.File(value) if rewinds else None
+            if "mmap" in names or (value.readable() and value.seekable()):
+                return pieces.File(value)
+            return pieces.Pipe(value) if value.readable() and value.fileno() > 0 else None
         if isinstance(value, Iterator | AsyncIterator) or inspect.iscoroutine(value):
             return None if hasattr(of, "execute") else _progress(value)  # a cursor is a handle
         if size := getattr(of, "qsize", None) or getattr(of, "number_of_edges", None):
@@ -191,5 +192,6 @@ class Snapshot:
 
 
 def is_cache_fill(piece: Piece) -> bool:
-    """An attribute that was made on demand, or a private container that only gained."""
-    return (piece.private or isinstance(piece, pieces.Attributes)) and piece.grew()
+    """An attribute that was made on demand, or a private mapping that only gained."""
+    keyed = piece.private and isinstance(piece.value, Mapping)
+    return (keyed or isinstance(piece, pieces.Attributes)) and piece.grew()
