@@ -68,6 +68,7 @@ def test_everything_that_looks_like_a_model_has_a_row():
     assert set(names(["runs/*"])) >= {"a.gguf", "gone", "base"} and names(["runs/a.gguf"]) == ["a.gguf"]
     with pytest.raises(BenchmarkError, match="ONNX"):
         TARGET.configure({}, "runs/onnx")
+    assert TARGET.matches("runs/a.gguf") and not TARGET.matches("bench.py")
 
 
 def test_a_search_that_stops_says_so(monkeypatch, capsys):

@@ -205,5 +205,5 @@ def test_a_recurrent_state_is_rewound_or_noted(free_share, save_tiny, monkeypatc
     monkeypatch.setattr(hf_transformers, "_FREE_COPY_SHARE", free_share)
     call = theirs(save_tiny("lfm2", layer_types=["conv", "full_attention"])[1]).decode(2, 9)
     first, *_, late = (call.run() for _ in range(3))
-    assert first.equal(late) == bool(free_share) == ("note" not in call.details)
+    assert first.equal(late) == bool(free_share) == (not call.details["note"])
     call.check(late)

@@ -26,7 +26,7 @@ def discover(entries: Sequence[str] | None) -> list[Found]:
     found = [each for entry in entries for each in _expand(entry)]
     by_target: dict[str, Found] = {}
     # A link such as `latest` gives way to the folder beside it that it points to.
-    for each in sorted(found, key=lambda each: (each.depth, each.folder.is_symlink())):
+    for each in sorted(found, key=lambda each: (each.depth, os.path.islink(each.folder))):
         by_target.setdefault(os.path.realpath(each.folder), each)
     if len(by_target) > MAX_CHECKPOINTS:
         raise BenchmarkError(f"`checkpoints` matches over {MAX_CHECKPOINTS:,} checkpoints. Narrow it.")

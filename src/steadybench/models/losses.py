@@ -23,7 +23,7 @@ def val_loss(folder: Path, weights: Sequence[Path], hashes: FileMemo) -> tuple[f
             return hashes.get(regular(files[LOG_NAME]), last_val_loss), []
         if STATE_NAME in files:
             return _of_trainer(files[STATE_NAME], [each for each in weights if each.parent == folder], hashes)
-    except (BenchmarkError, OverflowError) as error:
+    except (BenchmarkError, OSError, OverflowError) as error:
         return None, [f"no val_loss: {error}"]
     return None, []
 

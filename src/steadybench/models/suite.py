@@ -29,6 +29,7 @@ from steadybench.models.discovery import DEFAULT_FOLDER, discover
 from steadybench.models.losses import val_loss
 from steadybench.models.search import Found, storable
 from steadybench.models.source import PEFT, missing_weights, review
+from steadybench.models.weight_files import looks_like_weights
 from steadybench.plugin.kinds import Derived, Engine, PlanContext, Source, Suite, Target
 from steadybench.plugin.registry import named, on_device
 
@@ -134,6 +135,7 @@ def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> _Checkpoi
         return _Checkpoint(found, storable(str(error)), columns)
     if source.format == PEFT:
         columns["base_model"] = storable(str(source.config_path.parent))
+        columns["weights_file"] = source.weight_files[-1].name
     if source.weight_files:
         loss, remarks = val_loss(found.folder, source.weight_files, hashes)
         columns |= {} if loss is None else {"val_loss": loss}
@@ -281,7 +283,13 @@ def _only(config: Json, path: str) -> Json:
 
 
 NAMES = ("prefill", "decode", "batch")
-TARGET = Target("a checkpoint", lambda given: hub.is_hub_name(given) or os.path.isdir(given), _only)
+TARGET = Target(
+    "a checkpoint",
+    lambda given: (
+        hub.is_hub_name(given) or os.path.isdir(given) or looks_like_weights(os.path.basename(given))
+    ),
+    _only,
+)
 _TABLES = (
     Derived("summary", "steadybench.models.summary:summary_table", NAMES),
     Derived("serving", "steadybench.models.serving:serving_table", ("batch",), section="serving"),

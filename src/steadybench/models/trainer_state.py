@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import reprlib
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +27,17 @@ def evaluations(path: Path) -> dict[str, Any]:
     names = ["eval_loss"] if "eval_loss" in keys else sorted(filter(_NAMED_LOSS.fullmatch, keys))
     if len(names) > 1:
         raise BenchmarkError(f"{path}: it has no `eval_loss`, but several others: {', '.join(names)!a:.200}.")
-    losses = [[_step(each.get("step")), each[name]] for name in names for each in logs if name in each]
+    losses = [[_step(each.get("step")), _loss(each[name])] for name in names for each in logs if name in each]
     best = re.search(r"checkpoint-\d{1,18}$", str(state.get("best_model_checkpoint")))
     return {"step": _step(state.get("global_step")), "best": best and best[0], "losses": losses}
 
 
 def _step(value: object) -> int | None:
     return value if isinstance(value, int) else None
+
+
+def _loss(value: object) -> float | str:
+    return value if isinstance(value, int | float) else reprlib.repr(value)
 
 
 def loss_at(path: Path, losses: list[list[Any]], step: int | None) -> tuple[float | None, list[str]]:

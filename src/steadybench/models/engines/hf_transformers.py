@@ -161,8 +161,8 @@ class TransformersEngine:
         work = {"tokens": batch_size}
         if self.architecture:
             work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
-        details = self._details(batch_size, context, rewinder.allocated)
-        return Call(run, check, work, details if rewinds else details | {"note": MOVING_STATE})
+        remarks = () if rewinds else (MOVING_STATE,)
+        return Call(run, check, work, self._details(batch_size, context, rewinder.allocated, *remarks))
 
     def _from_config(self) -> Any:
         import torch
@@ -226,8 +226,11 @@ class TransformersEngine:
         needed = 2 * self._cache_bytes(batch_size, context) + self._activation_bytes(context) + logits
         require_memory(needed, self.device)
 
-    def _details(self, batch_size: int, context: int, allocated: int) -> dict[str, Any]:
+    def _details(self, batch_size: int, context: int, allocated: int, *remarks: str) -> dict[str, Any]:
+        # The load check cannot name unused weights of a model that is too large for it.
+        notes = [self._description(None)["note"]] if self._notes else []
         return {
+            "note": "; ".join([*notes, *remarks]),
             "kv_cache_mb": self._cache_bytes(batch_size, context) / costs.MB,
             "kv_cache_allocated_mb": allocated / costs.MB,
             "weights_mb": self._weight_bytes() / costs.MB,
