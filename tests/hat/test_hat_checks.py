@@ -10,12 +10,13 @@ import pytest
 from hat_support import affine, case_of, function, make_package, reference, runtime, scalar, subject_of
 
 from steadybench.errors import BenchmarkError, WrongOutput
-from steadybench.hat import signs
+from steadybench.hat import checks, signs
 from steadybench.hat.builder import build
 from steadybench.hat.host import NativeRotation
 from steadybench.hat.package import load_package
 from steadybench.hat.reference import load_reference
 from steadybench.hat.suite import require_used
+from steadybench.measure.case import DOUBTS
 from steadybench.measure.devices import Device
 
 EACH = "for (int i = 0; i < 16; i++)"
@@ -76,6 +77,12 @@ def package(tmp_path_factory):
     source += "".join(f"void {n}({how[0]}) {{ calls++; {body} }}\n" for n, (body, how) in FUNCTIONS.items())
     tables = (function(name, *how[1:]) for name, (_, how) in FUNCTIONS.items())
     return make_package(tmp_path_factory.mktemp("checks"), source, *tables)
+
+
+@pytest.fixture(autouse=True)
+def no_slow_first_call(monkeypatch):
+    """A busy machine can hold one up."""
+    monkeypatch.setattr(checks, "SLOW_FIRST_CALL_S", 3600)
 
 
 def variable(package, name):
@@ -198,13 +205,32 @@ def test_no_timed_call_gets_a_used_up_set(package, name):
 
 
 def test_a_first_call_that_does_all_the_work_is_noted(package, monkeypatch):
+    monkeypatch.undo()
     first, run = [5e-3], NativeRotation._run
     monkeypatch.setattr(
         NativeRotation,
         "_run",
         lambda self, at, calls: 0 * run(self, at, calls) + (first.pop() if first else 1e-6 * calls),
     )
-    assert "later calls do far less than the first, which took 5 ms" in timed(package, "twice")
+    details = case_of(package, "twice").details()
+    assert "later calls do far less than the first, which took 5 ms" in details["note"]
+    assert details[DOUBTS] == "less_work"
+
+
+def test_a_sudden_gain_is_checked_without_waiting_for_the_end(package, monkeypatch):
+    late, run = variable(package, "late"), NativeRotation._run
+
+    def clocked(self, at, calls):
+        run(self, at, calls)
+        return calls * (1e-5 if late.value else 1e-4)
+
+    monkeypatch.setattr(NativeRotation, "_run", clocked)
+    late.value = 0
+    timer = case_of(package, "tires").timer(None)
+    assert timer(10) == pytest.approx(1e-3)
+    late.value = 1
+    with pytest.raises(WrongOutput, match="in a later call"):
+        timer(10)
 
 
 def test_a_stated_range_is_all_that_a_function_sees(package):

@@ -27,7 +27,7 @@ from steadybench.hat.sizes import parse_size
 from steadybench.hat.statistics import hatlib_statistics
 from steadybench.hat.target import refusal, this_host, unmet_requirements
 from steadybench.hat.values import describe, lookup, ranges_of
-from steadybench.measure.case import BenchmarkCase
+from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 
@@ -74,13 +74,14 @@ class _Loaded:
             "argument_bytes": inputs.buffer_bytes() + sum(allocated),
             "input_sets": rotation.count,
             "input_sets_mb": rotation.count * inputs.used_bytes / 1e6,
+            **_doubts(checks, call_s),
             "first_call_ms": checks.first_call_s * 1e3,
             "note": "; ".join(filter(None, [*checks.notes, *_notes(rotation), leak_note])),
         }
 
         def statistics(samples: Sequence[float]) -> Mapping[str, Any]:
             checks.after_timing()
-            return hatlib_statistics(samples)
+            return {**hatlib_statistics(samples), **_doubts(checks, min(samples))}
 
         return BenchmarkCase(
             name=function.name,
@@ -94,7 +95,7 @@ class _Loaded:
             modes=("hot_op",),
             check=None if reference is None else lambda *_: True,  # it has passed, above
             details=lambda *_: details,
-            timer=lambda prepared: prepared.time,
+            timer=lambda _: checks.time,
             statistics=statistics,
             sampling=sampling,
         )
@@ -152,6 +153,10 @@ class _Loaded:
             timed = inputs(guarded=not is_small)
         rotation = rotate(timed, set_count(timed, self._settings["input_sets_mb"], cache_bytes))
         return rotate(guarded, guarded.distinct) if is_small else rotation, rotation
+
+
+def _doubts(checks: Checks, call_s: float) -> dict[str, str]:
+    return {DOUBTS: LESS_WORK} if checks.skips_work(call_s) else {}
 
 
 def _notes(rotation: Rotation) -> list[str]:

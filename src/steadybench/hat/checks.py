@@ -17,6 +17,7 @@ from steadybench.hat.signs import check_negative_inputs
 FURTHER_CALLS = 4  # at most, after the first: a repeat, two with negative inputs, and a late one
 # Page faults and a pool of threads that starts make a first call slow too, but not by this much.
 SLOW_FIRST_CALL_S, SLOW_FIRST_CALL_RATIO = 1e-3, 1000
+SPEED_UP = 1.5  # a batch this much quicker than any that was checked may be skipping its work
 MIN_TELLING_INTEGERS = 8  # fewer could be written and stay the same by chance
 
 
@@ -27,7 +28,7 @@ class Checks:
     """
 
     def __init__(self, rotation: Rotation, timed: Rotation, reference: Reference | None) -> None:
-        self._timed, self._max_calls = timed, math.inf
+        self._timed, self._max_calls, self._checked_call_s = timed, math.inf, 0.0
         self._rotation, self._reference, inputs = rotation, reference, rotation.inputs
         self._buffers = [a for a in inputs.function.arguments if a.passing is Passing.BUFFER]
         self.notes = [] if reference else ["unchecked: no reference was given"]
@@ -58,8 +59,25 @@ class Checks:
                 self._timed.restore_between_uses(name)
         with _in("a later call"):
             call_s = self._timed.calibrate(self._repeat_s, max_calls)
-        self._note_skipped_work(call_s)
+        self._checked_call_s = call_s
+        if self.skips_work(call_s):
+            self.notes.append(
+                f"later calls do far less than the first, which took {self.first_call_s * 1e3:.3g} ms: "
+                "if it keeps its result, the time leaves that work out"
+            )
         return call_s
+
+    def time(self, calls: int) -> float:
+        """The timer. A side that takes turns is not told which is its last, so a sudden gain is checked at once."""
+        seconds = self._timed.time(calls)
+        if SPEED_UP * seconds < calls * self._checked_call_s:
+            self._checked_call_s = seconds / calls
+            self.after_timing()
+        return seconds
+
+    def skips_work(self, call_s: float) -> bool:
+        later_s = min(call_s, self._repeat_s)
+        return self.first_call_s >= max(SLOW_FIRST_CALL_S, SLOW_FIRST_CALL_RATIO * later_s)
 
     def after_timing(self) -> None:
         if self._timed is not self._rotation:
@@ -87,14 +105,6 @@ class Checks:
         del first, second
         if self._reference and expected:
             check_negative_inputs(self._rotation, self._reference, expected)
-
-    def _note_skipped_work(self, call_s: float) -> None:
-        later_s = min(call_s, self._repeat_s)
-        if self.first_call_s >= max(SLOW_FIRST_CALL_S, SLOW_FIRST_CALL_RATIO * later_s):
-            self.notes.append(
-                f"later calls do far less than the first, which took {self.first_call_s * 1e3:.3g} ms: "
-                "if it keeps its result, the time leaves that work out"
-            )
 
     def _note_overwritten(self, argument: Argument) -> None:
         """Some files mark a result as an input, so without a reference only `const` settles that it is a fault."""
