@@ -11,6 +11,7 @@ import queue
 import random
 import sys
 import threading
+import weakref
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -396,6 +397,20 @@ def median_by_sorting(a):
 def test_output_arguments_are_compared_but_scratch_is_not(function, reference, status, checked):
     result = timed(function_case(function, np.array([3.0, 1, 2]), np.ones(3), reference=reference))
     assert (result.status, result.checked) == (status, checked)
+
+
+def test_a_large_expected_value_is_not_held_while_calls_are_timed():
+    made, held = [], []
+
+    def reference():
+        made.append(weakref.ref(whole := np.ones(1_000_000)))
+        return Box(whole[:2])
+
+    def function():
+        held.append(made[0]() is not None)
+        return work(1, Box(np.ones(2)))
+
+    assert timed(function_case(function, reference=reference)).checked and held[0] and not any(held[1:])
 
 
 def test_the_tolerance_follows_the_type_unless_it_is_given():

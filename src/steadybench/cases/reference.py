@@ -67,14 +67,27 @@ def _is_written(piece: Piece) -> bool:
     return (piece.restorable() or piece.lacks_copy) and not is_cache_fill(piece)
 
 
-def _size(value: Any, depth: int = 3) -> int:
+def _size(value: Any, depth: int) -> int:
     """Roughly, in bytes."""
     if isinstance(value, list | tuple | dict) and depth:
         some = list(itertools.islice(value.values() if isinstance(value, dict) else value, 8))
         return len(value) * sum(32 + _size(item, depth - 1) for item in some) // max(1, len(some))
     if isinstance(value, str | bytes | bytearray | set):
         return value.__sizeof__()
-    return size if isinstance(size := getattr(value, "nbytes", 0), int) else 0
+    if hasattr(type(value), "untyped_storage") and not value.is_sparse:
+        return int(value.untyped_storage().nbytes())
+    if hasattr(type(value), "nbytes"):  # a view keeps its whole base alive
+        return max(int(value.nbytes), _size(getattr(value, "base", None), 0))
+    if hasattr(type(value), "iloc"):
+        return 8 * int(value.size)
+    return _size(pieces.attributes(value), depth - 1) if depth > 1 and type(value) not in ATOMS else 0
+
+
+class _Spill(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is object:
+            raise pickle.PicklingError("a copy of a sentinel would not equal it")
+        return NotImplemented
 
 
 class Expected:
@@ -165,11 +178,11 @@ class Expected:
             self._file.seek(0)
             return pickle.load(self._file)
         values = self._values
-        if _size(values, 5) > MAX_HELD_BYTES:
-            with contextlib.suppress(Exception):  # what cannot be written stays in memory
+        with contextlib.suppress(Exception):  # what cannot be written stays in memory
+            if _size(values, 5) > MAX_HELD_BYTES:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the point)
                 weakref.finalize(self, self._file.close)
-                pickle.dump(values, self._file, pickle.HIGHEST_PROTOCOL)
+                _Spill(self._file, pickle.HIGHEST_PROTOCOL).dump(values)
                 self._values = None
         return values
 
