@@ -20,7 +20,10 @@ dependencies:
   - seaborn
   - tqdm
   - pip:
+      - laspy>=2.7
+      - lazrs
       - nvidia-ml-py
+      - pypcd4>=1.5
       - snakemake>=9.27,<10
       - snakemake-executor-plugin-cluster-generic
       - snakemake-executor-plugin-slurm

@@ -201,6 +201,17 @@ def test_without_a_compiler_the_row_says_so_and_no_path_is_timed_twice(monkeypat
     assert "which is the case conv3_gather_scatter" in results["conv3_default", "hot_op"]
 
 
+def test_a_worker_reads_a_bin_as_stated_and_notes_its_degrees(tmp_path, capsys):
+    np.array([[11.5, 48.1, 0], [11.501, 48.101, 20]]).tofile(tmp_path / "a.bin")
+    given = {"clouds": str(tmp_path / "a.bin"), "bin_format": "3xfloat64", "sizes": None, "layouts": None}
+    (result,) = run(**given, case_filter="sphashquery", modes="hot_op").values()
+    assert (
+        result.workload["n_in"] == 2
+        and "longitude" in result.notes
+        and "longitude" in capsys.readouterr().err
+    )
+
+
 def test_a_cloud_is_an_input_and_its_bad_points_are_noted(tmp_path):
     points = np.random.default_rng(0).normal(size=(400, 3))
     points[:3, 1] = np.nan

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from steadybench.cli.main import main
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
+from steadybench.pipeline.gather import Folder
 from steadybench.records.result import BenchmarkResult
 from steadybench.runner import rounds
 from steadybench.sparse import export, plots, suite
@@ -56,6 +58,16 @@ def test_a_clouds_key_follows_its_content_and_leaves_other_points_alone(tmp_path
     assert first.points[1].params != second.points[1].params and first.points[1].columns["n"] == 3
 
 
+def test_a_bins_format_is_in_its_key_unless_it_is_kittis(tmp_path):
+    np.random.default_rng(0).random((60, 4), np.float32).tofile(tmp_path / "c.bin")
+    clouds = [{"path": str(tmp_path / "c.bin"), "bin_format": form} for form in (None, "4 x f32", 6)]
+    (subject,) = subjects(clouds=clouds, voxel_size=1e-3, case_filter="sphashquery", modes="hot_op")
+    assert [(p.params["N"], p.params.get("bin_format")) for p in subject.points] == [
+        (60, None),
+        (40, "6xfloat32"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [
@@ -65,6 +77,7 @@ def test_a_clouds_key_follows_its_content_and_leaves_other_points_alone(tmp_path
         ({"backends": {"name": "spconv", "python": "/no/such/python"}}, "is not a program"),
         ({"clouds": {"voxel_size": 1}}, "has no `path`"),
         ({"clouds": {"path": "a.ply", "size": 1}}, "voxel_size"),
+        ({"bin_format": "2xint8"}, "such as 5xfloat32"),
         ({"clouds": "missing.ply"}, "missing.ply"),
         ({"sizes": list(range(1, 1000))}, "the limit"),
     ],
@@ -194,6 +207,45 @@ def test_a_failure_is_not_a_skip_and_fail_fast_stops_at_it(tmp_path, monkeypatch
     (row,) = json.loads((tmp_path / "r.json").read_text())["results"]
     assert (row["status"], row["skipped"], row["notes"]) == ("wrong", False, "WrongOutput: off")
     assert export.summary([]) == "No benchmark results.\n"
+
+
+def rounds_with(monkeypatch, *cores_awaited):
+    def take_round(runner, subject, *_):
+        for p, cores in zip(subject.points, cores_awaited, strict=True):
+            result = BenchmarkResult(p.case, "hash", p.mode, "cpu", p.params, repeats=1, samples_ms=[1.0])
+            result.readings["cores_awaited"] = cores
+            yield result, []
+
+    monkeypatch.setattr(rounds, "take_round", take_round)
+    return ["sparse", "--case-filter", "sphashquery", "--layout", "line", "--device", "cpu"]
+
+
+def test_a_contended_point_is_flagged_wherever_its_time_is(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main([*rounds_with(monkeypatch, 0.9, 0.1), "--output", "r.json", "--quiet"]) == 0
+    assert "1 of 2 points were contended" in capsys.readouterr().err
+    stored = Folder(tmp_path / "results", None).table("sparse").rows
+    export.export([replace(row, cells=row.cells | {"hardware": "x"}) for row in stored], tmp_path / "out")
+    for report in (tmp_path / "r.json", tmp_path / "out/torch_lattice/sparse-1.json"):
+        rows = json.loads(report.read_text())["results"]
+        assert [(row["contended"], row["notes"][:9]) for row in rows] == [(True, "contended"), (False, "")]
+        assert export.summary_path(report).read_text().count("contended") == 1
+
+
+def test_output_also_goes_where_torch_lattice_puts_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    flags = rounds_with(monkeypatch, 0, 0)
+    for output, copy in [
+        ("old1", "benchmarks/results/old1.json"),
+        ("old1.out", "benchmarks/results/old1.json"),
+    ]:
+        assert main([*flags, "--output", output]) == 0
+        assert (tmp_path / output).read_text() == (tmp_path / copy).read_text()
+    assert "Warning" not in capsys.readouterr().err
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/a.json").write_text("{}")
+    assert main([*flags, "--output", "runs/a.out"]) == 0
+    assert (tmp_path / "runs/a.json").read_text() == "{}" and "is not a report" in capsys.readouterr().err
 
 
 def test_a_back_end_runs_under_its_own_interpreter(tmp_path):

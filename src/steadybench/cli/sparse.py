@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, warn
 from steadybench.files.atomic import try_writing_in
 from steadybench.files.hashing import FileMemo
 from steadybench.files.settings import parse_section
@@ -72,9 +72,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     layout_flags = ("--layout", "--layouts", "--pattern", "--patterns")
     many(inputs, *layout_flags, dest="layouts", metavar="NAME", help=", ".join(LAYOUTS))
     many(
-        inputs, "--cloud", "--clouds", dest="clouds", metavar="FILE", help="a .ply, .npy or KITTI .bin cloud"
+        inputs,
+        "--cloud",
+        "--clouds",
+        dest="clouds",
+        metavar="FILE",
+        help="a PLY, PCD, LAS, LAZ, NPY, .bin or text file",
     )
     inputs.add_argument("--voxel-size", metavar="EDGE", help="for the clouds, in their unit (default: 0.05)")
+    inputs.add_argument(
+        "--bin-format",
+        metavar="NxTYPE",
+        help="a .bin's floats a point and their type, such as 5xfloat32 (default: detected)",
+    )
     inputs.add_argument("--dtype", help="fp32 (default on a CPU) or fp16 (default on CUDA)")
     inputs.add_argument("--shuffle", action="store_true", help="put the rows in random order")
     inputs.add_argument("--batches", metavar="B", help="cut the rows into this many batches (default: 1)")
@@ -119,20 +129,29 @@ def main(args: argparse.Namespace) -> int:
     device = _device(args)
     subjects = section_subjects(section, device)
     name = f"torch-lattice-bench-{section['preset']}-{time.strftime('%Y%m%d-%H%M%S')}.json"
-    output = args.output or Path("benchmarks", "results", name)
+    output = args.output or export.RESULTS / name
     _require_writable(output)
+    outputs = [output, *_second_copy(output)]
 
     rows: list[Json] = []
     backends: dict[str, Environment] = {}
     try:
         _measure(subjects, device, args, rows, backends)
     finally:  # Ctrl-C keeps the points that are finished
-        export.write_report(output, export.conditions(section, backends) | export.this_process(device), rows)
+        conditions = export.conditions(section, backends) | export.this_process(device)
+        for path in outputs:
+            export.write_report(path, conditions, rows)
     statuses = Counter(row["status"] for row in rows)
     if not args.quiet:
         print(export.summary(rows))
     tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
-    print(f"{tally}. Wrote {output} and {export.summary_path(output)}")
+    copies = "".join(f", and a copy as {path}" for path in outputs[1:])
+    print(f"{tally}. Wrote {output} and {export.summary_path(output)}{copies}")
+    if contended := sum(row["contended"] for row in rows):
+        warn(
+            f"{contended} of {len(rows)} points were contended: other programs kept them waiting for their cores, "
+            "so their times may be far too long. Run again on a quiet machine, or with fewer --threads."
+        )
     return int(bool(set(statuses) - {"ok", "skipped"}))
 
 
@@ -174,6 +193,21 @@ def _require_writable(output: Path) -> None:
         raise BenchmarkError(
             f"{output}: cannot be written ({error.strerror}). Choose another --output."
         ) from error
+
+
+def _second_copy(output: Path) -> list[Path]:
+    """Where torch-lattice's readers look for the report, if that is elsewhere and nothing would be lost."""
+    copy = export.lattice_path(output)
+    if copy == output or (output.exists() and not output.is_file()):
+        return []
+    try:
+        try_writing_in(copy.parent)
+        if not copy.exists() or export.is_report(copy):
+            return [copy]
+        warn(f"{copy}: is not a report, so it is left as it is and gets no copy of {output}.")
+    except OSError as error:
+        warn(f"{copy}: cannot be written ({error.strerror}), so the report is only in {output}.")
+    return []
 
 
 def _measure(

@@ -8,7 +8,7 @@ from steadybench.report import frames
 from steadybench.report.page.answers import Answer, Line, Tables
 from steadybench.report.page.grids import figure
 
-_POINT = ("case", "mode", "layout", "n", "channels", "shuffle", "batches", "dtype")
+_POINT = ("case", "mode", "layout", "n", "channels", "shuffle", "batches", "bin_format", "dtype")
 
 
 def answers(tables: Tables) -> Iterator[Answer]:

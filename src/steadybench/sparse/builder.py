@@ -22,4 +22,5 @@ def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
     from steadybench.sparse.cases.assemble import make_case
 
     backend = resolve(adapter)(device, subject.identity)
-    return partial(make_case, backend, subject.identity, subject.source["clouds"])
+    clouds, reader = subject.source["clouds"], subject.source.get("cloud_reader")
+    return partial(make_case, backend, subject.identity, clouds, cloud_reader=reader)

@@ -16,6 +16,7 @@ from typing import Any
 from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import bundle
 from steadybench.measure.devices import Device
+from steadybench.measure.harness import is_contended
 from steadybench.measure.nvml import list_gpus
 from steadybench.measure.suite import Json
 from steadybench.records.environment import Environment
@@ -23,11 +24,13 @@ from steadybench.records.index import Row
 from steadybench.records.result import BenchmarkResult
 
 SCHEMA_VERSION = 1
+RESULTS = Path("benchmarks", "results")
 MAX_NOTE_CHARS = 80
 MAX_RATES = 2
+CONTENDED = "contended: other programs kept it waiting for its cores"
 
 _HEADER = ("case", "mode", "device", "params", "workload", "median_ms", "p95_ms", "throughput", "notes")
-_PARAMS = ("N", "channels", "layout", "dtype", "shuffle", "batches")
+_PARAMS = ("N", "channels", "layout", "dtype", "shuffle", "batches", "bin_format")
 _WORKLOAD_LABELS = {
     "points": "P",
     "n_in": "Nin",
@@ -43,8 +46,11 @@ _WORKLOAD_LABELS = {
 _EXCEPTIONS = {"skipped": "SkipCase", "wrong": "WrongOutput"}
 
 
-def result_row(result: BenchmarkResult, backend: str) -> dict[str, Any]:
-    row = result.to_json() | {"backend": backend}
+def result_row(result: BenchmarkResult, backend: str, contended: bool | None = None) -> dict[str, Any]:
+    contended = is_contended(result) if contended is None else contended
+    row = result.to_json() | {"backend": backend, "contended": contended}
+    if contended:  # first in the note, which is all that a reader of torch-lattice's format shows
+        row["notes"] = "; ".join(filter(None, [CONTENDED, result.notes]))
     row["workload"] = {name: count for name, count in result.workload.items() if count is not None}
     if name := _EXCEPTIONS.get(result.status):
         row["notes"] = f"{name}: {result.notes.removeprefix(f'{name}: ')}"
@@ -62,7 +68,12 @@ def export(rows: Sequence[Row], results: Path) -> None:
     for number, (device, hardware) in enumerate([place for place in places if place[1]], 1):
         own = places[device, hardware] + places.get((device, None), [])
         backends = {row.cells["backend"]: stored.environment for row in own for stored in row.rounds}
-        found = [result_row(row.pooled(), row.cells["backend"]) for row in own]
+        found = [
+            result_row(
+                row.pooled(), row.cells["backend"], "contended" in (row.cells.get("flags") or "").split()
+            )
+            for row in own
+        ]
         write_report(
             folder / f"sparse-{number}.json",
             conditions(next((row.settings for row in own if row.settings), {}), backends),
@@ -153,6 +164,16 @@ def _cells(row: Json) -> tuple[str, ...]:
 
 def summary_path(output: Path) -> Path:
     return output.with_name(f"{output.stem}.summary.txt")
+
+
+def lattice_path(output: Path) -> Path:
+    """Where torch-lattice's benchmark writes when it is given this --output."""
+    return (RESULTS / output if output.parent == Path() else output).with_suffix(".json")
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(100).split()[:2] == [b"{", b'"environment":']
 
 
 def write_report(output: Path, conditions: Json, rows: Sequence[Json]) -> None:

@@ -22,6 +22,7 @@ from steadybench.plugin.kinds import Backend
 from steadybench.plugin.registry import named
 from steadybench.sparse.catalogue import GROUPS
 from steadybench.sparse.layouts import LAYOUTS, MAX_VOXELS
+from steadybench.sparse.readers.raw import BinFormat
 
 # Far above real use, so that a slip of the keyboard is refused and not run.
 MAX_CHANNELS = 4096
@@ -48,14 +49,20 @@ PRESETS = {
     "full": Preset((65536, 262144, 600000), (16, 32, 64), tuple(LAYOUTS), None, Sampling()),
 }
 
+
+def _bin_format(value: Any) -> str:
+    return str(BinFormat.parse(value))
+
+
 _backend_name = named(Backend, [("torch-lattice", "torch_lattice")])
 _BACKEND: Schema = {
     "name": Setting(None, _backend_name, "the library"),
     "python": Setting(None, text, "the interpreter that has it"),
 }
 _CLOUD: Schema = {
-    "path": Setting(None, text, "a .ply, .npy or KITTI .bin file"),
+    "path": Setting(None, text, "a PLY, PCD, LAS, LAZ, NPY, .bin or text file"),
     "voxel_size": Setting(None, positive_number, "a cell's edge, in the file's unit"),
+    "bin_format": Setting(None, _bin_format, "a .bin's floats a point and their type, such as 5xfloat32"),
 }
 
 
@@ -99,9 +106,12 @@ SECTION: Schema = {
     "clouds": Setting(
         [],
         list_of(lambda item: _record(item, _CLOUD, "clouds"), allow_empty=True),
-        "your own point clouds, each a path or {path, voxel_size}",
+        "your own point clouds, each a path or {path, voxel_size, bin_format}",
     ),
     "voxel_size": Setting(0.05, positive_number, "for a cloud that gives none, in the file's unit"),
+    "bin_format": Setting(
+        None, _bin_format, "for a .bin that gives none, such as 5xfloat32; default: detected"
+    ),
     "shuffle": Setting(False, boolean, "put the rows in random order"),
     "batches": Setting(1, integer(1, MAX_BATCHES), "cut the rows into this many batches"),
     "seed": Setting(0, integer(0), "for the features, the weights and the shuffle"),

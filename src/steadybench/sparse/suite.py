@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shutil
+import sys
 from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import FileMemo
+from steadybench.errors import BenchmarkError, warn
+from steadybench.files.hashing import FileMemo, digest
 from steadybench.files.patterns import distinct_names
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject, require_point_count
 from steadybench.plugin.kinds import Backend, Derived, PlanContext, Suite
 from steadybench.plugin.registry import on_device
 from steadybench.sparse.catalogue import CATALOGUE, GROUPS, CatalogueCase
-from steadybench.sparse.clouds import load_cloud
+from steadybench.sparse.clouds import bin_format_of, load_cloud
+from steadybench.sparse.readers.raw import KITTI, BinFormat
 from steadybench.sparse.settings import PRESETS, SECTION
 
 BUILDER = "steadybench.sparse.builder:build"
@@ -106,6 +109,7 @@ def _backend_subjects(
             source={
                 "clouds": {content: path for path, content in inputs.files.items()},
                 "library": [library.adapter, library.module, library.how_to_install],
+                **({"cloud_reader": sys.executable} if python and inputs.files else {}),
             },
             columns={"group": group, "backend": name},
             libraries=("torch", *library.libraries),
@@ -153,15 +157,12 @@ def _inputs(section: Json, device: Device, hashes: FileMemo, points_per_input: i
             for name in layouts
         ]
     )
-    clouds = dict.fromkeys(
-        (
-            Path(os.path.abspath(os.path.expanduser(cloud["path"]))),
-            cloud["voxel_size"] or section["voxel_size"],
-        )
-        for cloud in section["clouds"]
-    )
-    for (path, size), name in zip(clouds, distinct_names([path for path, _ in clouds]), strict=True):
-        n = _voxel_count(path, size, hashes)
+    paths = [Path(os.path.abspath(os.path.expanduser(cloud["path"]))) for cloud in section["clouds"]]
+    for cloud, path, name in zip(section["clouds"], paths, distinct_names(paths), strict=True):
+        size = cloud["voxel_size"] or section["voxel_size"]
+        found = _survey(path, size, cloud.get("bin_format") or section.get("bin_format"), hashes)
+        if found["fault"]:
+            _warn_once(f"{path}: {found['fault']}. As it is, it makes {found['voxels']:,} voxels.")
         inputs.files[str(path)] = hashes.get(path)
         own = {
             "layout": f"{name}@{size:.12g}",
@@ -169,18 +170,28 @@ def _inputs(section: Json, device: Device, hashes: FileMemo, points_per_input: i
             "cloud": inputs.files[str(path)],
             "voxel_size": size,
         }
-        inputs.params += [{"N": n, "channels": c, **own} for c in channels]
+        own |= {"bin_format": found["bin_format"]} if found["bin_format"] else {}
+        fresh = [{"N": found["voxels"], "channels": c, **own} for c in channels]
+        inputs.params += [params for params in fresh if params not in inputs.params]
     return inputs
 
 
-def _voxel_count(path: Path, voxel_size: float, hashes: FileMemo) -> int:
-    """Remembered, so that a run with nothing to do reads no cloud."""
+_warn_once = functools.cache(warn)  # a suite is planned for each device
 
-    def count(file: Path) -> int:
-        return len(load_cloud(file, voxel_size).coords)
 
-    count.__name__ = f"voxels_at_{voxel_size!r}"
-    return int(hashes.get(path, count))
+def _survey(path: Path, voxel_size: float, stated: str | None, hashes: FileMemo) -> Json:
+    """Remembered, so that a run with nothing to do reads no cloud. KITTI's `bin_format` is left out."""
+
+    def survey(file: Path) -> Json:
+        form = bin_format_of(file, BinFormat.parse(stated) if stated else None)
+        cloud = load_cloud(file, voxel_size, form)
+        unusual = None if form in (None, KITTI) else str(form)
+        return {"voxels": len(cloud.coords), "fault": cloud.fault, "bin_format": unusual}
+
+    here = Path(__file__).parent
+    readers = [here / "clouds.py", here / "scale.py", *sorted(here.glob("readers/*.py"))]
+    survey.__name__ = f"cloud-{digest([path.suffix, voxel_size, stated, *map(hashes.get, readers)])}"
+    return hashes.get(path, survey)
 
 
 def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json) -> Json:
@@ -191,7 +202,7 @@ def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json) -> Jso
         "channels": params["channels"],
         "dtype": dtypes[params["dtype"]],
         "unit": entry.units[0],
-        **{key: params[key] for key in ("shuffle", "batches") if key in params},
+        **{key: params[key] for key in ("shuffle", "batches", "bin_format") if key in params},
     }
 
 

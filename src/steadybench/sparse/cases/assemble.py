@@ -13,16 +13,23 @@ from steadybench.measure.case import BenchmarkCase, Params, Sampling
 from steadybench.measure.suite import Json, Point
 from steadybench.sparse.backends.base import Adapter
 from steadybench.sparse.cases import convolutions, lookups, networks, tensors  # noqa: F401  (they fill SETUPS)
-from steadybench.sparse.cases.scene import SETUPS, Counts, Scene, Voxels, Work, cached_cloud
+from steadybench.sparse.cases.scene import SETUPS, CloudFile, Counts, Scene, Voxels, Work, cached_cloud
 from steadybench.sparse.catalogue import CATALOGUE, DEFAULT, CatalogueCase, case_with
+from steadybench.sparse.readers.raw import KITTI, BinFormat
 
 SHUFFLED_CASE_BATCHES = 4
 
 
-def make_case(backend: Adapter, settings: Json, clouds: Mapping[str, str], point: Point) -> BenchmarkCase:
+def make_case(
+    backend: Adapter, settings: Json, clouds: Mapping[str, str], point: Point, cloud_reader: str | None = None
+) -> BenchmarkCase:
     """`clouds` gives the path for each cloud's content hash. The case is for the point's mode only."""
     entry, params = CATALOGUE[point.case], point.params
-    voxels = _voxels(entry, params, settings["seed"], clouds)
+    cloud = None
+    if "cloud" in params:
+        form = BinFormat.parse(params.get("bin_format", KITTI))
+        cloud = CloudFile(Path(clouds[params["cloud"]]), params["voxel_size"], form, cloud_reader)
+    voxels = _voxels(entry, params, settings["seed"], cloud)
     scene = Scene(backend, voxels, params["channels"], params["dtype"], settings["seed"])
     backend.require_dtype(scene.dtype)
     scene.dataflow = _dataflow(entry, scene)
@@ -51,15 +58,14 @@ def make_case(backend: Adapter, settings: Json, clouds: Mapping[str, str], point
     )
 
 
-def _voxels(entry: CatalogueCase, params: Params, seed: int, clouds: Mapping[str, str]) -> Voxels:
+def _voxels(entry: CatalogueCase, params: Params, seed: int, cloud: CloudFile | None) -> Voxels:
     as_in_training = entry.op == "submanifold_shuffled"
     if as_in_training and params.get("shuffle"):
         raise SkipCase("every row is shuffled here, so subm3_default times this already")
     return Voxels(
         params["layout"],
         params["N"],
-        Path(clouds[params["cloud"]]) if "cloud" in params else None,
-        params.get("voxel_size"),
+        cloud,
         params.get("batches", SHUFFLED_CASE_BATCHES if as_in_training else 1),
         seed if as_in_training or params.get("shuffle") else None,
     )
@@ -106,8 +112,9 @@ def _details(entry: CatalogueCase, scene: Scene) -> dict[str, str]:
     notes = []
     if entry.dataflow == DEFAULT or entry.reuses == "upsampling":
         notes.append(scene.backend.note_on_default(scene.feats))
-    if scene.voxels.cloud is not None and scene.voxels.voxel_size is not None:
-        cloud = cached_cloud(scene.voxels.cloud, scene.voxels.voxel_size)
+    if scene.voxels.cloud is not None:
+        cloud = cached_cloud(scene.voxels.cloud)
+        notes.insert(0, cloud.fault)
         if cloud.dropped:
             notes.append(f"left out {cloud.dropped:,} of {cloud.points:,} points as NaN or infinite")
     return {"dataflow": scene.dataflow, "note": "; ".join(filter(None, notes))}

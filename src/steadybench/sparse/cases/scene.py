@@ -17,9 +17,10 @@ from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.sparse import checks, reference
 from steadybench.sparse.backends.base import Adapter, Sparse
-from steadybench.sparse.clouds import load_cloud
+from steadybench.sparse.clouds import Cloud, load_cloud
 from steadybench.sparse.geometry import Geometry
 from steadybench.sparse.layouts import layout_coords, range_of
+from steadybench.sparse.readers.raw import BinFormat
 from steadybench.sparse.reference import Array
 
 Verify = Callable[[Any], None]  # raises WrongOutput
@@ -43,22 +44,33 @@ class Work:
     result: Callable[[Any], Any] = lambda output: output  # the part whose rows and values are counted
 
 
+class CloudFile(NamedTuple):
+    path: Path
+    voxel_size: float
+    bin_format: BinFormat
+    python: str | None
+
+
+@functools.lru_cache(maxsize=4)
+def cached_cloud(file: CloudFile) -> Cloud:
+    return load_cloud(*file)
+
+
 @dataclass(frozen=True)
 class Voxels:
     """Names a list of voxels, so that what is worked out from it can be remembered."""
 
     layout: str
     count: int
-    cloud: Path | None
-    voxel_size: float | None
+    cloud: CloudFile | None
     batches: int
     shuffle_seed: int | None
 
     def make(self) -> Array:
-        if self.cloud is None or self.voxel_size is None:
+        if self.cloud is None:
             coords = layout_coords(self.layout, self.count)
         else:
-            coords = cached_cloud(self.cloud, self.voxel_size).coords.copy()
+            coords = cached_cloud(self.cloud).coords.copy()
         coords[:, 0] = np.arange(len(coords)) * min(self.batches, len(coords)) // len(coords)
         if self.shuffle_seed is not None:
             coords = np.random.default_rng(self.shuffle_seed).permutation(coords)
@@ -80,7 +92,6 @@ class MapSize(NamedTuple):
     n_out: int
 
 
-cached_cloud = functools.lru_cache(maxsize=4)(load_cloud)
 _sizes: dict[tuple[Voxels, Mapped], MapSize] = {}
 _maps: dict[tuple[Voxels, Mapped], reference.Map] = {}
 
