@@ -1,10 +1,12 @@
 """What one case changes in its process is not there for the next, and watching it leaves nothing behind."""
 
+import gc
 import os
 from dataclasses import replace
 
 import pytest
 
+from steadybench import BenchmarkCase, run_cases
 from steadybench.cases.suite import SUITE, file_subject
 from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.taps import tapped
@@ -76,3 +78,11 @@ def test_code_that_kept_a_tapped_function_gets_the_real_one():
         closed = (lambda kept: lambda: kept)(os.listdir)
         assert names["listdir"]("/") == real("/") and os.listdir in os.supports_fd
     assert heard == ["/"] and os.listdir is names["listdir"] is closed() is real
+
+
+def test_run_cases_keeps_its_points_apart_too():
+    def case(setup):
+        return BenchmarkCase("c", "g", ({},), setup, id, abs, details=lambda *_: {"collects": gc.isenabled()})
+
+    found = run_cases([case(lambda _: gc.disable()), case(id)], warmup=0, repeats=1)
+    assert [result.details["collects"] for result in found] == [False, True]

@@ -97,7 +97,8 @@ def timed(package, name, numpy=None, **settings):
     case = case_of(package, name, references=references, **settings)
     variable(package, "late").value = 1
     rotation = case.setup({})
-    case.statistics([rotation.time(3 * rotation.count)])
+    rotation.time(3 * rotation.count)
+    case.late_check()
     return case.details()["note"]
 
 

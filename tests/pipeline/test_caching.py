@@ -237,7 +237,7 @@ def test_an_interrupted_force_leaves_no_old_round_standing_whatever_the_clocks_s
         ("files/settings.py", "MAX_LIST_ITEMS = 5000", "MAX_LIST_ITEMS = 9", True),
         ("models/suite.py", "MAX_CONTEXT = 1 << 24", "MAX_CONTEXT = 9", True),
         ("models/engines/xla.py", "which is very slow", "and that takes long", True),
-        ("measure/remote.py", "the worker {how}", "worker {how}", True),
+        ("measure/remote.py", "for want of memory", "for lack of memory", True),
         ("hat/batches.py", "name its `deallocator`", "set `deallocator`", True),
         ("models/plots.py", "import pandas as pd", "import pandas", True),
         ("measure/sampler.py", "STEADY_WINDOW = 3", "STEADY_WINDOW = 4", False),

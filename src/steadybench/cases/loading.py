@@ -1,7 +1,6 @@
 """Imports a user's file of cases, and names its points in the same way in every process."""
 
 import contextlib
-import importlib.machinery as machinery
 import importlib.util
 import itertools
 import numbers
@@ -12,12 +11,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import CodeType
 from typing import Any, NoReturn
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import is_local
 from steadybench.measure.case import MODES, BenchmarkCase, Params
+from steadybench.measure.source_only import SourceOnlyLoader, import_local_modules_from_source
 from steadybench.measure.strays import only_this_process
 from steadybench.records.sound import MAX_NAME_CHARACTERS, text
 
@@ -30,23 +29,6 @@ class UserPoint:
     case: BenchmarkCase
     params: Params  # as the user wrote them
     label: dict[str, Any]  # the same as JSON, and unique among the entries of that name
-
-
-class _SourceOnlyLoader(machinery.SourceFileLoader):
-    """Python trusts a `.pyc` whose source has the same size and second, and would run the code before an edit."""
-
-    def get_code(self, fullname: str) -> CodeType:
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
-
-
-def _local_finder(folder: str) -> machinery.FileFinder:
-    if not (Path(folder).is_dir() and is_local(Path(folder))):
-        raise ImportError(folder)
-    return machinery.FileFinder(
-        folder,
-        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-        (_SourceOnlyLoader, machinery.SOURCE_SUFFIXES),
-    )
 
 
 def load_entries(path: Path) -> list[UserPoint]:
@@ -126,13 +108,11 @@ def describe_error(error: BaseException, path: Path) -> str:
 
 
 def _import(path: Path) -> Any:
-    if _local_finder not in sys.path_hooks:
-        sys.path_hooks.insert(0, _local_finder)
-        sys.path_importer_cache.clear()
+    import_local_modules_from_source()
     sys.path.insert(0, str(path.parent))
     # Not the file's own name, which could be that of a module already imported.
     name = "steadybench_user_cases"
-    spec = importlib.util.spec_from_file_location(name, path, loader=_SourceOnlyLoader(name, str(path)))
+    spec = importlib.util.spec_from_file_location(name, path, loader=SourceOnlyLoader(name, str(path)))
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

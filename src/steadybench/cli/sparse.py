@@ -157,11 +157,12 @@ def main(args: argparse.Namespace) -> int:
 
 def _section(args: argparse.Namespace) -> Json:
     given: dict[str, Any] = {key: getattr(args, key, None) for key in SECTION}
-    for key in ("groups", "modes", "case_filter", "backends", "sizes", "channels", "layouts"):
+    for key in ("groups", "modes", "case_filter", "backends", "layouts"):
         if given[key] is not None:  # `a,b` is two values, but an interpreter's path may hold a comma
             given[key] = [
                 part for word in given[key] for part in ([word] if "=" in word else word.split(","))
             ]
+    given |= {key: ", ".join(given[key]) for key in ("sizes", "channels") if given[key]}
     if given["backends"] is not None:
         named = (word.split("=", 1) for word in given["backends"])
         given["backends"] = [dict(zip(("name", "python"), parts, strict=False)) for parts in named]

@@ -103,6 +103,7 @@ class LiveComparison:
     _sharing: int = 1  # the points among which the risk is split
     _contests: dict[int, _Contest] = field(default_factory=dict)  # by their row's id
     _loads: dict[str, Outcome | None] = field(default_factory=dict)
+    _load_notes: dict[str, str] = field(default_factory=dict)
 
     def pairs(self, row: Comparison) -> list[Pair]:
         return [reading.pair for reading in self._contests[id(row)].readings]
@@ -151,6 +152,11 @@ class LiveComparison:
                 ]
             if any(outcomes):
                 row.not_measured(*outcomes)
+            for name, subject in zip("AB", () if any(outcomes) else match.subjects, strict=False):
+                for note in filter(
+                    None, [subject.columns.get("note"), self._load_notes.get(repr(subject.needs))]
+                ):
+                    row.add_note(f"{name}: {note}")
             contests.append(_Contest((a, b), row, apart, rule, on_trial=on_trial))
         return _Group(match.subjects, contests)
 
@@ -158,7 +164,9 @@ class LiveComparison:
         """As in the workflow: once for each side, on the CPU, and outside the budget."""
         if repr(load) not in self._loads:
             runner = Runner(replace(self.runner.bench, device=Device()))
-            failed = [result for result, _ in take_round(runner, load, True, None) if result.status != "ok"]
+            results = [result for result, _ in take_round(runner, load, True, None)]
+            failed = [result for result in results if result.status != "ok"]
+            self._load_notes[repr(load)] = "; ".join(result.notes for result in results if result.notes)
             self._loads[repr(load)] = (failed[0].status, failed[0].notes) if failed else None
             self.retry |= any(result.retry for result in failed)
             for side in (0, 1):  # so that a comparison which gets no further still knows its machine
@@ -222,6 +230,9 @@ class LiveComparison:
             row.add_note("the interval still holds the threshold")
         if (contended := sum(reading.pair.contended for reading in readings)) > len(readings) / 2:
             row.add_note(f"contended in {contended} of {len(readings)} pairs, so the ratio may be off")
+        for side, name in enumerate("AB"):
+            if doubt := next(filter(None, (reading.doubts[side] for reading in readings)), None):
+                row.add_note(f"{name}: {doubt}")
         if contest.apart:
             row.add_note(PROCESSES_NOTE.format(contest.apart))
 

@@ -80,7 +80,6 @@ class _Loaded:
         }
 
         def statistics(samples: Sequence[float]) -> Mapping[str, Any]:
-            checks.after_timing()
             return {**hatlib_statistics(samples), **_doubts(checks, min(samples))}
 
         return BenchmarkCase(
@@ -97,6 +96,7 @@ class _Loaded:
             details=lambda *_: details,
             timer=lambda _: checks.time,
             statistics=statistics,
+            late_check=checks.after_timing,
             sampling=sampling,
         )
 

@@ -68,7 +68,7 @@ class Checks:
         return call_s
 
     def time(self, calls: int) -> float:
-        """The timer. A side that takes turns is not told which is its last, so a sudden gain is checked at once."""
+        """The timer. A sudden gain is checked at once, as the call that skips its work may not be a late one."""
         seconds = self._timed.time(calls)
         if SPEED_UP * seconds < calls * self._checked_call_s:
             self._checked_call_s = seconds / calls

@@ -66,6 +66,8 @@ class BenchmarkCase:
     # Set for a user's case: lazy results are finished, inputs watched and a late call checked. A suite's own
     # cases know what their calls do, and some write in place by design.
     watched: bool = False
+    # For a case with its own timer: called once calls have been timed, and raises WrongOutput.
+    late_check: Callable[[], None] | None = None
 
     def supported_modes(self) -> tuple[str, ...]:
         possible = MODES if self.backward is not None else MODES[:2]

@@ -14,6 +14,7 @@ from steadybench.measure.memory import PeakMemory
 from steadybench.measure.outcome import outcome_of
 from steadybench.measure.ready import ReadyPoint
 from steadybench.measure.sampler import take_samples, warm_up
+from steadybench.measure.shared_state import SharedState
 from steadybench.measure.threads import CONTENDED_CORES, busiest_first, steered, threads_of, waited_s
 from steadybench.records.result import BenchmarkResult, plain
 
@@ -194,12 +195,13 @@ def run_cases(
         if mode in case.supported_modes()
     ]
     declared = Device.named(device)
-    results = []
+    results, shared = [], SharedState()
     for case, params, mode, sampling in points:
         where = (case, params, mode, device)
         _notify(on_start, *where)
         try:
-            result = time_point(ReadyPoint(replace(case, watched=True), params, mode, declared), sampling)
+            with shared.kept():
+                result = time_point(ReadyPoint(replace(case, watched=True), params, mode, declared), sampling)
         except SkipCase as error:
             result = _failed(*where, error)
             _notify(on_skip, *where)

@@ -181,6 +181,8 @@ class ReadyPoint:
         inputs, last, self._last = self.inputs, self._last, None
         try:
             inputs.require_more()
+            if self.case.late_check is not None:
+                self.case.late_check()
             if self._check is not None:
                 self._check.again(last or self._late_call(), inputs.renews, inputs.moves_on, self._call_anew)
         finally:

@@ -159,6 +159,15 @@ class SharedState:
         with tapped([(os, "putenv", note), (os, "unsetenv", note)]):
             yield
 
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """For a point in the caller's own process."""
+        try:
+            with self.listening():
+                yield
+        finally:
+            self.restore()
+
     def restore(self) -> list[str]:
         """Returns a remark for each library that was not on the device's number of threads."""
         remarks = []

@@ -113,7 +113,7 @@ def with_extras(
     session: Session, ready: ReadyPoint, result: BenchmarkResult, trace: str | None
 ) -> BenchmarkResult:
     """The readings that take a pass of their own."""
-    if session.device.kind == "cuda":
+    if session.device.kind == "cuda" and not ready.inputs.renews:  # the renewal would count too
         joules = joules_per_call(ready.timer, result.calls_per_sample or 1, session.device.index)
         result.readings |= {"energy_j": joules} if joules else {}
     if session.subject.profile:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from steadybench.measure import turns
+from steadybench.measure.case import DOUBTS
 from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import Json, Pacing, Point, Subject
 from steadybench.measure.threads import CONTENDED_CORES, Thread, busiest_first, steered, threads_of
@@ -39,6 +40,7 @@ class Reading:
     # A's and B's. None where a worker gave none, as one of an earlier revision does.
     fingerprints: Sequence[Json | None] = (None, None)  # for a point with FINGERPRINT among its columns
     peaks_mb: Sequence[float | None] = (None, None)  # on the device, while the point was being called
+    doubts: Sequence[str] = ("", "")  # each side's note, if its calls may not do the whole work
 
 
 def _is_worth_overlapping(seconds: Sequence[float]) -> bool:
@@ -47,6 +49,17 @@ def _is_worth_overlapping(seconds: Sequence[float]) -> bool:
     At once is usually twice as quick, but two pools of threads that spin can take a hundred times as long.
     """
     return len(seconds) >= 2 and max(seconds[1:]) == seconds[1] > MIN_S_TO_OVERLAP
+
+
+def _with_other_side(crew: Crew, failure: Unmeasured) -> Unmeasured:
+    """One side was wrong on a late call. The other must not pass for right because it had yet to make one."""
+    failures = list(failure.failures)
+    if None in failures and any(each and each.status == "wrong" for each in failures):
+        try:
+            crew.alone(other := failures.index(None), f"{TURNS}:warm")
+        except Unmeasured as also:
+            failures[other] = also.failures[other]
+    return Unmeasured(failures)
 
 
 def take_pair(
@@ -59,9 +72,13 @@ def take_pair(
     sides = crew.together(f"{TURNS}:get_ready", requests, in_turn)
     history.append(time.monotonic() - start)
     ready_s = runner.start_s + time.monotonic() - start
-    pair, peaks_mb = _take_turns(crew, max(MIN_TURNS_S, min(ready_s, limits.max_usual_s)), limits)
+    try:
+        pair, plans = _take_turns(crew, max(MIN_TURNS_S, min(ready_s, limits.max_usual_s)), limits)
+    except Unmeasured as failure:
+        raise _with_other_side(crew, failure) from failure
     checked, fingerprints = all(side["checked"] for side in sides), [side.get(FINGERPRINT) for side in sides]
-    return Reading(pair, checked, fingerprints=fingerprints, peaks_mb=peaks_mb)
+    peaks_mb, doubts = [plan.get("peak_mb") for plan in plans], [plan.get("doubt", "") for plan in plans]
+    return Reading(pair, checked, fingerprints=fingerprints, peaks_mb=peaks_mb, doubts=doubts)
 
 
 def by_turns(
@@ -90,7 +107,8 @@ def by_processes(
         pair = Pair("processes", [a.samples_ms, b.samples_ms], [first], log_ratio)
         fingerprints = [side.details.get(FINGERPRINT) for side in (a, b)]
         peaks_mb = [side.readings.get("peak_memory_mb") for side in (a, b)]
-        yield Reading(pair, a.checked and b.checked, peak_mb, fingerprints, peaks_mb)
+        doubts = [side.notes if DOUBTS in side.details else "" for side in (a, b)]
+        yield Reading(pair, a.checked and b.checked, peak_mb, fingerprints, peaks_mb, doubts)
 
 
 def cores_for(a: Sequence[Thread], b: Sequence[Thread]) -> list[int]:
@@ -106,8 +124,8 @@ def cores_for(a: Sequence[Thread], b: Sequence[Thread]) -> list[int]:
     return [*chosen, *spare[: max(0, max(len(a), len(b)) - len(chosen))]]
 
 
-def _take_turns(crew: Crew, usual_s: float, limits: TurnLimits) -> tuple[Pair, list[float | None]]:
-    """The pair, and each side's peak memory. Turns come in twos, so that each side goes first as often."""
+def _take_turns(crew: Crew, usual_s: float, limits: TurnLimits) -> tuple[Pair, list[Json]]:
+    """The pair, and what each side said once warm. Turns come in twos, so that each side goes first as often."""
     plans, busy = {}, {}
     for side in crew.order:
         before = threads_of(pid := crew.workers[side].process.pid)
@@ -141,4 +159,4 @@ def _take_turns(crew: Crew, usual_s: float, limits: TurnLimits) -> tuple[Pair, l
             log_ratio = turns_log_ratio(*([log for leader, log in logs if leader == side] for side in (0, 1)))
             contended = median(map(max, *waits)) > CONTENDED_CORES
             pair = Pair("turns", times_ms, leaders, log_ratio, contended=contended)
-            return pair, [plans[side].get("peak_mb") for side in (0, 1)]
+            return pair, [plans[side] for side in (0, 1)]
