@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from steadybench.errors import BenchmarkError
-from steadybench.sparse.clouds import read_points
-from steadybench.sparse.readers.raw import BinFormat
+from steadybench.sparse.clouds import bin_format_of, read_points
+from steadybench.sparse.readers.raw import KITTI, BinFormat
 
 
 def directions(rng, n):
@@ -74,10 +74,23 @@ def test_parts_of_a_real_scan_are_never_misread_and_kittis_never_refused(shared,
     assert refused <= (0 if width == 4 else 9)
 
 
-@pytest.mark.parametrize("n", [1, 3, 5, 30, 600])
+@pytest.mark.parametrize("n", [1, 3, 5, 30, 600, 3000])
 def test_without_evidence_against_it_the_format_is_kittis(read, n):
-    rows = np.random.default_rng(0).random((n, 4), np.float32)
-    np.testing.assert_array_equal(read(rows), rows[:, :3])
+    rng = np.random.default_rng(0)
+    copies = np.tile(rng.uniform(-9, 9, (5, 4)), (n, 1))
+    for rows in (rng.random((n, 4)), rng.uniform(-20, 20, (n, 4)), 10 * rng.normal(size=(n, 4)), copies):
+        np.testing.assert_array_equal(read(rows.astype("<f4")), rows[:, :3].astype("<f4"))
+
+
+def test_a_format_that_is_only_assumed_has_a_note(tmp_path):
+    def note(values, stated=None):
+        values.astype("<f4").tofile(tmp_path / "a.bin")
+        form, text = bin_format_of(tmp_path / "a.bin", stated)
+        assert form == KITTI
+        return text
+
+    assert "--bin-format" in note(CUBE) and not note(CUBE, KITTI)
+    assert not any(note(np.column_stack([CUBE[:n], np.linspace(0, 1, n)])) for n in (3, 300))
 
 
 STREET = SHAPES["street"](np.random.default_rng(0), 400).astype("<f4")
@@ -88,7 +101,6 @@ CUBE = np.random.default_rng(0).uniform(-5, 5, (400, 3))
     ("values", "cause"),
     [
         (CUBE, "holds float64, but how many make a point is not clear. State its columns with --bin-format"),
-        (CUBE.astype("<f4"), "holds float32, but how many"),
         (np.sort(STREET.T), "holds float32, but how many"),
         (STREET.ravel()[:-4], "looks like 3xfloat32, but is truncated"),
         (STREET.astype(">f4"), "does not hold coordinates"),

@@ -229,7 +229,8 @@ def _measure(
             measure_now(SUITE, timed, device, args.records, args.timeout, hashes=hashes)
         ) as points:
             for record, point in points:
-                rows.append(export.result_row(point.result, point.cells["backend"]))
+                notes = "; ".join(filter(None, [point.cells.get("note"), point.result.notes]))
+                rows.append(export.result_row(replace(point.result, notes=notes), point.cells["backend"]))
                 backends[point.cells["backend"]] = record.environment
                 failed = point.result.status not in ("ok", "skipped")
                 if failed or not args.quiet:

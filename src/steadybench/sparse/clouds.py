@@ -19,7 +19,7 @@ from steadybench.sparse.readers.las import read_las
 from steadybench.sparse.readers.npy import read_npy
 from steadybench.sparse.readers.pcd import read_pcd
 from steadybench.sparse.readers.ply import read_ply
-from steadybench.sparse.readers.raw import BinFormat, detect_format, read_bin
+from steadybench.sparse.readers.raw import KITTI, BinFormat, detect_format, doubt_of_kitti, read_bin
 from steadybench.sparse.readers.rows import AdvisedError
 from steadybench.sparse.readers.table import read_table
 from steadybench.sparse.scale import scale_fault
@@ -89,9 +89,12 @@ def read_points(path: Path, bin_format: BinFormat | None = None) -> np.ndarray:
     return _from_file(path, lambda file: reader(file, MAX_POINTS))
 
 
-def bin_format_of(path: Path, stated: BinFormat | None) -> BinFormat | None:
-    """None for a file that has a header."""
-    return (stated or _from_file(path, detect_format)) if path.suffix.lower() == ".bin" else None
+def bin_format_of(path: Path, stated: BinFormat | None) -> tuple[BinFormat | None, str]:
+    """None for a file that has a header. With it comes a note, if the format is only assumed."""
+    if path.suffix.lower() != ".bin":
+        return None, ""
+    form = stated or _from_file(path, detect_format)
+    return form, _from_file(path, doubt_of_kitti) if form == KITTI and not stated else ""
 
 
 def _from_file(path: Path, read: Callable[[BinaryIO], Found]) -> Found:

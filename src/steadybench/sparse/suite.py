@@ -35,6 +35,7 @@ SECONDS_PER_POINT, SECONDS_PER_FEATURE = 1.0, 2e-6
 class _Inputs:
     params: list[dict[str, Any]] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # path to content hash
+    notes: dict[str, str] = field(default_factory=dict)  # by layout
 
 
 def subjects(context: PlanContext, device: Device) -> list[Subject]:
@@ -99,7 +100,7 @@ def _backend_subjects(
             name=f"{group}-{name}",
             builder=BUILDER,
             points=tuple(
-                Point(entry.name, params, mode, _columns(entry, params, mode, dtypes), outcome)
+                Point(entry.name, params, mode, _columns(entry, params, mode, dtypes, inputs.notes), outcome)
                 for entry in entries
                 for params in inputs.params
                 for mode in entry.modes
@@ -171,6 +172,7 @@ def _inputs(section: Json, device: Device, hashes: FileMemo, points_per_input: i
             "voxel_size": size,
         }
         own |= {"bin_format": found["bin_format"]} if found["bin_format"] else {}
+        inputs.notes |= {own["layout"]: found["note"]} if found["note"] else {}
         fresh = [{"N": found["voxels"], "channels": c, **own} for c in channels]
         inputs.params += [params for params in fresh if params not in inputs.params]
     return inputs
@@ -183,10 +185,10 @@ def _survey(path: Path, voxel_size: float, stated: str | None, hashes: FileMemo)
     """Remembered, so that a run with nothing to do reads no cloud. KITTI's `bin_format` is left out."""
 
     def survey(file: Path) -> Json:
-        form = bin_format_of(file, BinFormat.parse(stated) if stated else None)
+        form, note = bin_format_of(file, BinFormat.parse(stated) if stated else None)
         cloud = load_cloud(file, voxel_size, form)
         unusual = None if form in (None, KITTI) else str(form)
-        return {"voxels": len(cloud.coords), "fault": cloud.fault, "bin_format": unusual}
+        return {"voxels": len(cloud.coords), "fault": cloud.fault, "bin_format": unusual, "note": note}
 
     here = Path(__file__).parent
     readers = [here / "clouds.py", here / "scale.py", *sorted(here.glob("readers/*.py"))]
@@ -194,7 +196,7 @@ def _survey(path: Path, voxel_size: float, stated: str | None, hashes: FileMemo)
     return hashes.get(path, survey)
 
 
-def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json) -> Json:
+def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json, notes: Json) -> Json:
     return {
         "mode": mode,
         "layout": params["layout"],
@@ -203,6 +205,7 @@ def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json) -> Jso
         "dtype": dtypes[params["dtype"]],
         "unit": entry.units[0],
         **{key: params[key] for key in ("shuffle", "batches", "bin_format") if key in params},
+        **({"note": notes[params["layout"]]} if params["layout"] in notes else {}),
     }
 
 

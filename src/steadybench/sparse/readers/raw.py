@@ -9,7 +9,7 @@ import numpy as np
 
 from steadybench.sparse.readers.period import sample_of, spread
 from steadybench.sparse.readers.rows import AdvisedError, bytes_left, require_within
-from steadybench.sparse.readers.width import KITTI_WIDTH, row_width
+from steadybench.sparse.readers.width import KITTI_WIDTH, is_only_assumed, row_width
 
 MAX_FLOATS = 4096
 # No coordinate in any unit lies outside these, but most bit patterns do.
@@ -80,6 +80,15 @@ def detect_format(file: BinaryIO) -> BinFormat:
     raise AdvisedError(
         "does not hold coordinates as little-endian float32 or float64. Convert it to .npy if it holds another "
         f"type. {_HOW_TO_STATE}"
+    )
+
+
+def doubt_of_kitti(file: BinaryIO) -> str:
+    """A note for a file whose format was detected as KITTI's."""
+    if not is_only_assumed(_values(file, KITTI.dtype)):
+        return ""
+    return (
+        f"read as KITTI's {KITTI}, as its columns are too alike to tell; --bin-format states another layout"
     )
 
 

@@ -8,7 +8,7 @@ from steadybench.sparse.readers.period import Dips, sample_of, spread, unlikenes
 
 KITTI_WIDTH = 4  # x, y, z and reflectance
 # Strengths of a period. Among the widths of random numbers, the best seldom reaches the second.
-HINT, SUSPECT, CLEAR = 2.0, 4.5, 7.0
+HINT, SUSPECT, CLEAR = 3.0, 4.5, 7.0
 FEW_VALUES = 200  # with so few, a weaker period casts doubt too
 MIN_ROWS = 16  # to tell a width that is not KITTI's from its halves and doubles
 RIVAL_SHARE = 0.85  # twice the true width has two thirds of its strength
@@ -35,6 +35,8 @@ def row_width(values: np.ndarray, may_be_kitti: bool) -> tuple[int, bool]:
     best = max((width for width in dips.strengths if width > 2), key=dips.strength, default=KITTI_WIDTH)
     if dips.strength(best) < PAIRS_SHARE * dips.strength(2):  # x and y alone, or values of 16 bits
         return best, may_be_kitti and len(values) < FEW_VALUES and best == KITTI_WIDTH
+    if may_be_kitti and best % KITTI_WIDTH == 0 and (sample[:, best:] == sample[:, :-best]).all():
+        return row_width(values[:best], may_be_kitti)  # copies of a few points say no more than those
     # The beams of a LiDAR, or the steps of a lattice, make a period of several points.
     gaps = {width: _gap(values, width, best) for width in range(3, best + 1) if best % width == 0}
     width = next(width for width, gap in gaps.items() if gap < UNLIKE)
@@ -99,10 +101,18 @@ def _has_normals(values: np.ndarray, width: int) -> bool:
 
 def _nothing_against_kitti(values: np.ndarray, dips: Dips, fitting: list[int]) -> bool:
     if len(values) >= FEW_VALUES:
-        if dips.smoothness > MAX_SMOOTHNESS:  # all of x, then all of y and z; or a count, which is harmless
-            return bool((values[1:] >= values[:-1]).all())
-        # Columns that are all alike may as well be x, y and z alone.
-        return 3 not in fitting or _may_be_intensity(values, 1) or dips.strength(KITTI_WIDTH) > HINT
+        # Smooth values are all of x, then all of y and z; or a count, which is harmless.
+        return dips.smoothness <= MAX_SMOOTHNESS or bool((values[1:] >= values[:-1]).all())
     rival = max((dips.strength(width) for width in fitting if width % KITTI_WIDTH), default=0)
-    bar = SUSPECT if _may_be_intensity(values, 1) else HINT if _may_be_intensity(values, np.inf) else HINT / 2
-    return rival <= max(bar, dips.strength(KITTI_WIDTH))
+    return rival <= max(SUSPECT if _may_be_intensity(values, 1) else HINT, dips.strength(KITTI_WIDTH))
+
+
+def is_only_assumed(values: np.ndarray) -> bool:
+    """Whether values that are read as KITTI's could as well be of another usual width."""
+    if all(len(values) % width for width in (3, 5, 6)):
+        return False
+    rows = spread(values.reshape(-1, KITTI_WIDTH))
+    fourth, axes = rows[:, 3], rows[:, :3]
+    has_intensity = ((fourth >= 0) & (fourth <= 1)).all() and ((axes < 0) | (axes > 1)).any()
+    stands_apart = has_intensity or ((fourth == fourth[0]).all() and (axes != fourth[0]).any())
+    return not stands_apart and Dips.of(sample_of(values)).strength(KITTI_WIDTH) < HINT
