@@ -73,6 +73,8 @@ def test_numbers_mean_what_was_typed(load):
         ("decode", "{contexts: '4,096'}", "write 4096"),
         ("decode", "{contexts: [1,024, 2,048]}", "write 1024"),
         ("decode", "{contexts: [512,8,192]}", "write 8192, or `8, 192`"),
+        ("batch", "{sizes: [1,024]}", "write 1024, or `1, 24`"),
+        ("batch", "{sizes: [1,536]}", "write 1536"),
         ("decode", "{contexts: 4 096}", "write 4096"),
         ("decode", "{contexts: 1:16}", "not a range"),
         ("batch", "{context: 4,096}", "a comma ends a value"),
@@ -86,6 +88,22 @@ def test_numbers_mean_what_was_typed(load):
 def test_a_doubtful_number_is_refused_with_its_fix(load, key, value, fix):
     with pytest.raises(BenchmarkError, match=re.escape(fix)):
         load(key, value)
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "text"),
+    [
+        ("batch", "sizes", "1,100"),
+        ("batch", "sizes", "4,200"),
+        ("decode", "contexts", "8,100"),
+        ("decode", "contexts", "10,256"),
+        ("decode", "contexts", "1,200,500"),
+        ("sparse", "channels", "3,192"),
+        ("serving", "latency_limit_ms", "20,500"),
+    ],
+)
+def test_what_nobody_would_mean_as_one_number_is_several(load, section, key, text):
+    assert load(section, f"{{{key}: [{text}]}}")[key] == list(map(int, text.split(",")))
 
 
 def test_no_usual_size_is_cut_at_its_thousands_and_usual_sweeps_are_kept():

@@ -82,19 +82,25 @@ def has_point_groups(value: Any) -> bool:
     return isinstance(value, str | Typed) and bool(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", str(value).strip()))
 
 
-def _is_sweep(parts: list[int]) -> bool:
-    """As 64,128 or 100,250 are, and 8,192, 65,536 or 1,500 are not."""
+def _is_sweep(parts: list[int], seldom_over: float = math.inf) -> bool:
+    """As 64,128, 1,100 or 100,250 are, and 8,192, 65,536 or 1,500 are not."""
+    whole = int("".join(f"{part:03}" for part in parts))
     if all(part.bit_count() == 1 for part in parts):
         return True
-    return int("".join(f"{part:03}" for part in parts)) % 1024 != 0 and all(
-        a.bit_count() == b.bit_count() == 1
+    if min(parts[1:]) < 100 or whole % 1024 == 0:  # the first has a leading zero
+        return False
+    if whole > seldom_over or (len(parts) > 2 and all(part % 10 == 0 or part % 8 == 0 for part in parts[1:])):
+        return whole % 512 != 0
+    return all(
+        b == 100
+        or (b.bit_count() == 1 and a < b)
         or a < b <= 2 * a
         or (max(a, b) <= MAX_STEP * min(a, b) and math.gcd(a, b) >= (4 if a < b else 25))
         for a, b in pairwise(parts)
     )
 
 
-def cut_numbers(items: Any) -> Iterator[tuple[str, bool]]:
+def cut_numbers(items: Any, seldom_over: float = math.inf) -> Iterator[tuple[str, bool]]:
     """Each stretch of a list that may be one number, cut at its commas.
 
     With it comes whether it surely looks like one. If not, it is one only where the setting takes its value.
@@ -106,14 +112,14 @@ def cut_numbers(items: Any) -> Iterator[tuple[str, bool]]:
         words = run.split(",")
         parts = list(map(int, words))
         if re.fullmatch(_GROUPED, run):
-            if not _is_sweep(parts):
+            if not _is_sweep(parts, seldom_over):
                 yield run, len(parts) == 2
         elif len(parts) == 2:
             if ", " in text and (len(words[1]) == 1 or parts[1] < parts[0]):
                 yield run, False  # as in 1,5, 2,5
         elif parts not in (sorted(parts), sorted(parts, reverse=True)):
             for a, b in pairwise(words):
-                if re.fullmatch(_GROUPED, f"{a},{b}") and not _is_sweep([int(a), int(b)]):
+                if re.fullmatch(_GROUPED, f"{a},{b}") and not _is_sweep([int(a), int(b)], seldom_over):
                     yield f"{a},{b}", True
 
 

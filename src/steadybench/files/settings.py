@@ -164,19 +164,24 @@ def _takes_number(item: Parser, word: str) -> bool:
     return False
 
 
-def _refuse_cut_numbers(items: Any, item: Parser) -> None:
-    for stretch, is_sure in numbers.cut_numbers(items):
+def _refuse_cut_numbers(items: Any, item: Parser, seldom_over: float) -> None:
+    for stretch, is_sure in numbers.cut_numbers(items, seldom_over):
         whole, parts = numbers.uncut(stretch), stretch.split(",")
         if _takes_number(item, whole) or (is_sure and _takes_number(item, parts[0])):
-            is_padded = any(part.startswith("0") for part in parts)
-            apart = "" if is_padded else f", or `{', '.join(parts)}` if you mean {len(parts)} values"
+            values = [part.lstrip("0") for part in parts]
+            apart = f", or `{', '.join(values)}` if you mean {len(parts)} values" if all(values) else ""
             raise ValueError(
                 f"a comma separates values, so {stretch} is not read as one number; write {whole}{apart}"
             )
 
 
-def list_of(item: Parser, *, allow_empty: bool = False, split: bool = False) -> Parser:
-    """A list without repeats. A lone value is a list of one; with `split`, so is `a, b` a list of two."""
+def list_of(
+    item: Parser, *, allow_empty: bool = False, split: bool = False, seldom_over: float = math.inf
+) -> Parser:
+    """A list without repeats. A lone value is a list of one; with `split`, so is `a, b` a list of two.
+
+    Where a value is `seldom_over` 1000, `4,200` is two values without a doubt.
+    """
 
     def parse(value: Any) -> list[Any]:
         if split and isinstance(value, str):
@@ -186,7 +191,7 @@ def list_of(item: Parser, *, allow_empty: bool = False, split: bool = False) -> 
             raise ValueError(f"the list has {len(items):,} values, and the limit is {MAX_LIST_ITEMS:,}")
         if not items and not allow_empty:
             raise ValueError("the list is empty; add a value, or remove the key to get the default")
-        _refuse_cut_numbers(items, item)
+        _refuse_cut_numbers(items, item, seldom_over)
         parsed = [numbers.plain(item(each)) for each in items]
         return list({repr(each): each for each in parsed}.values())
 

@@ -50,7 +50,6 @@ _CACHE_BYTES_PER_FILE_MB = 200
 _SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
 
 _DTYPE_ALIASES = {"fp32": "float32", "f32": "float32", "bf16": "bfloat16"}
-_AMOUNTS = list_of(positive_number)
 SETTINGS: Schema = {
     "checkpoints": Setting(
         None,
@@ -71,8 +70,14 @@ SETTINGS: Schema = {
     ),
     **pacer.SETTINGS,
     "serving": {
-        "memory_budget_mb": Setting([4000.0], _AMOUNTS, "room for the weights and the KV cache"),
-        "latency_limit_ms": Setting([100.0], _AMOUNTS, "the longest that a sequence may wait for a token"),
+        "memory_budget_mb": Setting(
+            [4000.0], list_of(positive_number), "room for the weights and the KV cache"
+        ),
+        "latency_limit_ms": Setting(
+            [100.0],
+            list_of(positive_number, seldom_over=5000),
+            "the longest that a sequence may wait for a token",
+        ),
     },
 }
 _LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
@@ -81,7 +86,9 @@ _SECTIONS = {
     "decode": {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
     "batch": {
         "sizes": Setting(
-            [1, 4, 16, 64, 128, 256], list_of(integer(1, MAX_BATCH_SIZE), split=True), "sequences in a step"
+            [1, 4, 16, 64, 128, 256],
+            list_of(integer(1, MAX_BATCH_SIZE), split=True, seldom_over=1000),
+            "sequences in a step",
         ),
         "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
     },
@@ -275,6 +282,8 @@ def _only(config: Json, path: str) -> Json:
     usable = [each for each in found if each.source]
     if not usable and (len(found) > 1 or found[0].status == "skipped"):
         raise BenchmarkError(found[0].problem)
+    nearest = min((each.depth for each in usable), default=0)
+    usable = [each for each in usable if each.depth == nearest]  # a model, and not its earlier checkpoints
     if len(usable) > 1:
         raise BenchmarkError(
             f"{path}: holds {len(usable)} checkpoints. Name one, such as {usable[0].folder}."

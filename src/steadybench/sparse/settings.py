@@ -96,7 +96,11 @@ SECTION: Schema = {
     "case_filter": Setting(None, _many(text), "only the cases whose name contains one of these"),
     "modes": Setting(list(MODES), _many(choice(*MODES)), "the modes to time, where a case has them"),
     "sizes": Setting(None, _many(integer(1, MAX_VOXELS)), "voxel counts, in place of the preset's"),
-    "channels": Setting(None, _many(integer(1, MAX_CHANNELS)), "channel counts, in place of the preset's"),
+    "channels": Setting(
+        None,
+        list_of(integer(1, MAX_CHANNELS), split=True, seldom_over=1000),
+        "channel counts, in place of the preset's",
+    ),
     "layouts": Setting(None, _many(choice(*LAYOUTS)), f"in place of the preset's: {', '.join(LAYOUTS)}"),
     "dtype": Setting(
         None,
