@@ -71,6 +71,27 @@ def test_everything_that_looks_like_a_model_has_a_row():
     assert TARGET.matches("runs/a.gguf") and not TARGET.matches("bench.py")
 
 
+def test_what_trainers_and_loggers_leave_has_no_row():
+    copy_run("v010_mha", "runs/a")
+    for place in ("runs", "runs/a"):
+        copy_run("v010_mha", f"{place}/wandb/run-1/files")
+        write({f"{place}/logs/a/config.yaml": SMALL, f"{place}/tb/a/plugins/profile/host.xplane.pb": ""})
+        write({f"{place}/{name}": "" for name in ("logs/curve.pkl", "val_losses.pt", "data/train_ids.bin")})
+    write(
+        {"runs/a/best/model_weights.msgpack": "", "runs/a/onnx/config.json": LLAMA, "runs/a/onnx/m.onnx": ""}
+    )
+    write({"runs/logs/test.gguf": "", "runs/old/params.pkl": ""})
+    assert names() == ["a", "logs", "old"]
+
+
+def test_what_is_found_besides_changes_no_name_and_no_choice():
+    model("a/best")
+    model("a/best/checkpoint-1")
+    write({"b/best/model.pt": ""})
+    assert names(["a", "b"]) == ["best", "best/checkpoint-1", "b/best"]
+    assert TARGET.configure({}, "a")["checkpoints"] == [os.path.abspath("a/best")]
+
+
 def test_a_search_that_stops_says_so(monkeypatch, capsys):
     monkeypatch.setattr("steadybench.models.search.MAX_ENTRIES", 2)
     model("runs/near")
@@ -161,6 +182,7 @@ def test_an_odd_config_costs_at_most_its_own_rows():
         ("use_moe: true\ntop_k: 1", "error", ["`top_k_mlp`?"]),
         ("training: {lr: 0.1}", "error", ["would not read `dim`"]),
         ("max_context: 1.000", "error", ["plain digits"]),
+        ("top_k: 50\ntop_p: 0.9\nhidden_size: 32", "ok", ["not know `top_p`, `hidden_size`"]),
         ("n_experts: 8", "ok", ["no effect without `use_moe"]),
         (
             "author: me\nmode: x\nnum_workers: 2\nlearning_rate: 1",

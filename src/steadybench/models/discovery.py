@@ -85,8 +85,12 @@ def _named(checkpoints: list[Found]) -> list[Found]:
             Path(*each.parts[-depth:]).as_posix() for each, depth in zip(checkpoints, depths, strict=True)
         ]
         uses = Counter(names)
+        # What is only skipped gives way, so that it renames no checkpoint.
+        real = Counter(
+            name for each, name in zip(checkpoints, names, strict=True) if each.status != "skipped"
+        )
         longer = [
-            depth + (uses[name] > 1 and depth < len(each.parts))
+            depth + ((uses if each.status == "skipped" else real)[name] > 1 and depth < len(each.parts))
             for each, name, depth in zip(checkpoints, names, depths, strict=True)
         ]
         if longer == depths:

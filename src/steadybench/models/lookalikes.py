@@ -13,13 +13,13 @@ from steadybench.errors import BenchmarkError
 _SYNONYMS = [
     group.split()
     for group in (
-        "num_blocks num_layers num_hidden_layers num_decoder_layers depth",
+        "num_blocks num_layers num_hidden_layers num_decoder_layers transformer_layers transformer_blocks depth",
         "dim hidden_size d_model n_embd hidden_dim embed_dim embedding_dim embedding_size model_size width",
         "n_heads num_attention_heads attn_heads query_heads q_heads",
         "kv_heads num_key_value_heads n_head_kv num_query_groups kv_groups n_local_heads",
         "head_size head_dim d_head dim_head d_kv",
         "max_context max_position_embeddings n_positions max_seq_len max_sequence_length max_seq_length "
-        "context_length context_size context max_context_length block_size seq_len n_ctx max_len",
+        "context_length context_size context max_context_length block_size seq_len n_ctx max_len max_ctx ctx_len",
         "expansion intermediate_size n_inner d_ff ffn_dim ffn_hidden_size mlp_dim mlp_ratio ffn_mult "
         "expansion_factor expansion_ratio",
         "vocab_size n_vocab vocabulary_size",
@@ -27,7 +27,7 @@ _SYNONYMS = [
         "top_k_mlp num_experts_per_tok experts_per_token active_experts moe_top_k",
         "weight_tying tie_word_embeddings tie_embeddings tie_weights",
         "activation hidden_act activation_function act_fn",
-        "context_window window_size sliding_window_size",
+        "context_window window window_size sliding_window_size",
         "down_dim_kv kv_lora_rank latent_dim",
         "down_dim_q q_lora_rank",
         "rope_dim qk_rope_head_dim rotary_dim",
@@ -37,7 +37,8 @@ _SYNONYMS = [
     )
 ]
 _LIKENESS = 0.8
-_PLAIN_WORDS = frozenset({"mode", "model", "data", "date", "form", "log"})  # a letter from a key, by chance
+# Near a key only by chance.
+_PLAIN_WORDS = ("mode", "model", "data", "date", "dir", "form", "log", "top_p", "norm_eps", "layer_norm_eps")
 
 
 def _stem(key: str) -> str:
@@ -76,8 +77,9 @@ def meant(keys: Iterable[str], known: Iterable[str]) -> dict[str, str]:
 def refuse(path: Path, mistaken: dict[str, str]) -> None:
     if mistaken:
         pairs = ", ".join(f"`{key}` (did you mean `{right}`?)" for key, right in list(mistaken.items())[:10])
+        unit = " `expansion` is a multiple of `dim`." if "expansion" in mistaken.values() else ""
         raise BenchmarkError(
-            f"{path}: nothing reads {pairs}, so another model would be timed. Correct or remove each."
+            f"{path}: nothing reads {pairs}, so another model would be timed. Correct or remove each.{unit}"
         )
 
 

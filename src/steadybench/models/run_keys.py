@@ -78,12 +78,17 @@ def review(path: Path, values: Mapping[str, Any]) -> list[str]:
     if not is_model_only(values):
         names = MODEL_ONLY_KEYS | {"ffn": "use_moe", "pos_encoding": "use_rotary_pos"}
         mistaken |= {key: full for key, full in names.items() if key in values and full not in values}
-    lookalikes.refuse(path, mistaken)
+        if not values.get("use_moe"):  # then it can only be for sampling
+            mistaken.pop("top_k", None)
+    # One that repeats the right key's value describes the same model.
+    lookalikes.refuse(
+        path, {key: right for key, right in mistaken.items() if values[key] != values.get(right, ())}
+    )
     notes = [f"DantinoX does not know {some([f'`{key:.60}`' for key in unknown], 10)}"] if unknown else []
     notes += [
         f"`{key}` has no effect without `{switches[0]}: true`"
         for key, switches in _SWITCHES.items()
-        if key in values and values.keys().isdisjoint(switches)
+        if key in values and values.keys().isdisjoint(switches) and (key != "top_k" or is_model_only(values))
     ]
     kind = str(values.get("attention", values.get("attention_type"))).lower()
     if kind == "gqa" and values.get("kv_heads") is None:

@@ -15,7 +15,9 @@ from steadybench.models.weight_files import looks_like_weights, why_unread
 from steadybench.plugin.kinds import Source
 
 MAX_ENTRIES = 200_000  # looked at below the first level: a link to a data set must not hold up the run
+_CONFIGS = ("config.json", "config.yaml", "config.yml")
 _STEP = re.compile(r"(checkpoint-)(\d{1,18})")  # a Trainer's folder
+_LOGS = re.compile(r"(.*[_-])?(logs?|tensorboard|tb|mlruns)", re.IGNORECASE)
 _OTHER_FILE = re.compile(r".*\.[a-z]{2,7}")
 
 
@@ -71,9 +73,7 @@ def stray(path: Path, depth: int = 1) -> Found | None:
     if os.path.exists(path):
         cause = Unsupported(f"{path.parent}{os.sep}{why_unread([path.name])}")
         return _found(path, depth, cause) if is_weights else None
-    if not os.path.islink(path) or "wandb" in path.parts[-depth:]:  # which is full of stale links
-        return None
-    if not is_weights and _OTHER_FILE.fullmatch(path.name):
+    if not os.path.islink(path) or (not is_weights and _OTHER_FILE.fullmatch(path.name)):
         return None
     cause = Unsupported(f"{path}: a link to {os.readlink(path)}, which is not there. Restore or remove it.")
     return _found(path, depth, cause)
@@ -119,8 +119,15 @@ def search(root: Path) -> list[Found]:
         own, unread = checkpoint(folder, depth), why_unread(each.name for each in files)
         is_model = bool(own and (own.is_trained or unread))
         # Inside a model's folder, other configs and formats are its own copies and its trainer's state.
-        if own and (is_model or not in_model):
-            (found if is_model else bare).append(own)
+        if own and in_model:
+            has_config = any(each.name.lower().endswith(_CONFIGS) for each in files)
+            found += [own] * (own.is_trained or (is_model and has_config and not own.source))
+        elif own and is_model:
+            found.append(own)
+        elif own and (depth < 2 or not any(map(_LOGS.fullmatch, folder.parts[-depth:]))):
+            bare.append(own)
+        if folder.name == "wandb" and depth:  # it has copies of the runs' files, and stale links
+            continue
         if not (is_model or in_model):
             if unread and depth:
                 found.append(_found(folder, depth, Unsupported(f"{folder}: {unread}")))

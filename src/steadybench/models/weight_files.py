@@ -34,15 +34,23 @@ _CAUSES = {
 _BY_SUFFIX = {f".{suffix}": cause for suffixes, cause in _CAUSES.items() for suffix in suffixes.split()}
 _BY_SUFFIX |= dict.fromkeys(("_checkpoint_metadata", ".ckpt.index"), f"this format is not read. {_SAVE}")
 _SUFFIXES = tuple(_BY_SUFFIX)
-# What trainers keep in files of the same kinds.
+# What trainers and loggers keep in files of the same kinds.
 _NOT_WEIGHTS = re.compile(
-    r"(optim(izer)?|scheduler|scaler|rng_state|random_states|training_args|tokenizer|vocab|meta|"
-    r"train|val|valid|test)([_-]?\d+)?\.\w+"
+    r"((optim(izer)?|scheduler|scaler|rng_state|random_states|training|args|tokenizer|vocab|meta|train|"
+    r"val(id|idation)?|test|eval|data(set)?|tokens|ids|cache|metrics|history|loss(es)?|logs?|stats|results|"
+    r"pred(iction)?s)[\d_-]*)+\.(pth?|bin|h5|safetensors|msgpack)|events\.out\.tfevents\..*"
+)
+# Files of these kinds hold anything, so only their name makes them a model.
+_OF_ANY_USE, _MODEL_WORDS = (
+    (".pkl", ".pickle", ".pb"),
+    re.compile("model|weight|param|checkpoint|ckpt|graph|best"),
 )
 
 
 def looks_like_weights(name: str) -> bool:
     name = name.lower()
+    if name.endswith(_OF_ANY_USE) and not _MODEL_WORDS.search(name):
+        return False
     return name.endswith(_SUFFIXES) and not (name.startswith(".") or _NOT_WEIGHTS.fullmatch(name))
 
 

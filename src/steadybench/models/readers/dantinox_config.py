@@ -143,8 +143,10 @@ def untrained_architecture(config: Options) -> Architecture:
 
 def _decline_other_paradigms(config: Options) -> None:
     model_type, paradigm = config.word("model_type", "autoregressive"), config.word("paradigm", "ar")
-    if model_type == "elf" or paradigm == "continuous" or "model_dim" in config.values:
+    if model_type == "elf" or paradigm == "continuous":
         kind = "flow matching"
+    elif "model_dim" in config.values:
+        kind = "flow matching (it has `model_dim`, not `dim`)"
     elif model_type == "diffusion" or paradigm == "discrete" or not config.flag("causal", True):
         kind = "masked diffusion"
     else:
