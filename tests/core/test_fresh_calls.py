@@ -9,6 +9,7 @@ import itertools
 import os
 import queue
 import random
+import sqlite3
 import sys
 import threading
 import weakref
@@ -20,7 +21,7 @@ import numpy as np
 import pytest
 
 from steadybench import BenchmarkCase, BenchmarkError, WrongOutput, function_case, run_case, run_cases
-from steadybench.measure import harness, lazy, pieces, shortcuts, snapshot, timers, turns
+from steadybench.measure import closeness, harness, lazy, pieces, shortcuts, snapshot, timers, turns
 from steadybench.measure.case import DOUBTS
 from steadybench.measure.devices import Device
 from steadybench.measure.ready import ReadyPoint
@@ -100,6 +101,9 @@ class Promise(Future):
         (lambda: itertools.groupby(generated(), "a".__eq__), [(True, ["a"]), (False, ["b", "c"])], 3),
         (lambda: {"a": (0, generated()), "b": [awaited()]}, {"a": (0, list("abc")), "b": [5]}, 6),
         (lambda: Box(generated()), Box(list("abc")), 3),
+        (lambda: SimpleNamespace(rows=generated()), SimpleNamespace(rows=list("abc")), 3),
+        (lambda: {Promise()}, [5], 3),
+        (lambda: type("Chunks", (map,), {"read": None})(str, generated()), list("abc"), 3),
         (lambda: (awaited() for _ in "ab"), [5, 5], 6),
     ],
 )
@@ -196,7 +200,7 @@ ONE_OFF = [
 @pytest.mark.parametrize(("function", "make"), RENEWABLE + ONE_OFF)
 def test_each_call_gets_fresh_inputs_off_the_clock(function, make):
     result = timed(function_case(function, inputs=lambda: (work(100, make()),), reference=function))
-    assert takes(3, result) and result.checked and "untimed" in result.notes
+    assert takes(3, result) and result.checked and ("untimed" in result.notes or make is Parser)
 
 
 @pytest.mark.parametrize(("function", "make"), RENEWABLE)
@@ -274,6 +278,8 @@ def test_benign_state_and_output_buffers_get_no_note():
         function_case(Mesh.solve, inputs=Mesh),
         function_case(lambda rng: work(1, rng.random()), random.Random(0), reference=random.Random.random),
         function_case(lambda a, out: work(1, np.add(a, a, out)), np.ones(3), np.full(3, 9.0)),
+        function_case(lambda out: work(1, out.fill(1)), np.full(3, 9.0)),
+        function_case(lambda model: work(1, setattr(model, "n", model.n + 1)), SimpleNamespace(n=0)),
         function_case(lambda endless: work(1, next(endless)), (n for n in itertools.count())),
     ]
     for result in map(timed, cases):
@@ -311,6 +317,39 @@ def test_a_later_call_that_is_wrong_gets_no_time(ms):
     assert (result.status, result.samples_ms) == ("wrong", []) and "later call" in result.notes
 
 
+def test_chance_and_gradients_outside_the_inputs_are_no_late_fault():
+    import torch
+
+    def backward():
+        (2 * weights).sum().backward()
+        return weights.grad
+
+    weights, own, first = torch.ones(3, requires_grad=True), random.Random(1), random.Random(1).random()
+    numbers = np.random.default_rng(1)
+    random.seed(1)
+    for function, value in [
+        (lambda: random.random(), first),
+        (lambda: own.random(), first),
+        (lambda: numbers.random(), np.random.default_rng(1).random()),
+        (backward, np.full(3, 2)),
+    ]:
+        result = timed(function_case(function, reference=functools.partial(np.copy, value)))
+        assert (result.status, result.checked, result.notes) == ("ok", True, "")
+
+
+def test_chance_does_not_excuse_a_late_fault():
+    def cursor():
+        random.random()
+        return sqlite3.connect(":memory:").execute("values (1), (2)")
+
+    calls = itertools.count()
+    for case in (
+        function_case(eat, inputs=cursor, reference=lambda _: 2),
+        function_case(lambda: work(random.random() + 1, next(calls) > 3), reference=bool),
+    ):
+        assert timed(case).status == "wrong"
+
+
 def test_the_late_check_of_a_slow_function_costs_no_call():
     calls = itertools.count()
     case = function_case(lambda: work(50, next(calls) >= 0), reference=lambda: True)
@@ -343,6 +382,17 @@ def memoised():
     class Lazy:
         value = functools.cached_property(lambda self: work(5))
 
+    @functools.cache
+    def short(n):
+        return n and work(0.001, short(n - 1) + n)
+
+    class Layer(threading.Event):  # a library's class, as a torch module is
+        kept = None
+
+        def __call__(self):
+            self.kept = self.kept or work(1, [2])
+            return self.kept
+
     inner, used = functools.cache(work), map(work, [5])
     return [
         function_case(functools.cache(work), 5),
@@ -353,10 +403,12 @@ def memoised():
         function_case(lambda: drain(left)),
         function_case(lambda: sort(unsorted)),
         function_case(lambda: sum(used)),
+        function_case(lambda: short(30)),
+        function_case(Layer()),
     ]
 
 
-@pytest.mark.parametrize("number", range(8))
+@pytest.mark.parametrize("number", range(10))
 def test_later_calls_that_do_far_less_are_flagged(number):
     result = timed(memoised()[number])
     assert result.details[DOUBTS] == "less_work" and "later calls do far less" in result.notes
@@ -371,6 +423,13 @@ def test_an_honest_slow_first_call_is_not_flagged(monkeypatch):
     table = functools.cache(lambda: work(50))
     for function in (importing, lambda: log.append(work(next(costs))), lambda: work(0.1, table())):
         assert timed(function_case(function)).notes == ""
+
+
+def test_a_cache_of_compiled_functions_is_not_flagged():
+    import jax
+
+    compiled = functools.cache(lambda n: work(50, jax.jit(abs)))
+    assert timed(function_case(lambda: work(0.01, compiled(1) is None))).notes == ""
 
 
 def double(a, out):
@@ -388,6 +447,8 @@ def median_by_sorting(a):
         (lambda a, out: out.fill(7), double, "wrong", False),
         (lambda a, out: None, double, "wrong", False),
         (lambda a, out: out.fill(7) or 0, lambda a, out: double(a, out) or 0, "wrong", False),
+        (lambda a, y: y.fill(7) or 0, lambda a, y: double(a, y) or 0, "wrong", False),
+        (lambda a, y: a.partition(0) or 0, lambda a, y: a[::-1].sort() or 0, "ok", True),
         (lambda a, out: np.add(a, a, out), double, "ok", True),
         (lambda a, out: median_by_sorting(a), lambda a, out: np.median(a), "ok", True),
         (lambda a, out: np.median(a), lambda a, out: median_by_sorting(a), "ok", True),
@@ -431,6 +492,12 @@ def test_a_long_list_of_floats_is_compared_as_one_array():
     assert timed(function_case(lambda: values, reference=lambda: [x + 1e-9 for x in values])).checked
     result = timed(function_case(lambda: values, reference=lambda: [*values[:-1], 9.0]))
     assert "1 of 100000 values: at [99999]" in result.notes
+
+
+def test_numbers_of_any_type_are_compared_without_an_array_for_each(monkeypatch):
+    monkeypatch.setattr(closeness, "require_close", None)
+    rows = [(np.float16(x), np.float32(x), x * 1j, np.int64(7)) for x in (0.1, 0.7)]
+    closeness.require_same(rows, [(x, x, x * 1j + 1e-9, 7) for x in (0.1, 0.7)], None, "")
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,7 @@ class Expected:
             named = inspect.signature(function).parameters.values()
             self._names = {n: each.name for n, each in enumerate(named) if each.kind < each.VAR_POSITIONAL}
         self._outputs: set[Any] = set()  # the written arguments that are surely not scratch
+        self._likely: dict[Any, Snapshot] = {}  # the arrays that it wrote over, while it only read another
         self._values: tuple[Any, dict[Any, Any]] | None = None  # the result, and the arguments written
         self._file: IO[bytes] | None = None
 
@@ -121,7 +122,11 @@ class Expected:
                 arguments[key], copies[key] = itertools.tee(value)
                 call = _as_call(arguments)
         shared = {key for key in arguments if copies[key] is arguments[key]}
-        snapshots = {key: Snapshot({"": value}, copies=key in shared) for key, value in copies.items()}
+        arrays = {
+            key for key, value in arguments.items() if hasattr(value, "dtype") and getattr(value, "ndim", 0)
+        }
+        kept = shared | (arrays if len(arrays) > 1 else set())
+        snapshots = {key: Snapshot({"": value}, copies=key in kept) for key, value in copies.items()}
         positional, keywords = _as_call(copies)
         forcing = lazy.Forcing()
         result = forcing(self._reference(*positional, **keywords))
@@ -140,6 +145,9 @@ class Expected:
                 spent |= not piece.restorable()
                 if piece.restorable():
                     piece.restore()
+        for key in arrays & written.keys() - self._outputs if arrays - written.keys() else ():
+            if not any(isinstance(p, pieces.Array) and p.was_reordered() for p in snapshots[key].pieces):
+                self._likely[key] = Snapshot({"": arguments[key]}, copies=False)
         self._values = result, written
         return make() if spent else call
 
@@ -160,12 +168,12 @@ class Expected:
             try:
                 require_same(arguments[key], expected, self._tolerance, label, least)
             except WrongOutput:
-                scratch = _SCRATCH.search(name) and len(written) > 1
-                if key in self._outputs or (result is None and not scratch):
+                scratch, is_status = _SCRATCH.search(name), isinstance(result, int)  # or a count
+                both_wrote = not scratch and key in self._likely and self._likely[key].changed()
+                is_result = result is None and not (scratch and len(written) > 1)
+                if key in self._outputs or is_result or (both_wrote and is_status):
                     raise
-                if isinstance(result, int) and not _SCRATCH.search(
-                    name
-                ):  # it may be only a status or a count
+                if both_wrote or (is_status and not scratch):
                     self.note = f"{label} ends up unlike the reference's, and was taken to be scratch"
         if result is None and not written:
             self.note = NOTHING_COMPARED

@@ -1,7 +1,6 @@
 """Runs a case's check: on the first call, and for a user's case on a late one too."""
 
 import pickle
-import random
 import sys
 import zlib
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, WrongOutput
 from steadybench.measure.case import Inspector
+from steadybench.measure.drift import Drift
 from steadybench.measure.lazy import Forcing
 
 Seen = tuple[Any, Any, Any, Any]  # params, fixture, prepared, output
@@ -63,41 +63,43 @@ def _summary(output: Any) -> int | None:
     return None if output is None else summing.total
 
 
-def _random_states() -> list[Any]:
-    numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
-    legacy = numpy and numpy.get_state(legacy=False)["state"]
-    return [
-        random.getstate(),
-        legacy and [getattr(part, "tolist", lambda part=part: part)() for part in legacy.values()],
-        torch and torch.get_rng_state().tolist(),
-    ]
-
-
 class Check:
-    """It checks the first call as it is made."""
+    """It checks the first call as it is made. With a `drift`, it can check a later one."""
 
-    def __init__(self, check: Inspector, seen: Seen, repeated: bool) -> None:
-        self._check, start = check, perf_counter()
+    def __init__(self, check: Inspector, seen: Seen, drift: Drift | None) -> None:
+        self._check, self._drift, start = check, drift, perf_counter()
         self.compared = passes(check, seen)
-        self._first = _summary(seen[3]) if repeated and perf_counter() - start > SLOW_CHECK_S else None
+        self._first = _summary(seen[3]) if drift and perf_counter() - start > SLOW_CHECK_S else None
 
-    def again(self, seen: Seen, writes: bool, moves_on: bool, anew: Callable[[], Seen]) -> None:
-        """`anew` sets the point up again and calls it. That tells chance, or state that `moves_on`, from a fault."""
+    def again(
+        self, seen: Seen, writes: bool, moves_on: bool, anew: Callable[[Callable[[], None]], Seen]
+    ) -> None:
+        """`anew(before_call)` sets up again and calls. That tells chance, or inputs that `moves_on`, from a fault."""
+        assert self._drift is not None
         if self._first is not None and not writes and _summary(seen[3]) == self._first:
             return
+        failure = self._failure(seen)
+        del seen
+        if failure is None or self._drift.has_learnt():
+            return
+        if self._failure(anew(self._drift.rewind)) is not None:
+            advice = "It keeps state between calls"
+        elif moves_on or self._drift.has_drawn():
+            return
+        else:
+            advice = "It is right after a new set-up, so pass fresh_inputs=True to have one for each call"
+        raise WrongOutput(
+            f"the first call was right, but on a later call {failure}. {advice}. "
+            "If state is meant to carry on, pass fresh_inputs=False."
+        )
+
+    def _failure(self, seen: Seen) -> str | None:
         try:
             passes(self._check, seen)
-            return
         except WrongOutput as error:
-            failure = f"the first call was right, but on a later call {error}"
-        del seen
-        states = _random_states()
-        try:
-            passes(self._check, anew())
-        except WrongOutput:
-            advice = "It keeps state between calls"
-        else:
-            if moves_on or _random_states() != states:
-                return
-            advice = "It is right after a new set-up, so pass fresh_inputs=True to have one for each call"
-        raise WrongOutput(f"{failure}. {advice}. If state is meant to carry on, pass fresh_inputs=False.")
+            return str(error)
+        except MemoryError:
+            raise
+        except Exception as error:
+            return f"the check raised {type(error).__name__}: {error}"
+        return None

@@ -6,6 +6,7 @@ import io
 import queue
 from collections import deque
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from steadybench.measure.snapshot import is_plain
 LEAST_TOLERANCE = 1e-4  # allows for float32 sums taken in another order
 MAX_SEPARATE_FLOATS = 32  # a longer list of them is an array in all but name
 _SEQUENCES = list | tuple | deque | range | ctypes.Array
+_FLOATS = (float, complex, np.inexact)
+_SINGLES = (*ATOMS, np.number, np.bool_)
 _OPENED = io.BytesIO | io.StringIO | queue.Queue | ctypes.Array
 _Pair = tuple[Any, Any, str]
 
@@ -26,6 +29,11 @@ _Pair = tuple[Any, Any, str]
 def tolerance_for(*values: Any) -> float:
     """That of the narrowest float type among their arrays."""
     return max([LEAST_TOLERANCE, *map(tolerance_of, dtypes(values))])
+
+
+@cache
+def _tolerance_of(*types: Any) -> float:
+    return tolerance_for([np.zeros(1, np.dtype(of)) for of in types])
 
 
 def require_close(actual: Any, expected: Any, tolerance: float, label: str) -> None:
@@ -54,14 +62,18 @@ def require_same(actual: Any, expected: Any, tolerance: float | None, label: str
     """For values of any structure. Without a `tolerance`, an array gets that of its type, or `least` if more."""
     waiting: list[Iterator[_Pair]] = [iter([(actual, expected, label)])]
     opened = {}  # a structure may lead back to itself
-    of_float = max(least, LEAST_TOLERANCE) if tolerance is None else tolerance
     while waiting:
         for actual, expected, where in waiting[-1]:
-            if type(actual) in ATOMS and type(expected) in ATOMS and actual == expected:
+            if isinstance(actual, _SINGLES) and isinstance(expected, _SINGLES) and actual == expected:
                 continue
-            floats = isinstance(actual, float) and isinstance(expected, float)
-            if floats and abs(actual - expected) < 2 * of_float * abs(expected):
-                continue
+            if isinstance(actual, _FLOATS) and isinstance(expected, _FLOATS):
+                own = (
+                    max(least, _tolerance_of(type(actual), type(expected)))
+                    if tolerance is None
+                    else tolerance
+                )
+                if abs(complex(actual) - complex(expected)) < 2 * own * abs(complex(expected)):
+                    continue
             if (id(actual), id(expected)) in opened:
                 continue
             if (parts := _parts(actual, expected, where)) is not None:
@@ -83,7 +95,7 @@ def _parts(actual: Any, expected: Any, where: str) -> Iterator[_Pair] | None:
         types = {*map(type, actual), *map(type, expected)}
         if types <= ATOMS and actual == expected:
             return iter(())
-        if len(actual) > MAX_SEPARATE_FLOATS and all(issubclass(of, float | np.floating) for of in types):
+        if len(actual) > MAX_SEPARATE_FLOATS and all(issubclass(of, _FLOATS) for of in types):
             return iter([(np.array(actual), np.array(expected), where)])
         return ((*pair, f"{where}[{index}]") for index, pair in enumerate(zip(actual, expected, strict=True)))
     if isinstance(expected, Mapping) and isinstance(actual, Mapping):

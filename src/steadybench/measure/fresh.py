@@ -41,7 +41,7 @@ class Inputs:
         self.used = False  # whether a call has had them
         self.moves_on = False  # whether they hold state that is meant to
         self.filled: list[Piece] = []  # their caches that the first call filled
-        self.note = ""
+        self.note, self._may_be_outputs = "", False
         self.fixture: Any = None
         self.prepared: Any = None
         self._snapshot: Snapshot | None = None  # until the call that it precedes has been looked at
@@ -128,7 +128,7 @@ class Inputs:
     def _are_overwritten(self, timer: Timer) -> bool:
         """Whether a call writes the same, and as slowly, over its last output. Restoring would only cool caches."""
         arrays = [piece for piece in self._restored if isinstance(piece, pieces.Array)]
-        if self.note or len(arrays) < len(self._restored):
+        if self.note or not self._may_be_outputs or len(arrays) < len(self._restored):
             return False
         fresh_s, again_s, sums = list[float](), list[float](), set()
         for _ in range(3):
@@ -136,9 +136,8 @@ class Inputs:
             for readings in (fresh_s, again_s):
                 readings.append(timer(1))
                 sums.add(tuple(piece.checksum() for piece in arrays))
-        same = len(sums) == 1 and not any(piece.was_reordered() for piece in arrays)
         self.tidy()
-        return same and min(again_s) > SAME_TIME_SHARE * min(fresh_s)
+        return len(sums) == 1 and min(again_s) > SAME_TIME_SHARE * min(fresh_s)
 
     def require_more(self) -> None:
         for stream in filter(_is_used_up, self._streams):
@@ -149,19 +148,24 @@ class Inputs:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot is None:
             return
-        self.moves_on, changed = snapshot.moves_on, snapshot.changed()
+        self.moves_on, changed = bool(snapshot.moving), snapshot.changed()
         forced = self._case.fresh_inputs is True
         if not forced and all(map(is_cache_fill, changed)):
             self.filled = changed
             return
         self._restored = [piece for piece in changed if piece.restorable()]
         lost = [piece for piece in changed if not piece.restorable() or id(piece) in snapshot.sampled]
-        self.note = "" if _are_outputs(changed, snapshot) else RESTORED
+        self._describe(changed, snapshot)
         if forced or any(not (piece.restorable() or piece.lacks_copy) for piece in lost):
             self._settle_on_remaking(lost, changed, forced)
         elif lost or snapshot.sampled:
             del snapshot, changed
             self._look_thoroughly(lost, call)
+
+    def _describe(self, changed: list[Piece], snapshot: Snapshot) -> None:
+        arrays = [piece for piece in snapshot.pieces if isinstance(piece, pieces.Array | pieces.DeviceTensor)]
+        self._may_be_outputs = len(changed) < len(arrays) or all(piece.blank for piece in changed)
+        self.note = RESTORED if any(map(_needs_remark, changed)) else ""
 
     def _look_thoroughly(self, lost: list[Piece], call: Callable[[], object]) -> None:
         """The first look had no copy of what changed, or saw only a part of it."""
@@ -177,6 +181,7 @@ class Inputs:
         call()
         self._snapshot, changed = None, snapshot.changed()
         self._restored = [piece for piece in changed if piece.restorable()]
+        self._describe(changed, snapshot)
         if first and not changed:  # the new inputs lie in the memory of the old, as a view of a global does
             raise cannot_renew(first)
         if spent := [piece for piece in changed if not piece.restorable()]:
@@ -203,9 +208,10 @@ class Inputs:
             self.note = ""
 
 
-def _are_outputs(changed: list[Piece], snapshot: Snapshot) -> bool:
-    """Whether the call only wrote to arrays that were blank, or to some of several. That needs no remark."""
-    arrays = [piece for piece in snapshot.pieces if isinstance(piece, pieces.Array | pieces.DeviceTensor)]
-    if not set(changed) <= set(arrays):
-        return False
-    return len(changed) < len(arrays) or all(piece.blank for piece in changed)
+def _needs_remark(changed: Piece) -> bool:
+    """An array that is written over may be an output, and an object may just keep count of its calls."""
+    if isinstance(changed, pieces.Array):
+        return changed.was_reordered()
+    if isinstance(changed, pieces.Attributes):
+        return changed.was_relinked()
+    return not isinstance(changed, pieces.DeviceTensor)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from functools import cache
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 
 from steadybench.errors import BenchmarkError
@@ -35,9 +36,9 @@ _loops: list[Any] = []
 @cache
 def _kind(of: type) -> int | None:
     bases = {f"{base.__module__}.{base.__name__}" for base in of.__mro__}
-    if issubclass(of, list | tuple | dict | deque):
+    if issubclass(of, list | tuple | dict | deque | set | SimpleNamespace):
         return CONTAINER
-    if hasattr(of, "read") or hasattr(of, "write"):  # a handle, though it can be iterated
+    if hasattr(of, "readline") or hasattr(of, "write"):  # a handle, though it can be iterated
         return None
     if bases & _FUTURES:
         return FUTURE
@@ -48,12 +49,18 @@ def _kind(of: type) -> int | None:
     return next((kind for base, kind in kinds.items() if issubclass(of, base)), otherwise)
 
 
+def _fields(record: Any) -> list[str]:
+    if isinstance(record, SimpleNamespace):
+        return list(vars(record))
+    return [field.name for field in dataclasses.fields(record)]
+
+
 def _contents(container: Any) -> Any:
-    if isinstance(container, list | tuple | deque):
+    if isinstance(container, list | tuple | deque | set):
         return container
     if isinstance(container, dict):
         return container.values()
-    return [getattr(container, field.name, None) for field in dataclasses.fields(container)]
+    return [getattr(container, name, None) for name in _fields(container)]
 
 
 def kind_of(value: Any) -> int | None:
@@ -67,7 +74,8 @@ def is_lazy(value: Any, depth: int = MAX_DEPTH) -> bool:
         return kind not in (None, CONTAINER)
     items = _contents(value)
     if len(items) > MAX_SEARCHED:
-        items = [*itertools.islice(items, 4), *itertools.islice(reversed(items), 4)]
+        last = () if isinstance(items, set) else reversed(items)
+        items = [*itertools.islice(items, 4), *itertools.islice(last, 4)]
     if all(_kind(of) is None for of in set(map(type, items))):
         return False
     return any(is_lazy(item, depth - 1) for item in items)
@@ -198,11 +206,11 @@ class Forcing:
             return filled
         if isinstance(container, tuple):
             return getattr(container, "_make", tuple)(items)
-        if isinstance(container, list | deque):
+        if isinstance(container, list | deque | set):
             return items
         filled = copy.copy(container)
-        for field, item in zip(dataclasses.fields(container), items, strict=True):
-            object.__setattr__(filled, field.name, item)
+        for name, item in zip(_fields(container), items, strict=True):
+            object.__setattr__(filled, name, item)
         return filled
 
     def _items(self, iterator: Any, kind: int) -> list[Any]:

@@ -121,6 +121,9 @@ class Entries(Piece):
         super().__init__(value, lambda entries: (list(entries), list(entries.values())))
         self.blank = not value
 
+    def gained(self) -> int:
+        return len(self.value) - len(self._before[0])
+
     def grew(self) -> bool:
         return all(self.value.get(key, _MISSING) is item for key, item in zip(*self._before, strict=True))
 
@@ -173,6 +176,11 @@ class Attributes(Piece):
                 object.__setattr__(self.value, name, item)
             else:
                 own[name] = item
+
+    def was_relinked(self) -> bool:
+        """Whether an attribute that held more than a number or a text now holds something else."""
+        now = attributes(self.value)
+        return any(type(old) not in ATOMS and now.get(name) is not old for name, old in self._before.items())
 
     def named(self) -> dict[str, Any]:
         return self._before

@@ -15,6 +15,7 @@ from steadybench.measure import lazy, outputs
 from steadybench.measure.case import DOUBTS, LESS_WORK, UNFINISHED, BenchmarkCase, Params
 from steadybench.measure.checks import Check, Seen
 from steadybench.measure.devices import Device
+from steadybench.measure.drift import Drift
 from steadybench.measure.fresh import SLOW_CALL_S, Inputs
 from steadybench.measure.sampler import Timer
 from steadybench.measure.shortcuts import FirstCall
@@ -68,6 +69,7 @@ class ReadyPoint:
         """Describe the point and choose its timer. Returns a call that waits."""
         case, inputs, forcing = self.case, self.inputs, lazy.Forcing()
         inputs.used = True
+        drift = Drift(self._first.moving) if self._first and check and case.check else None
         with self._first or contextlib.nullcontext():
             start = perf_counter()
             output = self._function(inputs.prepared)
@@ -89,7 +91,7 @@ class ReadyPoint:
         seen = (self._params, inputs.fixture, inputs.prepared, output)
         if check and case.check is not None:
             forcing.require_kept()
-            self._check = Check(case.check, seen, repeated=self._first is not None)
+            self._check = Check(case.check, seen, drift)
             self.result.checked = self._check.compared
         self._describe(seen)
         asynchronous = any(map(outputs.is_asynchronous, outputs.arrays(output)))
@@ -149,9 +151,11 @@ class ReadyPoint:
         self.inputs.refresh(for_check=True)
         return self._call_on(self.inputs)
 
-    def _call_anew(self) -> Seen:
+    def _call_anew(self, before_call: Callable[[], None]) -> Seen:
         self.inputs.refresh()  # the new inputs may share something with these
-        return self._call_on(Inputs(self.case, self._params, self._mode, watched=False))
+        inputs = Inputs(self.case, self._params, self._mode, watched=False)
+        before_call()
+        return self._call_on(inputs)
 
     def keep_last_output(self) -> None:
         """From here on a slow call leaves its output for `review`, and frees it as the next one starts."""

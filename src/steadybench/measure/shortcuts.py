@@ -22,6 +22,7 @@ from steadybench.measure.pieces import ATOMS, Piece
 from steadybench.measure.snapshot import Snapshot, is_plain, is_users
 
 MIN_SAVED_S = 2e-4  # cold code and caches cost a first call less than this
+MANY_ENTRIES = 10  # a cache that gains these in one call holds its work, however short that was
 # Of the first call to a later one: if it used state up, if it filled a cache and they do next to nothing, and if they
 # still do some work of their own.
 USED_UP_RATIO, CACHED_RATIO, MOSTLY_CACHED_RATIO = 4, 20, 100
@@ -31,6 +32,7 @@ EMPTY_CALL_S = 2e-6  # no more than a few look-ups
 PAGE_FAULT_S = 2.5e-6
 MAX_REACHED = 300  # variables that are followed from the timed function
 COMPILERS = ("numba", "taichi", "warp", "cupy", "triton", "tensorflow", "pythran", "cppyy")
+JITTED = ("PjitFunction", "Compiled", "OptimizedModule", "ScriptFunction")
 # State that was found out, with its first call's seconds: for the next point that uses it, every call is a later one.
 _found: dict[int, tuple["Change", float]] = {}
 _MEMOISED = type(cache(int))
@@ -85,6 +87,9 @@ def _variables(function: Any) -> Iterator[tuple[str, Any]]:
         yield "", type(function)
     elif type(function).__name__ == "builtin_function_or_method":
         yield "self", function.__self__
+    elif callable(function) and is_users(type(function).__module__):  # such as a torch module
+        own = getattr(function, "__dict__", {})
+        yield from ((name, item) for name, item in own.items() if not name.endswith("_hooks"))
 
 
 def _is_memoised(value: Any) -> bool:
@@ -95,6 +100,7 @@ class Change(NamedTuple):
     name: str
     kind: str  # one of the three above
     holder: Any  # kept, so that its id stays its own
+    gained: int = 0  # entries
 
 
 class _State:
@@ -115,12 +121,12 @@ class _State:
         for name, item in reached:
             named[name] = (*named.get(name, ()), item)
         self._snapshot = Snapshot(named, copies=False)
-        self.known = set(self._snapshot.seen)
+        self.known, self.moving = set(self._snapshot.seen), self._snapshot.moving
 
     def holds_compiled(self) -> bool:
         cached = (gc.get_referents(each, *gc.get_referents(each)) for each in self._caches)
         types = set(map(type, chain(self._snapshot.seen.values(), *cached)))
-        return any(str(of.__module__).partition(".")[0] in COMPILERS for of in types)
+        return any(of.__name__ in JITTED or str(of.__module__).partition(".")[0] in COMPILERS for of in types)
 
     def changes(self) -> dict[int, Change]:
         """By the id of what changed, or of the function whose variable did. Output buffers are left out."""
@@ -131,14 +137,17 @@ class _State:
                     was_unset = old is None or old is False
                     found[id(owner)] = Change(name, SET_UP if was_unset else USED_UP, owner)
         for each, misses in self._caches.items():
-            if each.cache_info().misses > misses:
+            if (gained := each.cache_info().misses - misses) > 0:
                 code = getattr(each.__wrapped__, "__code__", None)
                 kind = SET_UP if code and not code.co_argcount else FILLED
-                found[id(each)] = Change(getattr(each, "__name__", ""), kind, each)
+                found[id(each)] = Change(getattr(each, "__name__", ""), kind, each, gained)
         for piece in self._snapshot.changed():
             if not (isinstance(piece, pieces.Stream) or (isinstance(piece, pieces.Array) and piece.blank)):
-                gained = FILLED if isinstance(piece.value, Mapping | Set) else SET_UP
-                found[id(piece.value)] = Change(piece.name, gained if piece.grew() else USED_UP, piece.value)
+                grown = FILLED if isinstance(piece.value, Mapping | Set) else SET_UP
+                gained = piece.gained() if isinstance(piece, pieces.Entries) else 0
+                found[id(piece.value)] = Change(
+                    piece.name, grown if piece.grew() else USED_UP, piece.value, gained
+                )
         return found
 
 
@@ -163,12 +172,13 @@ class FirstCall:
     def __init__(self, function: Callable[..., Any], prepare: Callable[..., Any] | None) -> None:
         timed = function if _is_memoised(function) else getattr(function, "__wrapped__", function)
         self._roots, self._collecting_s = (timed, function, prepare), 0.0
+        self._state = _State(*self._roots)
+        self.moving = self._state.moving
 
     def _on_collection(self, phase: str, _: Any) -> None:
         self._collecting_s += perf_counter() * (1 if phase == "stop" else -1)
 
     def __enter__(self) -> None:
-        self._state = _State(*self._roots)
         gc.callbacks.append(self._on_collection)
         self._marks, self._usage = _start_up_marks(), resource.getrusage(resource.RUSAGE_SELF)
         self._start, self._cpu_start = perf_counter(), process_time()
@@ -200,7 +210,8 @@ class FirstCall:
             if function.cache_info()[:2] == (hits + 1, misses):
                 return _note("the function is memoised, so they only read its cache")
         ratio = self._work_s / later_s
-        if self._work_s - later_s < MIN_SAVED_S or ratio < USED_UP_RATIO:
+        many = any(change.gained >= MANY_ENTRIES for change in self._changes.values())
+        if (self._work_s - later_s < MIN_SAVED_S and not many) or ratio < USED_UP_RATIO:
             return None
         excused = self._started_up or framework is not None
         may_compile = any(name in sys.modules for name in COMPILERS)
@@ -210,7 +221,7 @@ class FirstCall:
 
         state = _State(*self._roots)
         one, other = call(), call()
-        compiled, moving = may_compile and state.holds_compiled(), state.changes()
+        compiled, moving = state.holds_compiled(), state.changes()
         given = self._known | (Snapshot({"": inputs}, copies=False).seen.keys() - _held_by(filled))
         same = one is other and not _is_constant(one) and id(one) not in given
         empty = later_s < EMPTY_CALL_S and not compiled
