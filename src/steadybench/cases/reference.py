@@ -122,9 +122,7 @@ class Expected:
                 arguments[key], copies[key] = itertools.tee(value)
                 call = _as_call(arguments)
         shared = {key for key in arguments if copies[key] is arguments[key]}
-        arrays = {
-            key for key, value in arguments.items() if hasattr(value, "dtype") and getattr(value, "ndim", 0)
-        }
+        arrays = {key for key, value in arguments.items() if hasattr(value, "dtype")}
         kept = shared | (arrays if len(arrays) > 1 else set())
         snapshots = {key: Snapshot({"": value}, copies=key in kept) for key, value in copies.items()}
         positional, keywords = _as_call(copies)

@@ -20,8 +20,8 @@ from steadybench.measure.snapshot import is_plain
 LEAST_TOLERANCE = 1e-4  # allows for float32 sums taken in another order
 MAX_SEPARATE_FLOATS = 32  # a longer list of them is an array in all but name
 _SEQUENCES = list | tuple | deque | range | ctypes.Array
-_FLOATS = (float, complex, np.inexact)
-_SINGLES = (*ATOMS, np.number, np.bool_)
+_FLOATS: Any = (float, complex, np.inexact)
+_SINGLES: Any = (*ATOMS, np.number, np.bool_)
 _OPENED = io.BytesIO | io.StringIO | queue.Queue | ctypes.Array
 _Pair = tuple[Any, Any, str]
 
@@ -68,7 +68,7 @@ def require_same(actual: Any, expected: Any, tolerance: float | None, label: str
                 continue
             if isinstance(actual, _FLOATS) and isinstance(expected, _FLOATS):
                 own = (
-                    max(least, _tolerance_of(type(actual), type(expected)))
+                    max(least, _tolerance_of(actual.__class__, expected.__class__))
                     if tolerance is None
                     else tolerance
                 )

@@ -88,8 +88,8 @@ def _variables(function: Any) -> Iterator[tuple[str, Any]]:
     elif type(function).__name__ == "builtin_function_or_method":
         yield "self", function.__self__
     elif callable(function) and is_users(type(function).__module__):  # such as a torch module
-        own = getattr(function, "__dict__", {})
-        yield from ((name, item) for name, item in own.items() if not name.endswith("_hooks"))
+        held = getattr(function, "__dict__", {})
+        yield from ((name, item) for name, item in held.items() if not name.endswith("_hooks"))
 
 
 def _is_memoised(value: Any) -> bool:
