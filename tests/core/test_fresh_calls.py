@@ -335,6 +335,10 @@ def test_chance_and_gradients_outside_the_inputs_are_no_late_fault():
     ]:
         result = timed(function_case(function, reference=functools.partial(np.copy, value)))
         assert (result.status, result.checked, result.notes) == ("ok", True, "")
+    case = BenchmarkCase(
+        "x", "", ({},), lambda _: torch.ones(1), torch.Tensor.requires_grad_, abs, torch.Tensor.backward
+    )
+    assert timed(replace(case, check=lambda *seen: seen[1].grad == 1), "backward").status == "ok"
 
 
 def test_chance_does_not_excuse_a_late_fault():

@@ -91,11 +91,16 @@ class Snapshot:
         self.pieces: list[Piece] = []
         self.seen: dict[int, Any] = {}
         self.sampled: set[int] = set()  # ids of pieces that stand for others which were passed over
-        self.moving: list[Any] = []  # values whose state is meant to move on, such as a random generator
+        self._moving: list[Any] = []
         self._bytes_left = math.inf if thorough else MAX_COPIED_BYTES * copies
         self._visits_left = sys.maxsize if thorough else MAX_VISITS
         for name, root in roots.items():
             self._walk(name, root)
+
+    @property
+    def moving(self) -> list[Any]:
+        """The values whose state is meant to move on: random generators, modules, and tensors that sum gradients."""
+        return [value for value in self._moving if not hasattr(value, "data_ptr") or value.requires_grad]
 
     def changed(self) -> list[Piece]:
         return [piece for piece in self.pieces if piece.changed()]
@@ -160,7 +165,7 @@ class Snapshot:
         if "ndarray" in names:
             return pieces.Array(value, self._affordable) if value.flags.writeable else None
         if "Tensor" in names and hasattr(value, "data_ptr"):
-            self.moving += [value] * value.requires_grad  # gradients add up
+            self._moving.append(value)
             if not value.numel():  # an output that torch will size
                 return None
             on_host = value.device.type == "cpu" and value.data_ptr()
@@ -170,7 +175,7 @@ class Snapshot:
         if "NDFrame" in names:
             return pieces.Frame(value, self._affordable)
         if names & _MOVING and not inspect.isgenerator(value):
-            self.moving.append(value)
+            self._moving.append(value)
             return None
         if is_plain(of) or ("Queue" in names and hasattr(value, "all_tasks_done")):
             return pieces.Attributes(value, _is_data)
