@@ -164,6 +164,7 @@ UNIT = np.random.default_rng(0).random((500, 3))
         (UNIT * [0.01, 0.01, 30] + [11.5, 48.1, 500], 0.05, "look like longitude and latitude"),
         (UNIT * [0.01, 0.01, 30] + [48.1, -122.3, 0], 1e-5, "look like longitude and latitude"),
         (UNIT[:9] * [0.01, 0.01, 0] + [11.5, 48.1, 0], 0.05, "look like longitude and latitude"),
+        (UNIT * [0.3, 0.3, 30] + [-122.3, 37.7, 0], 0.05, "look like longitude and latitude"),
         (UNIT * 0.05, 0.05, "span only"),
         ((UNIT * 50 + [5e5, 5e6, 0]).astype("f4"), 0.05, "y has steps of 0.5"),
         (UNIT * 50 + [5e5, 5e6, 0], 0.05, ""),
@@ -220,6 +221,9 @@ BAD = [
     ("a.npy", npy(np.array([{}] * 3, object)), "not numbers"),
     ("a.npy", npy(np.zeros(9)), "not numbers"),
     ("a.npy", npy(np.zeros((3, 500))), "transposed"),
+    ("a.npy", npy(np.zeros((6, 500))), "Save `points.T`"),
+    ("a.bin", FILES["plain.npy"], "Rename it to end in .npy"),
+    ("a.las", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ("a.npy", npy(POINTS * np.nan), "every point"),
     ("a.npy", npy(POINTS * 1e30), "Raise the voxel size"),
 ]

@@ -38,6 +38,7 @@ READERS: dict[str, Callable[[BinaryIO, int], np.ndarray]] = {
     ".bin": read_bin,
     **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".pts", ".txt", ".asc", ".csv", ".tsv"), read_table),
 }
+_SIGNATURES = {b"\x93NUMPY": ".npy", b"ply\n": ".ply", b"ply\r\n": ".ply", b"# .PCD v": ".pcd"}
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ def _from_file(path: Path, read: Callable[[BinaryIO], Found]) -> Found:
         if size > MAX_FILE_BYTES:
             raise ValueError(f"has {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
         with path.open("rb") as file, np.errstate(all="ignore"):  # widening a NaN can signal
+            _require_as_named(file, path.suffix.lower())
             return read(file)
     except OSError as error:
         raise BenchmarkError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
@@ -118,6 +120,16 @@ def _from_file(path: Path, read: Callable[[BinaryIO], Found]) -> Found:
         raise BenchmarkError(f"{path}: {error}.") from error
     except ValueError as error:
         raise BenchmarkError(f"{path}: {error}. Export the cloud again, or a part of it.") from error
+
+
+def _require_as_named(file: BinaryIO, suffix: str) -> None:
+    start = file.read(32)
+    file.seek(0)
+    if start.startswith(b"version https://git-lfs"):
+        raise AdvisedError("is a Git LFS pointer, not the cloud. Run `git lfs pull`")
+    for signature, own in _SIGNATURES.items():
+        if start.startswith(signature) and READERS[own] is not READERS[suffix]:
+            raise AdvisedError(f"starts as a {own} file does. Rename it to end in {own}")
 
 
 def _read_elsewhere(path: Path, bin_format: BinFormat | None, python: str) -> np.ndarray:

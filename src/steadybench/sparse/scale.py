@@ -6,6 +6,7 @@ import numpy as np
 
 # A degree is 111 km, so in degrees even a slope of 0.3% is so many times as high as it is wide.
 DEGREES_STEEPNESS = 300
+FAR_STEEPNESS = 30  # is enough for a cloud that is small beside its distance from 0
 MAX_FLAT_DEGREES = 0.1
 COLLAPSED_CELLS, MIN_COLLAPSED_POINTS = 2, 100
 MIN_STEPS = 4  # fewer may be round numbers
@@ -25,7 +26,7 @@ def scale_fault(points: np.ndarray, voxel_size: float) -> str:
     on_the_globe = reach.max() <= 360 and reach.min() <= 90 and reach.max() > max(1, 2 * width)
     is_collapsed = width < COLLAPSED_CELLS * voxel_size
     if on_the_globe and width > 0:
-        is_steep = spans[2] > DEGREES_STEEPNESS * width
+        is_steep = spans[2] > (FAR_STEEPNESS if width < reach.max() / 200 else DEGREES_STEEPNESS) * width
         is_speck = width < min(MAX_FLAT_DEGREES, reach.max() / 100) and reach.min() > 1
         if is_steep or (is_collapsed and is_speck and not width / 100 < spans[2] < 10 * width):
             return _DEGREES

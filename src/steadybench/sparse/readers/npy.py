@@ -13,7 +13,7 @@ import numpy as np
 from steadybench.sparse.readers.rows import AdvisedError, as_points, axes_among, bytes_left, require_within
 
 MAX_HEADER_BYTES = 1 << 16
-MAX_COLUMNS = 64  # three or four rows wider than this are axes, not points
+MAX_COLUMNS = 64  # a few rows that are wider than this are axes, not points
 VECTOR_NAMES = ("xyz", "position", "positions", "pos", "point", "points", "coord", "coords")
 
 
@@ -47,8 +47,10 @@ def _table_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
         )
     if len(table) != 2 or table[1] < 3:
         raise ValueError(f"has shape {shape}, so it is not numbers with a row (x, y, z, ...) a point")
-    if table[0] in (3, 4) and table[1] > MAX_COLUMNS:
-        raise ValueError(f"has shape {shape}, which looks transposed: it needs a row a point")
+    if table[0] >= 3 and table[1] > MAX_COLUMNS * (1 if table[0] <= 4 else table[0]):
+        raise AdvisedError(
+            f"has shape {shape}, which looks transposed: it needs a row a point. Save `points.T`"
+        )
     return table
 
 

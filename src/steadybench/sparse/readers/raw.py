@@ -87,9 +87,7 @@ def doubt_of_kitti(file: BinaryIO) -> str:
     """A note for a file whose format was detected as KITTI's."""
     if not is_only_assumed(_values(file, KITTI.dtype)):
         return ""
-    return (
-        f"read as KITTI's {KITTI}, as its columns are too alike to tell; --bin-format states another layout"
-    )
+    return f"assumed to be {KITTI}, as KITTI's; --bin-format states another layout"
 
 
 def _values(file: BinaryIO, dtype: str) -> np.ndarray:
