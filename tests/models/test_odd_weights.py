@@ -72,7 +72,8 @@ def test_lora_with_patterns_saved_modules_and_a_tied_embedding(save_tiny, tmp_pa
     model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())  # the head is not adapted
     tensors = adapt(model, "model.embed_tokens", 2, 3 / 2**0.5)
     tensors |= adapt(model, "model.layers.0.self_attn.k_proj", 4, 3 / 2)
-    tensors |= adapt(model, "model.layers.1.mlp.up_proj", 2, 5 / 2**0.5)
+    as_running = adapt(model, "model.layers.1.mlp.up_proj", 2, 5 / 2**0.5)
+    tensors |= {name.replace(".weight", ".default.weight"): each for name, each in as_running.items()}
     tensors["model.norm.weight"] = model.model.norm.weight.data.mul_(1.5)
     patterns = {"rank_pattern": {"k_proj": 4}, "alpha_pattern": {r"1\.mlp\..*": 5}}
     assert_same_model(
@@ -190,8 +191,10 @@ def test_transformers_is_advised_only_for_what_it_runs(config, advised, tmp_path
 
 
 def test_a_mistaken_size_in_a_config_json_without_weights_is_refused(load, tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "n_embd": 12, "num_layers": 2}')
-    with pytest.raises(BenchmarkError, match=r"`num_layers` \(did you mean `n_layer`"):
+    (tmp_path / "config.json").write_text(
+        '{"model_type": "gpt2", "n_embd": 12, "n_ctx": 1024, "num_layers": 2}'
+    )
+    with pytest.raises(BenchmarkError, match=r"reads `num_layers` \(did you mean `n_layer`"):
         load(tmp_path)
 
 

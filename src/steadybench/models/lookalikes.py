@@ -37,6 +37,8 @@ _SYNONYMS = [
     )
 ]
 _LIKENESS = 0.8
+# Published config.json files have these from older code, or for sampling. No time depends on them.
+_LEFT_OVER = ("max_length", "max_sequence_length", "n_ctx", "seq_length")
 # Near a key only by chance.
 _PLAIN_WORDS = ("mode", "model", "data", "date", "dir", "form", "log", "top_p", "norm_eps", "layer_norm_eps")
 
@@ -86,4 +88,4 @@ def refuse(path: Path, mistaken: dict[str, str]) -> None:
 def require_sizes_as_meant(path: Path, unread: Iterable[str], unset: Iterable[str]) -> None:
     """For a config.json without weights, where many a key that nothing reads is harmless."""
     sizes = [key for key in unset if len(synonyms(key)) > 1]
-    refuse(path, meant(unread, sizes))
+    refuse(path, meant((key for key in unread if key not in _LEFT_OVER), sizes))

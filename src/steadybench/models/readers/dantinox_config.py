@@ -146,7 +146,8 @@ def _decline_other_paradigms(config: Options) -> None:
     if model_type == "elf" or paradigm == "continuous":
         kind = "flow matching"
     elif "model_dim" in config.values:
-        kind = "flow matching (it has `model_dim`, not `dim`)"
+        cause = not_autoregressive(config.path, "flow matching")
+        raise Unsupported(f"{cause} If it is no such model, rename `model_dim` to `dim`.")
     elif model_type == "diffusion" or paradigm == "discrete" or not config.flag("causal", True):
         kind = "masked diffusion"
     else:

@@ -15,7 +15,9 @@ from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.models.readers.options import Options
 from steadybench.models.readers.stored import StoredArray, same_values
 
-_PART = re.compile(r"(?P<module>.+)\.lora_(?P<part>(embedding_)?[AB]|B\.bias|magnitude_vector)(\.weight)?")
+_PART = re.compile(
+    r"(?P<module>.+)\.lora_(?P<part>(embedding_)?[AB]|B\.bias|magnitude_vector)(\.default)?(\.weight)?"
+)
 _WRAPPING = ("model", "transformer", "base_layer", "modules_to_save", "original_module")
 # Their blocks store [in, out]. PEFT too goes by the layer, whatever `fan_in_fan_out` says.
 _TRANSPOSED_FAMILIES = ("gpt2", "gpt-sw3", "openai-gpt", "imagegpt")
