@@ -42,7 +42,7 @@ def rows(**config):
     }
 
 
-def test_everything_that_looks_like_a_model_has_a_row():
+def test_everything_that_looks_like_a_model_has_a_row(capsys):
     model("runs/base")
     copy_run("v010_mha", "runs/sweep/lr1/seed0")
     write(dict.fromkeys(["runs/a.gguf", "runs/b.PT", "runs/c.safetensors", "runs/onnx/model.onnx"], ""))
@@ -50,6 +50,7 @@ def test_everything_that_looks_like_a_model_has_a_row():
     write(dict.fromkeys(["runs/base/optimizer.pt", "runs/base/original/all.pth", "runs/data/train.bin"], ""))
     for link, target in {
         "gone": "nowhere",
+        "gone.pt": "nowhere",
         "old.log": "nowhere",
         "sweep/up": "../..",
         "self": "self",
@@ -59,13 +60,14 @@ def test_everything_that_looks_like_a_model_has_a_row():
     causes = {"a.gguf": "GGUF", "b.PT": "pickle", "c.safetensors": "config.json", "onnx": "ONNX"}
     causes |= {
         "lightning/v0": "epoch=1.ckpt, epoch=2.ckpt",
-        "gone": "link to nowhere",
-        "self": "link to self",
+        "gone.pt": "link to nowhere",
     }
+    said = capsys.readouterr().err
+    assert "gone: a link to nowhere" in said and "link to self" in said and "old.log" not in said
     assert set(found) == {"base", "sweep/lr1/seed0", *causes}
     assert all(found[name][0] == "skipped" and cause in found[name][1] for name, cause in causes.items())
     assert found["base"][:2] == found["sweep/lr1/seed0"][:2] == ("ok", "")
-    assert set(names(["runs/*"])) >= {"a.gguf", "gone", "base"} and names(["runs/a.gguf"]) == ["a.gguf"]
+    assert set(names(["runs/*"])) >= {"a.gguf", "gone.pt", "base"} and names(["runs/a.gguf"]) == ["a.gguf"]
     with pytest.raises(BenchmarkError, match="ONNX"):
         TARGET.configure({}, "runs/onnx")
     assert TARGET.matches("runs/a.gguf") and not TARGET.matches("bench.py")

@@ -48,6 +48,7 @@ def test_folders_globs_links_and_strays(tmp_path):
     for link, target in {
         "latest": "plain",
         "other": "../elsewhere/linked",
+        "gone": "nowhere",
         "loop": ".",
     }.items():
         os.symlink(target, f"runs/{link}")

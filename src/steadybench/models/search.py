@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections import deque
@@ -19,6 +20,7 @@ _CONFIGS = ("config.json", "config.yaml", "config.yml")
 _STEP = re.compile(r"(checkpoint-)(\d{1,18})")  # a Trainer's folder
 _LOGS = re.compile(r"(.*[_-])?(logs?|tensorboard|tb|mlruns)", re.IGNORECASE)
 _OTHER_FILE = re.compile(r".*\.[a-z]{2,7}")
+_warn_once = functools.cache(warn)  # a folder may be searched for each suite and device
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def checkpoint(folder: Path, depth: int = 1) -> Found | None:
 
 
 def stray(path: Path, depth: int = 1) -> Found | None:
-    """A file of weights by itself, or a link to what may have been a model."""
+    """A file of weights by itself. A broken link to what may have been a model's folder gets a warning."""
     is_weights = looks_like_weights(path.name)
     if os.path.exists(path):
         cause = Unsupported(f"{path.parent}{os.sep}{why_unread([path.name])}")
@@ -76,7 +78,10 @@ def stray(path: Path, depth: int = 1) -> Found | None:
     if not os.path.islink(path) or (not is_weights and _OTHER_FILE.fullmatch(path.name)):
         return None
     cause = Unsupported(f"{path}: a link to {os.readlink(path)}, which is not there. Restore or remove it.")
-    return _found(path, depth, cause)
+    if is_weights:
+        return _found(path, depth, cause)
+    _warn_once(storable(str(cause)))  # such as a stale `latest`, which is no model of its own
+    return None
 
 
 def _listing(folder: Path) -> tuple[list[str], list[os.DirEntry[str]]]:
@@ -105,7 +110,7 @@ def search(root: Path) -> list[Found]:
     while waiting:
         folder, depth, in_model = waiting.popleft()
         if depth > 1 and looked_at > MAX_ENTRIES:
-            warn(
+            _warn_once(
                 f"{storable(str(root))}: the search for checkpoints stopped after {MAX_ENTRIES:,} files, at "
                 f"{storable(str(folder))}. Name deeper ones in `checkpoints`."
             )
