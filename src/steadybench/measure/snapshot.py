@@ -7,6 +7,7 @@ alone: what changes in a module, a pool or a connection is its own business, and
 import array
 import ctypes
 import dataclasses
+import gc
 import inspect
 import io
 import math
@@ -94,8 +95,14 @@ class Snapshot:
         self._moving: list[Any] = []
         self._bytes_left = math.inf if thorough else MAX_COPIED_BYTES * copies
         self._visits_left = sys.maxsize if thorough else MAX_VISITS
-        for name, root in roots.items():
-            self._walk(name, root)
+        was_collecting = gc.isenabled()
+        gc.disable()  # so many new objects would start full collections, which take as long as the walk
+        try:
+            for name, root in roots.items():
+                self._walk(name, root)
+        finally:
+            if was_collecting:
+                gc.enable()
 
     @property
     def moving(self) -> list[Any]:
