@@ -234,6 +234,12 @@ def test_inputs_too_large_for_a_first_copy_are_made_once_more(monkeypatch):
     assert takes(5, timed(function_case(mark, inputs=lambda: [{"ms": 1e-3} for _ in range(5000)])))
 
 
+def test_a_deeply_nested_input_is_timed():
+    linked = functools.reduce(lambda rest, _: Box(rest), range(5000), np.ones(7))
+    result = timed(function_case(lambda _: work(), linked))
+    assert takes(1, result) and result.workload["n_in"] == 7
+
+
 def test_the_budgets_count_the_making_of_inputs():
     start = CLOCK.ns
     case = function_case(lambda items: work(0.001, next(items)), inputs=lambda: work(500, (x for x in "a")))

@@ -34,6 +34,7 @@ CASES = [
     case(64, params=[{"\ud800": "a\0b", "n": 10**5000}]),
     case("counts", metrics={"flops": np.array([5]), "bytes": 8, "items": -1, "rows": "12"}),
     case("clash", details={"status": 1, "median_ms": 1, "rank_ms": "x", "compile_ms": "soon", "kept": 2}),
+    case("flagged", details={"harness_flags": 3}),
     case("shapes", metrics=5, details=[1], statistics="fast"),
     case("vast", details={"loop": loop, "blob": "x" * 10**6, "note": ["y" * 10**6]}),
     print,
@@ -47,8 +48,8 @@ def test_odd_cases_keep_their_times_and_bad_entries_cost_their_own_rows(project)
     project.config |= {"cases": {"files": ["bench.py"]}, "rounds": 1}
     project.measure()
     rows = {row["case"]: row for row in project.rows()}
-    assert [name for name, row in rows.items() if not row["median_ms"]] == ["CASES[6]", "no params"]
-    assert "function_case" in rows["CASES[6]"]["note"] and "`params` must be" in rows["no params"]["note"]
+    assert [name for name, row in rows.items() if not row["median_ms"]] == ["CASES[7]", "no params"]
+    assert "function_case" in rows["CASES[7]"]["note"] and "`params` must be" in rows["no params"]["note"]
     plain = [rows["plain"][name] for name in ("flops", "error", "layout", "fused", "loss")]
     assert plain == ["8", "1e-17", "rows", "True", "-1.5"] and "dropped" not in rows["plain"]["note"]
     assert rows["64"]["params"] == r"\ud800=a\x00b n=<int>"
@@ -56,6 +57,7 @@ def test_odd_cases_keep_their_times_and_bad_entries_cost_their_own_rows(project)
     named = {
         "counts": ("`flops`", "`items`", "`rows`"),
         "clash": ("`status`", "`median_ms`", "`compile_ms`"),
+        "flagged": ("`harness_flags`",),
         "shapes": ("count of work", "`details`", "`statistics`"),
         "vast": ("`loop`", "`blob`", "yyy"),
     }

@@ -15,24 +15,29 @@ _SCALAR_TYPES = {*_SCALARS, bool}
 _FLOAT_BITS = re.compile(r"float(\d+)")
 
 
-def arrays(value: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    if type(value) in (list, tuple):
-        children = value
-    elif isinstance(value, _SCALARS) or hasattr(type(value), "__dask_graph__"):  # it has every attribute
-        return
-    elif hasattr(value, "block_until_ready") or (
-        hasattr(value, "shape") and hasattr(value, "dtype") and not hasattr(value, "feats")
-    ):
-        yield value
-        return
-    else:
-        children = _children(value)
-    seen = set() if seen is None else seen
-    if id(value) not in seen:
-        seen.add(id(value))
-        for child in children:
-            if type(child) not in _SCALAR_TYPES:
-                yield from arrays(child, seen)
+def arrays(value: Any) -> Iterator[Any]:
+    """In order, and without recursion: a linked list may be nested thousands deep."""
+    waiting, seen = [iter((value,))], {}
+    while waiting:
+        for value in waiting[-1]:
+            if type(value) in _SCALAR_TYPES:
+                continue
+            if type(value) not in (list, tuple, dict):
+                if isinstance(value, _SCALARS) or hasattr(
+                    type(value), "__dask_graph__"
+                ):  # it has every attribute
+                    continue
+                if hasattr(value, "block_until_ready") or (
+                    hasattr(value, "shape") and hasattr(value, "dtype") and not hasattr(value, "feats")
+                ):
+                    yield value
+                    continue
+            if id(value) not in seen:
+                seen[id(value)] = value
+                waiting.append(iter(value if type(value) in (list, tuple) else _children(value)))
+                break
+        else:
+            waiting.pop()
 
 
 def _children(value: Any) -> Any:

@@ -22,6 +22,8 @@ AMOUNTS = (
     *("flops", "bytes", "tokens", "compile_ms", "first_call_ms", "kernel_ms", "energy_j"),
     *("gflops_per_s", "arithmetic_intensity", "pct_of_peak_compute", "pct_of_peak_bandwidth"),
 )
+# And they read these as text.
+WORDS = ("harness_flags",)
 # The columns that only we fill in.
 RESERVED = frozenset(
     {
@@ -92,6 +94,8 @@ def _cell(name: str, value: Any, amounts: Collection[str], reserved: Collection[
         raise _Odd("is the name of one of steadybench's columns")
     if not name.strip():
         raise _Odd("is not a name")
+    if name in WORDS and isinstance(_small(value), int | float | list | dict):
+        raise _Odd("is not text")
     if name in amounts and value is not None and not _is_amount(_scalar(value)):
         raise _Odd(f"is {' '.join(text(repr(_small(value)), 30).split())}, not a number from 0 to {MOST:g}")
     return _small(value)
