@@ -200,7 +200,7 @@ ONE_OFF = [
 @pytest.mark.parametrize(("function", "make"), RENEWABLE + ONE_OFF)
 def test_each_call_gets_fresh_inputs_off_the_clock(function, make):
     result = timed(function_case(function, inputs=lambda: (work(100, make()),), reference=function))
-    assert takes(3, result) and result.checked and ("untimed" in result.notes or make is Parser)
+    assert takes(3, result) and result.checked and "untimed" in result.notes
 
 
 @pytest.mark.parametrize(("function", "make"), RENEWABLE)
@@ -433,6 +433,31 @@ def test_an_honest_slow_first_call_is_not_flagged(monkeypatch):
     table = functools.cache(lambda: work(50))
     for function in (importing, lambda: log.append(work(next(costs))), lambda: work(0.1, table())):
         assert timed(function_case(function)).notes == ""
+
+
+def test_a_flag_or_a_counter_is_no_input_that_was_used_up():
+    def step(state):
+        state["calls"] += 1
+        work(0 if state["ready"] else 50)
+        state["ready"] = True
+        return work(1, 1000 + state["calls"])
+
+    shared, given = {"ready": False, "calls": 0}, {"ready": False, "calls": 0}
+    once = {"first": True}
+    for case in (
+        function_case(lambda: step(shared)),
+        function_case(step, given),
+        function_case(lambda: (work(51 if once["first"] else 1), once.update(first=False))),
+    ):
+        result = timed(case)
+        assert takes(1, result) and not result.notes
+    assert given["calls"] >= 8
+
+    def visit(seen):
+        for node in [node for node in seen if not seen[node]]:
+            seen[node] = work(1, True)
+
+    assert takes(3, timed(function_case(visit, dict.fromkeys("abc", False))))
 
 
 def test_a_cache_of_compiled_functions_is_not_flagged():

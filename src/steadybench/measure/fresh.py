@@ -148,9 +148,10 @@ class Inputs:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot is None:
             return
-        self.moves_on, changed = bool(snapshot.moving), snapshot.changed()
-        forced = self._case.fresh_inputs is True
-        if not forced and all(map(is_cache_fill, changed)):
+        changed, forced = snapshot.changed(), self._case.fresh_inputs is True
+        marked = len(changed) == 1 and changed[0].was_marked()  # many marks are a traversal's
+        self.moves_on = marked or bool(snapshot.moving)
+        if not forced and (marked or all(map(is_cache_fill, changed))):
             self.filled = changed
             return
         self._restored = [piece for piece in changed if piece.restorable()]
@@ -209,9 +210,7 @@ class Inputs:
 
 
 def _needs_remark(changed: Piece) -> bool:
-    """An array that is written over may be an output, and an object may just keep count of its calls."""
+    """An array that is written over may be an output."""
     if isinstance(changed, pieces.Array):
         return changed.was_reordered()
-    if isinstance(changed, pieces.Attributes):
-        return changed.was_relinked()
     return not isinstance(changed, pieces.DeviceTensor)

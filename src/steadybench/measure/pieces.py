@@ -5,10 +5,11 @@ import copy
 import ctypes
 import io
 import operator
+import re
 import select
 import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,21 @@ WIDTH = 4093  # words in a row of the checksum; a prime, so that no usual shape 
 MAX_SUMMED_BYTES = 64_000_000  # of a larger array, evenly spaced rows are read
 MAX_COMPARED_ROWS = 10_000  # of a frame that is not copied
 _MISSING = object()
+_COUNTER = re.compile(r"count|call|hit|run|step|times|^n$|^n_|^num", re.IGNORECASE)
+
+
+def _only_marks(before: Mapping[Any, Any], now: Mapping[Any, Any]) -> bool:
+    """Whether one flag has flipped or counters went up by one, and nothing else changed but what was None."""
+    flips = counts = 0
+    for key, item in now.items():
+        old = before.get(key, 0)
+        if isinstance(old, bool) and isinstance(item, bool):
+            flips += old != item
+        elif type(old) is type(item) is int and item == old + 1 and _COUNTER.search(str(key)):
+            counts += 1
+        elif key not in before or not (old is item or old is None):
+            return False
+    return flips < 2 and flips + counts > 0 and before.keys() <= now.keys()
 
 
 class Piece:
@@ -40,6 +56,10 @@ class Piece:
 
     def grew(self) -> bool:
         """Whether it has kept all that it had, as a cache does that fills."""
+        return False
+
+    def was_marked(self) -> bool:
+        """Whether it only took note of the call, as with `ready = True` or `calls += 1`."""
         return False
 
     def restorable(self) -> bool:
@@ -121,6 +141,9 @@ class Entries(Piece):
         super().__init__(value, lambda entries: (list(entries), list(entries.values())))
         self.blank = not value
 
+    def was_marked(self) -> bool:
+        return _only_marks(dict(zip(*self._before, strict=True)), self.value)
+
     def gained(self) -> int:
         return len(self.value) - len(self._before[0])
 
@@ -177,10 +200,8 @@ class Attributes(Piece):
             else:
                 own[name] = item
 
-    def was_relinked(self) -> bool:
-        """Whether an attribute that held more than a number or a text now holds something else."""
-        now = attributes(self.value)
-        return any(type(old) not in ATOMS and now.get(name) is not old for name, old in self._before.items())
+    def was_marked(self) -> bool:
+        return _only_marks(self._before, attributes(self.value))
 
     def named(self) -> dict[str, Any]:
         return self._before

@@ -134,7 +134,7 @@ class _State:
         for owner, before in self._owners:
             for name, item in dict(_variables(owner)).items():
                 if item is not (old := before.get(name)) and name and not callable(item):
-                    was_unset = old is None or old is False
+                    was_unset = old is None or isinstance(old, bool)
                     found[id(owner)] = Change(name, SET_UP if was_unset else USED_UP, owner)
         for each, misses in self._caches.items():
             if (gained := each.cache_info().misses - misses) > 0:
@@ -143,11 +143,10 @@ class _State:
                 found[id(each)] = Change(getattr(each, "__name__", ""), kind, each, gained)
         for piece in self._snapshot.changed():
             if not (isinstance(piece, pieces.Stream) or (isinstance(piece, pieces.Array) and piece.blank)):
-                grown = FILLED if isinstance(piece.value, Mapping | Set) else SET_UP
+                kind = FILLED if isinstance(piece.value, Mapping | Set) else SET_UP
+                kind = SET_UP if piece.was_marked() else kind if piece.grew() else USED_UP
                 gained = piece.gained() if isinstance(piece, pieces.Entries) else 0
-                found[id(piece.value)] = Change(
-                    piece.name, grown if piece.grew() else USED_UP, piece.value, gained
-                )
+                found[id(piece.value)] = Change(piece.name, kind, piece.value, gained)
         return found
 
 
@@ -237,7 +236,10 @@ class FirstCall:
                 _found[key] = (change, self._work_s)
                 name = f"`{change.name}`" if change.name.isidentifier() else change.name or "its own state"
                 return _note(f"the first one {change.kind} {name}")
-        if any(enough[FILLED if isinstance(piece.value, Mapping) else SET_UP] for piece in filled):
+        if any(
+            enough[FILLED if isinstance(piece.value, Mapping) and not piece.was_marked() else SET_UP]
+            for piece in filled
+        ):
             return _note("the first one left its result in an input")
         if stark and (same or empty):
             return _note("they return the very same object" if same else "they take as long as an empty call")
