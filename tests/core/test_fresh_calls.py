@@ -377,6 +377,23 @@ def test_turns_renew_inputs_and_check_a_late_call():
     calls = itertools.count()
     with pytest.raises(WrongOutput, match="later call"):
         warmed(function_case(lambda: work(1, next(calls) > 2), reference=bool))
+    broken = []
+    session, plan = warmed(function_case(lambda: work(1, bool(broken)), reference=bool))
+    broken.append(plan["checks_late"])
+    with pytest.raises(WrongOutput, match="later call"):
+        turns.check_late(session)
+    assert broken == [True]
+
+
+@pytest.mark.parametrize(("ms", "flagged"), [(0.001, True), (1, False)])
+def test_an_iterable_that_is_made_in_no_time_is_unfinished(ms, flagged):
+    class Rows:
+        def __iter__(self):
+            yield work(5)
+
+    assert (
+        "Rows, which works as it is iterated" in run_case(function_case(lambda: work(ms, Rows())), {}).notes
+    ) == flagged
 
 
 def memoised():

@@ -17,6 +17,7 @@ from steadybench.errors import BenchmarkError
 # An iterator that passes either of these is taken to be endless.
 MAX_ITEMS, MAX_SECONDS = 100_000_000, 30.0
 MAX_KEPT_BYTES = 256e6  # past this, its items are counted and dropped
+IDLE_CALL_S = 5e-6  # a call this short has done no more than make an object
 MAX_DEPTH = 4  # of containers around a lazy value
 MAX_SEARCHED = 256  # items of one container; a longer one is judged by a few
 
@@ -79,6 +80,13 @@ def is_lazy(value: Any, depth: int = MAX_DEPTH) -> bool:
     if all(_kind(of) is None for of in set(map(type, items))):
         return False
     return any(is_lazy(item, depth - 1) for item in items)
+
+
+def unsized_iterable(value: Any) -> str | None:
+    """Its type's name. It may be a recipe or a finished structure, so only the call's time can tell."""
+    of = type(value)
+    is_unsized = hasattr(of, "__iter__") and not (hasattr(of, "__len__") or hasattr(of, "readline"))
+    return of.__name__ if is_unsized else None
 
 
 def run(awaitable: Any) -> Any:

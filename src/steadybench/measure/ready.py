@@ -95,6 +95,7 @@ class ReadyPoint:
             self.result.checked = self._check.compared
         self._describe(seen)
         asynchronous = any(map(outputs.is_asynchronous, outputs.arrays(output)))
+        self._iterable = lazy.unsized_iterable(output) if self._watched else None
         del seen, output
 
         inputs.settle(lambda: self._call_on(inputs))
@@ -181,6 +182,10 @@ class ReadyPoint:
 
         self.timer = either
 
+    @property
+    def checks_late(self) -> bool:
+        return bool(self._check or self.case.late_check or self.inputs.renews)
+
     def check_late(self) -> None:
         inputs, last, self._last = self.inputs, self._last, None
         try:
@@ -196,6 +201,9 @@ class ReadyPoint:
         """Once calls have been timed: check a late one, and tell `result` if they skip the first one's work."""
         self.timer = self._plain_timer
         self.check_late()
+        if self._iterable and seconds_per_call < lazy.IDLE_CALL_S:
+            said = f"the call only makes a {self._iterable}, which works as it is iterated. Return `iter(...)` of it"
+            _add_notes(result, said, flag=UNFINISHED)
         if self._first is not None:
             inputs = self.inputs
             given = (inputs.fixture, inputs.prepared)

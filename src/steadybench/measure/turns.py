@@ -19,7 +19,6 @@ from steadybench.measure.worker import Session, with_extras
 
 # After a pause, caches are cold and thread pools asleep. Beside a sample this long, that costs nothing.
 NO_REWARM_ABOVE_S = 0.1
-CHECKED_TURNS = (16, 64, 256)  # and the warm-up's end: a worker is not told which turn is its last
 WARMUP_S = 0.06  # at most; shorter than a round's, as every turn warms up again
 
 
@@ -68,6 +67,7 @@ def warm(session: Session) -> dict[str, Any]:
         "fixed_calls": bool(own and own.calls_per_sample),
         "max_samples": own and (own.repeats or own.max_samples),
         "peak_mb": peak_bytes and peak_bytes / 1e6,
+        "checks_late": ready.checks_late,
         "doubt": ready.result.notes if DOUBTS in ready.result.details else "",
     }
 
@@ -89,9 +89,11 @@ def take_turn(session: Session, calls: int) -> list[float]:
     turns.ready.result.calls_per_sample = calls
     turns.samples.append(float(seconds / calls))
     turns.spent_s = spent_on(seconds)
-    if len(turns.samples) in CHECKED_TURNS:
-        turns.ready.check_late()
     return [turns.samples[-1], Usage(wall_s, cpu_s, waited_s).cores_awaited(turns.cores)]
+
+
+def check_late(session: Session) -> None:
+    session.state["ready"].check_late()
 
 
 def as_round(session: Session, trace: str | None) -> dict[str, Any]:

@@ -155,6 +155,8 @@ def _take_turns(crew: Crew, usual_s: float, limits: TurnLimits) -> tuple[Pair, l
                 waits[side].append(wait)
         is_over = limits.are_met(times_ms[0], times_ms[1], (time.monotonic() - start) / usual_s)
         if is_over or len(leaders) + 2 > max_turns:
+            for side in (side for side in crew.order if plans[side].get("checks_late")):
+                crew.alone(side, f"{TURNS}:check_late")
             logs = [(leader, math.log(b / a)) for leader, a, b in zip(leaders, *times_ms, strict=True)]
             log_ratio = turns_log_ratio(*([log for leader, log in logs if leader == side] for side in (0, 1)))
             contended = median(map(max, *waits)) > CONTENDED_CORES
