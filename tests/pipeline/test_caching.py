@@ -14,6 +14,7 @@ from steadybench.measure.environment import machine
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
+from steadybench.pipeline.prune import unused_files
 from steadybench.records.store import record_path, write_record
 from steadybench.runner import code, keys
 from steadybench.runner.rounds import unmeasured
@@ -75,6 +76,21 @@ def test_a_new_checkpoint_measures_only_itself_and_a_removed_one_leaves(runs):
     shutil.move("runs/a", "gone")
     assert store_pending(runs) == []
     assert {row["checkpoint"] for row in runs.rows("decode")} == {"b"}
+
+
+def test_prune_waits_until_a_changed_checkpoint_has_been_measured(runs, monkeypatch):
+    def unused():
+        return list(unused_files(parse_config(runs.config), runs.results))
+
+    Path("runs/a/best_model_weights.msgpack").write_text("only a job finds out what these are")
+    assert unused() == []
+    store_pending(runs)
+    assert len(unused()) == 2
+    with monkeypatch.context() as patch:
+        patch.setattr("steadybench.pipeline.prune.__version__", "0.0.1")
+        assert unused() == []
+    shutil.rmtree("runs"), os.symlink("unmounted", "runs")
+    assert unused() == []
 
 
 def test_a_copy_under_another_name_shares_the_measurement(runs):

@@ -1,10 +1,12 @@
 """Finds the stored files that a config no longer uses."""
 
 import glob
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from steadybench import __version__
 from steadybench.errors import BenchmarkError, warn
 from steadybench.files.hashing import digest
 from steadybench.measure.devices import KINDS, Device
@@ -50,34 +52,64 @@ def _settings(basis: Json) -> str:
     return digest({name: value for name, value in basis.items() if name not in _OF_THE_ENVIRONMENT})
 
 
+def _release(version: str | None) -> list[int]:
+    return list(map(int, re.findall(r"\d{1,9}", version or "")[:3]))
+
+
 class _Doubts:
     """Why a record of one suite might be in use after all, though none of today's keys is in it."""
 
     def __init__(
-        self, suite: str, planned: Sequence[Assignment], stored: set[str], devices: Sequence[Device]
+        self, suite: str, planned: Sequence[Assignment], records: Iterable[Record], devices: Sequence[Device]
     ) -> None:
-        naming = SUITES[suite].naming if suite in SUITES else ()
+        self._naming = naming = SUITES[suite].naming if suite in SUITES else ()
         self._devices = {device.name for device in devices}
         self._unplanned: list[
             tuple[Json, Point | None, str]
         ] = []  # cells, the point if not all, and the cause
-        self._unmeasured = set()
+        self._unmeasured: set[str] = set()  # settings, and first names
+        self._measured: set[str] = set()  # whole names
+        measured, known = set[str](), set[str]()
+        for record in records:
+            measured.update(point.key for point in record.points if point.result.status == "ok")
+            known.update(self._names(point.cells, record.device["name"])[0] for point in record.points[:1])
+        # What cannot even be named, such as a folder that is not mounted, may stand for anything.
+        is_all = all(point.outcome for each in planned for point in each.subject.points)
         for each in planned:
-            points = each.subject.points
-            if stored.isdisjoint(each.keys):
-                self._unmeasured.add(_settings(each.basis))
+            points, first, whole = each.subject.points, *self._names(each.subject.columns, each.device.name)
+            if not measured.isdisjoint(each.keys):
+                self._measured.add(whole)
+            elif not all(point.outcome for point in points):
+                self._unmeasured |= {_settings(each.basis), first}
             is_whole = all(point.outcome for point in points)
             for point in points[:1] if is_whole else points:
                 if point.outcome:
                     cells = {name: value for name, value in each.subject.columns.items() if name in naming}
-                    self._unplanned.append((cells, None if is_whole else point, point.outcome[1]))
+                    self._unplanned.append(
+                        (
+                            {} if is_all and first not in known else cells,
+                            None if is_whole else point,
+                            point.outcome[1],
+                        )
+                    )
+
+    def _names(self, cells: Json, device: str) -> list[str]:
+        """Of the input, such as a checkpoint, and of the subject that it makes with an engine and a type."""
+        return [repr([device, *map(cells.get, names)]) for names in (self._naming[:1], self._naming)]
 
     def about(self, record: Record) -> str | None:
+        if _release(record.steadybench) > _release(__version__):
+            return f"they are of the later release {record.steadybench}"
         for cells, point, cause in self._unplanned:
             if any(_is_of(stored, cells, point) for stored in record.points):
                 return f"it cannot be planned just now ({cause})"
         if _settings(record.basis) in self._unmeasured:
             return "it has not been measured with the present versions and variables"
+        # Only a job can tell a new input from a broken one, or from one whose compiler is missing.
+        for point in record.points[:1] if self._naming else ():
+            first, whole = self._names(point.cells, record.device["name"])
+            if first in self._unmeasured and whole not in self._measured:
+                return "it has changed, and has not been measured with success since"
         kind, index = (record.device.get(name) for name in ("kind", "index"))
         if kind in KINDS and kind != "cpu" and record.device["name"] not in self._devices:
             return (
@@ -100,9 +132,9 @@ def unused_files(config: Json, results: Path) -> Iterator[tuple[Path, str]]:
     planned = _planned(config, results)
     used, kept = _used_keys(planned, results), dict[tuple[str, str], None]()
     for suite in (*SUITES, LOAD):  # last, as the others say which loads they need
-        stored = {point.key for _, record in read_records(results, suite) for point in record.points}
+        records = (record for _, record in read_records(results, suite))
         doubts = _Doubts(
-            suite, [each for each in planned if each.subject.suite == suite], stored, config["devices"]
+            suite, [each for each in planned if each.subject.suite == suite], records, config["devices"]
         )
         jobs: dict[str | None, bool] = {}  # whether any of a job's records stays
         for path, record in read_records(results, suite, warning=True):
