@@ -38,15 +38,16 @@ def test_settings_are_put_back_and_a_worker_that_cannot_be_mended_is_replaced(tm
         "threading.Thread(target=threading.Event().wait, daemon=True).start()",
         "os.environ['XLA_FLAGS'] = '--any'",
         "threading.Thread(target=lambda: all(iter(lambda: 1, 0)), daemon=True).start()",
+        "os.nice(1)",
         "",
     ]
     look = "lambda: (gc.isenabled(), os.getcwd(), os.getenv('MINE'), os.sched_getaffinity(0))"
     found = [
         result.details for result in measured(tmp_path, f"CASES = [case(each, {look}) for each in {setups}]")
     ]
-    assert [each["seen"] == found[0]["seen"] for each in found] == [True, False, True, True, True, True]
+    assert [each["seen"] == found[0]["seen"] for each in found] == [True, False, *[True] * 5]
     pids = [each["pid"] for each in found]
-    assert [pids.index(pid) for pid in pids] == [0, 0, 0, 0, 4, 5]
+    assert [pids.index(pid) for pid in pids] == [0, 0, 0, 0, 4, 5, 6]
 
 
 @pytest.mark.skipif(available_cores() < 2, reason="needs two cores")
@@ -63,6 +64,7 @@ def backend(graph, _):
 def double(x):
     return x * 2
 setup = "torch.compile(double, dynamic=False, backend=backend)(torch.ones(%d))"
+CASES += [case("import torch._dynamo", int), case("torch._dynamo.config.recompile_limit = 0", int)]
 CASES += [case(setup % size, lambda: len(graphs)) for size in range(2, 12)]
 """,
     )
@@ -75,9 +77,14 @@ def test_code_that_kept_a_tapped_function_gets_the_real_one():
     real, heard, names = os.listdir, [], {}
     with tapped([(os, "listdir", heard.append)]):
         exec("from os import listdir", names)
+        kind = type("Kind", (), {"listdir": os.listdir})
+        assert kind.listdir is os.listdir  # which the class now has in its cache
+        if not (child := os.fork()):
+            os._exit(os.listdir is not real)
         closed = (lambda kept: lambda: kept)(os.listdir)
         assert names["listdir"]("/") == real("/") and os.listdir in os.supports_fd
-    assert heard == ["/"] and os.listdir is names["listdir"] is closed() is real
+    assert heard == ["/"] and os.listdir is names["listdir"] is closed() is kind.listdir is real
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_run_cases_keeps_its_points_apart_too():

@@ -13,8 +13,8 @@ from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
 from steadybench.runner.supervisor import supervise
 
-# Each case notes its start and end in `trail`, and first runs `<name>.do` if that file exists. These files stand for
-# luck, so they are read in ways that do not make them inputs.
+# Each case notes its start and end in `trail`, and first runs `.luck/<name>` if `<name>.do` exists. These files
+# stand for luck, so they are read in ways that do not make them inputs.
 CASES = """
 import io, os, signal, time
 from pathlib import Path
@@ -29,7 +29,7 @@ def make(name):
     def setup(params):
         note("start", name)
         if os.access(f"{name}.do", os.F_OK):
-            exec(io.FileIO(f"{name}.do").read())
+            exec(io.FileIO(os.path.join(".luck", name)).read())
     return BenchmarkCase(
         name, "test", ({},), setup, lambda fixture: range(100), sum, modes=["hot_op"],
         sampling=Sampling(warmup=0, repeats=3), check=lambda *seen: not os.access(f"{name}.wrong", os.F_OK),
@@ -56,8 +56,7 @@ class Project:
     def on_setup(self, name, code):
         (hidden := self.folder / ".luck" / name).parent.mkdir(exist_ok=True)
         hidden.write_text(code)
-        if not (link := self.folder / f"{name}.do").is_symlink():
-            link.symlink_to(hidden.relative_to(self.folder))
+        (self.folder / f"{name}.do").touch()
 
     def plan(self, suite="cases", **options):
         return Planner(parse_config(self.config), self.results, **options).plan(suite)

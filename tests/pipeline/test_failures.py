@@ -46,7 +46,7 @@ def test_each_fault_costs_one_point_and_is_retried_alone(project):
 
 def test_a_failure_in_a_later_round_withholds_the_time(project):
     project.cases("flaky")
-    project.on_setup("flaky", "Path('flaky.do').write_text('1 / 0')")
+    project.on_setup("flaky", "Path('.luck', 'flaky').write_text('1 / 0')")
     project.measure()
     assert [(row["status"], row["median_ms"]) for row in project.rows()] == [("error", "")]
     assert [job.round for job in project.plan().jobs] == [2]

@@ -116,6 +116,42 @@ return sum([
     assert [row.cells["seen"] for row in Folder(project.results).table("cases").rows] == [6]
 
 
+def test_inputs_that_are_used_in_roundabout_ways(project, monkeypatch):
+    for name in ("a.txt", "v1", "v2", "source", "tree/a", "results/mine", "k.c"):
+        Path(name).parent.mkdir(exist_ok=True), Path(name).write_text("1")
+    Path("by_path.py").write_text("N = 1"), Path("out").mkdir(), os.symlink("v1", "link")
+    Path("Makefile").write_text("built: k.c\n\tcp k.c built"), Path("built").write_text("1")
+    Path("tool").write_text("#!/bin/sh\ncat link Makefile; echo $FOR_TOOL")
+    write(
+        project,
+        """import importlib.util, shutil
+tempfile.NamedTemporaryFile(dir=HERE).close(), os.stat(HERE)
+spec = importlib.util.spec_from_file_location("k", HERE / "by_path.py")
+spec.loader.exec_module(importlib.util.module_from_spec(spec))
+os.chmod("tool", 0o755), subprocess.run("./tool"), os.path.getmtime("source"), open("results/mine")
+os.makedirs("out", exist_ok=True), shutil.copytree("tree", "out/tree"), open("run.log", "a")
+[path.read_text() for path in HERE.glob("*.txt")], os.getenv("NUM_TOKENS"), dict(os.environ).get("COPIED")
+if not os.path.exists("cache"): Path("cache").write_text("1")
+return int(open("cache").read())""",
+    )
+    assert seen(project) == ["1"]
+    shutil.rmtree("out")
+    assert project.plan().jobs == []
+    for name in ("by_path.py", "tool", "k.c", "source", "results/mine", "tree/b", "b.txt", "cache"):
+        before = Path(name).read_bytes() if os.path.exists(name) else None
+        Path(name).write_text("2")
+        assert project.plan().jobs, name
+        os.remove(name) if before is None else Path(name).write_bytes(before)
+    for name in ("FOR_TOOL", "NUM_TOKENS", "COPIED"):
+        with monkeypatch.context() as patch:
+            patch.setenv(name, "1")
+            assert project.plan().jobs, name
+    Path("v2").write_text("2")
+    assert project.plan().jobs == []
+    os.remove("link"), os.symlink("v2", "link")
+    assert project.plan().jobs
+
+
 def test_a_library_counts_by_the_link_that_led_to_it(project):
     for value in (1, 2):
         compile_c(f"int inner(void) {{ return {value}; }}", f"libinner.so.{value}", "-shared", "-fPIC")

@@ -103,7 +103,7 @@ def _module_files(parts: list[str], folders: list[str]) -> Iterator[Path]:
 def main() -> None:
     faulthandler.enable(all_threads=False)
     source, destination = map(Path, sys.argv[1:3])
-    watch = Watch(str(source.parent), ignored=sys.argv[3:])
+    watch = Watch(str(source.parent), ignored=sys.argv[3:], whole_listings=True)
     sys.argv = sys.argv[1:2]  # what the file would see as a script
     found = survey(source, watch.listening())
     destination.write_text(json.dumps(found | {"used": watch.names()}))

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from steadybench.files.bundle import bundle, is_local
-from steadybench.files.hashing import signature
 
 # A name is one of these, a colon, and then:
 FILE = "file"  # a path, whose content counts
@@ -25,7 +24,7 @@ VARIABLE = "variable"
 Names = dict[str, bool]  # whether each has stayed as it was when it was used
 CLOCK_TICK_NS = 5_000_000  # by which a file's times may lag
 _NO_INPUT = re.compile(
-    r"(^/(dev|etc|proc|run|sys)|/(__pycache__|site-packages|\.snakemake|\.triton|torchinductor_[^/]*))(/|$)"
+    r"(^/(dev(?!/shm)|etc|proc|run(?!/media)|sys)|/(__pycache__|site-packages|\.snakemake|\.triton|torchinductor_[^/]*))(/|$)"
 )
 
 
@@ -61,7 +60,7 @@ class Loaded:
         self._modules: set[str] = set()
         self._seen = {str(bundle() / "pyproject.toml")}  # in a checkout, steadybench reads its own
         self._counted: dict[str, bool] = {}  # by folder
-        self.files: dict[str, list[int]] = {}  # with their signatures
+        self.files: dict[str, list[int]] = {}  # with their marks
         self.made: set[str] = set()  # by this process, or by its children
 
     def counts(self, folder: str) -> bool:
@@ -83,10 +82,8 @@ class Loaded:
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(path)
             self._seen.add(path)
-            if self.is_new(status):
-                self.made.add(path)
-            elif stat.S_ISREG(status.st_mode):
-                self.files[path] = signature(path)
+            if stat.S_ISREG(status.st_mode):
+                self.made.add(path) if self.is_new(status) else self.files.update({path: _mark(path)})
 
     def is_made(self, path: str) -> bool:
         while path not in self.made and path != (folder := os.path.dirname(path)):
@@ -112,7 +109,13 @@ class Loaded:
         }
 
 
+def _mark(path: str) -> list[int]:
+    """Without the time of the last change, which a new mode or link moves too."""
+    status = os.stat(path)
+    return [status.st_size, status.st_mtime_ns, status.st_ino]
+
+
 def _is_unchanged(path: str, mark: list[int]) -> bool:
     with contextlib.suppress(OSError):
-        return signature(path) == mark
+        return _mark(path) == mark
     return False

@@ -9,12 +9,13 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from steadybench.measure.environment import changes_speed
-from steadybench.measure.taps import is_called_by_user, tapped
+from steadybench.measure.taps import Tap, is_called_by_user, tapped
 from steadybench.measure.threads import threads_of
 
 THREADS = "threads"  # stands for the device's number
@@ -75,6 +76,10 @@ _SETTINGS = {
         "sys", lambda _: tracemalloc.is_tracing(), lambda _, on: None if on else tracemalloc.stop()
     ),
     "NumPy's errors": _Setting("numpy", lambda np: np.geterr(), lambda np, values: np.seterr(**values)),
+    "NumPy's buffer": _pair("numpy", "getbufsize", "setbufsize"),
+    "logging": _Setting(
+        "logging", attrgetter("root.manager.disable"), lambda it, level: it.disable(level), 0
+    ),
     "torch": _pair("torch", "get_num_threads", "set_num_threads", THREADS),
     "BLAS": _pool("blas"),
     "OpenMP": _pool("openmp"),
@@ -93,6 +98,15 @@ _SETTINGS = {
         "cpu",
     ),
     "gradients": _pair("torch", "is_grad_enabled", "set_grad_enabled", True),
+    **{
+        f"autocast on {kind}": _Setting(
+            "torch",
+            lambda torch, kind=kind: torch.is_autocast_enabled(kind),  # type: ignore[misc]
+            lambda torch, on, kind=kind: torch.set_autocast_enabled(kind, on),  # type: ignore[misc]
+            False,
+        )
+        for kind in ("cpu", "cuda")
+    },
     "anomalies": _pair("torch", "is_anomaly_enabled", "set_anomaly_enabled", False),
     "determinism": _pair(
         "torch", "are_deterministic_algorithms_enabled", "use_deterministic_algorithms", False
@@ -109,6 +123,20 @@ _SETTINGS = {
     **{name: _jax(name, False) for name in ("jax_enable_x64", "jax_disable_jit", "jax_debug_nans")},
     "jax_default_matmul_precision": _jax("jax_default_matmul_precision", None),
 }
+# What these do cannot be taken back.
+_FOR_GOOD = (
+    ("os", "nice"),
+    ("os", "setpriority"),
+    ("resource", "setrlimit"),
+    ("torch", "set_num_interop_threads"),
+    ("numba", "set_num_threads"),
+)
+# Libraries' options, which are too many to read after each point: a module, a class, and its setter.
+_OPTIONS = (
+    ("torch.utils._config_module", "ConfigModule", "__setattr__"),
+    ("torch.utils._config_module", "SubConfigProxy", "__setattr__"),
+    ("jax._src.config", "Config", "update"),
+)
 
 
 def _values() -> dict[str, Any]:
@@ -146,17 +174,32 @@ class SharedState:
     def __init__(self, threads: int | None = None) -> None:
         self._threads, self._values = threads, _values()
         self._variables: dict[str, str | None] = {}  # as they were before a case set them
+        self._options: list[Callable[[], Any]] = []  # each puts one back
+        self._is_changed_for_good = False
         self._running = _children() | _python_threads()
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """For the variables that a case sets. Those that a library sets for itself must stay."""
+        """For the variables and options that a case sets. Those that a library sets for itself must stay."""
 
         def note(name: bytes, *_: Any) -> None:
             if is_called_by_user():
                 self._variables.setdefault(os.fsdecode(name), os.environ.get(os.fsdecode(name)))
 
-        with tapped([(os, "putenv", note), (os, "unsetenv", note)]):
+        def note_option(setter: Callable[..., Any], options: Any, name: str, *_: Any) -> None:
+            if is_called_by_user():
+                self._options.append(partial(setter, options, name, getattr(options, name)))
+
+        def note_for_good(*_: Any) -> None:
+            self._is_changed_for_good |= is_called_by_user()
+
+        taps: list[Tap] = [(os, "putenv", note), (os, "unsetenv", note)]
+        for module, name in _FOR_GOOD:
+            taps += [(it, name, note_for_good)] if hasattr(it := sys.modules.get(module), name) else []
+        for module, name, setter in _OPTIONS:
+            if hasattr(owner := getattr(sys.modules.get(module), name, None), setter) and owner:
+                taps.append((owner, setter, partial(note_option, getattr(owner, setter))))
+        with tapped(taps):
             yield
 
     @contextlib.contextmanager
@@ -171,6 +214,8 @@ class SharedState:
     def restore(self) -> list[str]:
         """Returns a remark for each library that was not on the device's number of threads."""
         remarks = []
+        while self._options:
+            self._options.pop()()
         for name, value in _values().items():
             setting = _SETTINGS[name]
             if setting.default == THREADS and self._threads and value != self._threads:
@@ -188,7 +233,9 @@ class SharedState:
 
     def is_spoilt(self) -> bool:
         """Beyond repair: a library may have read a case's variable for good, or something of a case's still runs."""
-        if any(changes_speed(name) or "THREADS" in name for name in self._variables):
+        if self._is_changed_for_good or any(
+            changes_speed(name) or "THREADS" in name for name in self._variables
+        ):
             return True
         if not (left := (_children() | _python_threads()) - self._running):
             return False

@@ -11,7 +11,6 @@ import pkgutil
 import sys
 import threading
 import types
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ _GO_BETWEENS = (
     "genericpath",
     "glob",
     "pathlib",
+    "pkgutil",
     "collections.abc",
     "importlib",
     "importlib.util",
@@ -38,23 +38,35 @@ def _is_users(file: str) -> bool:
     return os.path.isabs(file) and is_local(Path(file))
 
 
-def is_called_by_user() -> bool:
-    """Rather than by a library."""
+def called_by_user() -> str | None:
+    """The function that the user's code called, if it was not a library's. Empty for the tapped one itself."""
     frame: types.FrameType | None = sys._getframe()
+    function = ""
     while frame and (
         (name := str(frame.f_globals.get("__name__"))) in _GO_BETWEENS or name.startswith(_OURS)
     ):
-        frame = frame.f_back
-    return frame is not None and _is_users(str(frame.f_globals.get("__file__")))
+        function, frame = "" if name == __name__ else frame.f_code.co_name, frame.f_back
+    return function if frame and _is_users(str(frame.f_globals.get("__file__"))) else None
+
+
+def is_called_by_user() -> bool:
+    return called_by_user() is not None
 
 
 class _Tapped:
     """Not a function, which would become a method where a class keeps it, as a built-in does not."""
 
-    def __init__(self, original: Any, listener: Callable[..., None], busy: set[int]) -> None:
-        functools.update_wrapper(self, original)
-        self.original, self._busy = original, busy
+    def __init__(self, owner: Any, name: str, listener: Callable[..., None], busy: set[int]) -> None:
+        self.original = getattr(owner, name)
+        functools.update_wrapper(self, self.original, updated=())
+        self._place, self._busy = (owner, name), busy
         self.listener: Callable[..., None] | None = listener
+
+    def remove(self) -> None:
+        owner, name = self._place
+        if self.listener and getattr(owner, name) is self:  # else the case has put its own there
+            setattr(owner, name, self.original)
+        self.listener = None
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if (
@@ -82,32 +94,46 @@ class _Tapped:
         return pkgutil.resolve_name, (f"{self.original.__module__}:{self.original.__qualname__}",)
 
 
+_EVER: list[_Tapped] = []  # Dynamo knows the built-ins by their ids, which no other object may come to have
+
+
+def _remove_all() -> None:
+    """In a forked child, which nobody hears and which may live on to do timed work."""
+    for tap in reversed(_EVER):
+        tap.remove()
+
+
+os.register_at_fork(after_in_child=_remove_all)
+
+
 def _give_back(kept: Sequence[_Tapped]) -> None:
     """The real functions, to code that kept these, as by `from os import stat`."""
     for holder in gc.get_referrers(*kept) if kept else ():
         if isinstance(holder, types.CellType):
             holder.cell_contents = holder.cell_contents.original
         elif type(holder) is dict:
-            holder.update(
-                {name: each.original for name, each in list(holder.items()) if type(each) is _Tapped}
-            )
+            real = {name: each.original for name, each in list(holder.items()) if type(each) is _Tapped}
+            if "__module__" not in holder:
+                holder.update(real)
+                continue
+            # A class caches its attributes, so it must be told.
+            for owner in (each for each in gc.get_referrers(holder) if issubclass(type(each), type)):
+                for name, function in real.items():
+                    type.__setattr__(owner, name, function)
 
 
 @contextlib.contextmanager
 def tapped(taps: Sequence[Tap]) -> Iterator[None]:
     busy: set[int] = set()
-    made = []
-    for owner, name, listener in taps:
-        setattr(owner, name, tap := _Tapped(getattr(owner, name), listener, busy))
-        made.append((owner, name, tap.original, weakref.ref(tap)))
-        del tap
+    made = [_Tapped(*tap, busy) for tap in taps]
+    _EVER.extend(made)
+    references = list(map(sys.getrefcount, made))
+    for number, (owner, name, _) in enumerate(taps):
+        setattr(owner, name, made[number])
     try:
         yield
     finally:
-        for owner, name, original, reference in made:
-            if getattr(owner, name) is reference():  # else the case has put its own there
-                setattr(owner, name, original)
-        kept = [each for *_, reference in made if (each := reference()) is not None]
-        for each in kept:
-            each.listener = None
-        _give_back(kept)
+        for number in range(len(made)):
+            made[number].remove()
+        now = list(map(sys.getrefcount, made))
+        _give_back([tap for tap, before, after in zip(made, references, now, strict=True) if after > before])

@@ -106,8 +106,8 @@ class _Doubts:
         if _settings(record.basis) in self._unmeasured:
             return "it has not been measured with the present versions and variables"
         # Only a job can tell a new input from a broken one, or from one whose compiler is missing.
-        for point in record.points[:1] if self._naming else ():
-            first, whole = self._names(point.cells, record.device["name"])
+        for stored in record.points[:1] if self._naming else ():
+            first, whole = self._names(stored.cells, record.device["name"])
             if first in self._unmeasured and whole not in self._measured:
                 return "it has changed, and has not been measured with success since"
         kind, index = (record.device.get(name) for name in ("kind", "index"))

@@ -33,7 +33,7 @@ def variable_digests() -> dict[str, str]:
 
 def own_folders(results: Path) -> list[str]:
     """What a worker reads in these is made from what the key holds."""
-    return [os.path.realpath(folder) for folder in (results, cache_folder())]
+    return [os.path.realpath(folder) for folder in (results / "work", results / "traces", cache_folder())]
 
 
 def providers(folder: Path) -> dict[str, str]:
