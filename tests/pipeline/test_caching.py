@@ -89,7 +89,8 @@ def test_prune_waits_until_a_changed_checkpoint_has_been_measured(runs, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr("steadybench.pipeline.prune.__version__", "0.0.1")
         assert unused() == []
-    shutil.rmtree("runs"), os.symlink("unmounted", "runs")
+    shutil.copytree(FIXTURES / "v010_mla", "runs/b")
+    shutil.rmtree("runs/a"), os.symlink("unmounted", "runs/a")
     assert unused() == []
 
 

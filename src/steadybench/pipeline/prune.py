@@ -1,8 +1,9 @@
 """Finds the stored files that a config no longer uses."""
 
 import glob
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +57,19 @@ def _release(version: str | None) -> list[int]:
     return list(map(int, re.findall(r"\d{1,9}", version or "")[:3]))
 
 
+def _is_out_of_reach(file: str) -> bool:
+    """Rather than gone: behind a link that leads nowhere, as to a disk that is not mounted, or a closed folder."""
+    last = next(filter(os.path.lexists, (Path(file), *Path(file).parents)), Path())
+    return not os.access(last, os.R_OK)
+
+
 class _Doubts:
     """Why a record of one suite might be in use after all, though none of today's keys is in it."""
 
     def __init__(
-        self, suite: str, planned: Sequence[Assignment], records: Iterable[Record], devices: Sequence[Device]
+        self, suite: str, planned: Sequence[Assignment], measured: set[str], devices: Sequence[Device]
     ) -> None:
+        """`measured` are the keys that have a success."""
         self._naming = naming = SUITES[suite].naming if suite in SUITES else ()
         self._devices = {device.name for device in devices}
         self._unplanned: list[
@@ -69,12 +77,6 @@ class _Doubts:
         ] = []  # cells, the point if not all, and the cause
         self._unmeasured: set[str] = set()  # settings, and first names
         self._measured: set[str] = set()  # whole names
-        measured, known = set[str](), set[str]()
-        for record in records:
-            measured.update(point.key for point in record.points if point.result.status == "ok")
-            known.update(self._names(point.cells, record.device["name"])[0] for point in record.points[:1])
-        # What cannot even be named, such as a folder that is not mounted, may stand for anything.
-        is_all = all(point.outcome for each in planned for point in each.subject.points)
         for each in planned:
             points, first, whole = each.subject.points, *self._names(each.subject.columns, each.device.name)
             if not measured.isdisjoint(each.keys):
@@ -87,7 +89,7 @@ class _Doubts:
                     cells = {name: value for name, value in each.subject.columns.items() if name in naming}
                     self._unplanned.append(
                         (
-                            {} if is_all and first not in known else cells,
+                            cells,
                             None if is_whole else point,
                             point.outcome[1],
                         )
@@ -100,6 +102,8 @@ class _Doubts:
     def about(self, record: Record) -> str | None:
         if _release(record.steadybench) > _release(__version__):
             return f"they are of the later release {record.steadybench}"
+        if file := next(filter(_is_out_of_reach, record.files), None):
+            return f"{file} cannot be reached just now"
         for cells, point, cause in self._unplanned:
             if any(_is_of(stored, cells, point) for stored in record.points):
                 return f"it cannot be planned just now ({cause})"
@@ -132,9 +136,10 @@ def unused_files(config: Json, results: Path) -> Iterator[tuple[Path, str]]:
     planned = _planned(config, results)
     used, kept = _used_keys(planned, results), dict[tuple[str, str], None]()
     for suite in (*SUITES, LOAD):  # last, as the others say which loads they need
-        records = (record for _, record in read_records(results, suite))
+        stored = (point for _, record in read_records(results, suite) for point in record.points)
+        measured = {point.key for point in stored if point.result.status == "ok"}
         doubts = _Doubts(
-            suite, [each for each in planned if each.subject.suite == suite], records, config["devices"]
+            suite, [each for each in planned if each.subject.suite == suite], measured, config["devices"]
         )
         jobs: dict[str | None, bool] = {}  # whether any of a job's records stays
         for path, record in read_records(results, suite, warning=True):
