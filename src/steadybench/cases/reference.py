@@ -106,6 +106,8 @@ class Expected:
 
     def learn(self, make: Callable[[], Call], fixed: bool) -> Call:
         """Call the reference on copies of new arguments, and return the arguments as they were made."""
+        from steadybench.measure.closeness import packed
+
         call, memo = make(), dict[int, Any]()
         arguments = _arguments(call)
         copies = {key: _copied(value, memo) for key, value in arguments.items()}
@@ -146,7 +148,7 @@ class Expected:
         for key in arrays & written.keys() - self._outputs if arrays - written.keys() else ():
             if not any(isinstance(p, pieces.Array) and p.was_reordered() for p in snapshots[key].pieces):
                 self._likely[key] = Snapshot({"": arguments[key]}, copies=False)
-        self._values = result, written
+        self._values = packed(result), written
         return make() if spent else call
 
     def _name(self, key: Any) -> str:

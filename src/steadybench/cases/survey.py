@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from steadybench.cases.loading import load_entries
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import is_local
+from steadybench.files.packages import top_modules
 from steadybench.measure.watch import Watch
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def survey(path: Path, around_import: AbstractContextManager[Any]) -> dict[str, 
     imported = _add_deferred_imports(files)
     named = {name.partition(".")[0] for name in imported}
     named |= {"jaxlib"} if "jax" in named else set()
-    owners = importlib.metadata.packages_distributions()
+    named |= set(sys.modules)
     return {
         "points": [
             {"case": str(e.case.name), "group": str(e.case.group), "params": e.label, "mode": mode}
@@ -51,7 +52,9 @@ def survey(path: Path, around_import: AbstractContextManager[Any]) -> dict[str, 
         "code": sorted(
             name for name in imported | (set(sys.modules) - before) if name.startswith("steadybench.")
         ),
-        "libraries": sorted({owner for name in named | set(sys.modules) for owner in owners.get(name, ())}),
+        "libraries": sorted(
+            {each.name for each in importlib.metadata.distributions() if top_modules(each) & named}
+        ),
     }
 
 

@@ -31,7 +31,6 @@ from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 
-MAX_GUARD_SHARE = 0.02  # of a timed set
 GUARDED_BYTES = 64 << 10  # of sets that are only for checks
 
 
@@ -148,7 +147,7 @@ class _Loaded:
         are timed without them.
         """
         guarded = timed = inputs(distinct_bytes=GUARDED_BYTES)
-        is_small = guarded.set_bytes > (1 + MAX_GUARD_SHARE) * guarded.used_bytes
+        is_small = not guarded.is_fit_to_time
         if is_small or guarded.used_bytes <= DISTINCT_BYTES // 2:
             timed = inputs(guarded=not is_small)
         rotation = rotate(timed, set_count(timed, self._settings["input_sets_mb"], cache_bytes))

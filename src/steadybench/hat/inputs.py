@@ -15,6 +15,9 @@ from steadybench.measure.memory import host_memory
 
 CACHE_LINE_BYTES = 64  # also the widest vector load's alignment
 GUARD_BYTES = 64  # at least, after each argument of a guarded set
+# Caches go by an address's place in its page: 64 more bytes between two sets made one function five times slower.
+PAGE_BYTES = 4096
+MAX_GUARD_SHARE = 0.02  # of a set that is timed
 VALUE_SLOT_BYTES = 16  # holds any number that C passes by value
 # Sets repeat after this much random data, which is far more than a branch predictor can learn.
 DISTINCT_BYTES = 4 << 20
@@ -61,21 +64,27 @@ class InputSets:
         self.spans: dict[str, slice] = {}  # the bytes that each argument covers, with its padding
         self.set_bytes = self.used_bytes = 0
         self.guards: list[tuple[Argument, slice]] = []
-        for argument in function.arguments:
-            if argument.passing is not Passing.VALUE:
-                reach = self.layouts.get(argument.name, Layout()).reach
-                size = argument.element.size_bytes if argument in buffers else POINTER_BYTES
-                start, lead = self.set_bytes, _round_up(-reach.start * size, alignment)
-                offset = self.offsets[argument.name] = start + lead
-                span = self.spans[argument.name] = slice(
-                    offset + reach.start * size, offset + reach.stop * size
-                )
-                self.used_bytes += lead + _round_up(max(reach.stop, 1) * size, alignment)
-                self.set_bytes = _round_up(span.stop + GUARD_BYTES, alignment) if guarded else self.used_bytes
-                self.guards += [
-                    (argument, slice(start, span.start)),
-                    (argument, slice(span.stop, self.set_bytes)),
-                ]
+        pointers = [argument for argument in function.arguments if argument.passing is not Passing.VALUE]
+        # Whether it may be timed: guard zones of whole pages leave each argument where it would be without them.
+        self.is_fit_to_time = (
+            not guarded or len(pointers) * PAGE_BYTES <= MAX_GUARD_SHARE * self.buffer_bytes()
+        )
+        guard_bytes = (
+            0 if not guarded else PAGE_BYTES if self.is_fit_to_time else _round_up(GUARD_BYTES, alignment)
+        )
+        for argument in pointers:
+            reach = self.layouts.get(argument.name, Layout()).reach
+            size = argument.element.size_bytes if argument in buffers else POINTER_BYTES
+            start, lead = self.set_bytes, _round_up(-reach.start * size, alignment)
+            offset = self.offsets[argument.name] = start + lead
+            span = self.spans[argument.name] = slice(offset + reach.start * size, offset + reach.stop * size)
+            own_bytes = lead + _round_up(max(reach.stop, 1) * size, alignment)
+            self.used_bytes += own_bytes
+            self.set_bytes += own_bytes + guard_bytes
+            self.guards += [
+                (argument, slice(start, span.start)),
+                (argument, slice(span.stop, self.set_bytes)),
+            ]
 
         arrays = {name: self._checked(name, array) for name, array in (given or {}).items()}
         self.distinct = max(map(len, arrays.values()), default=1)

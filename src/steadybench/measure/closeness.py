@@ -58,6 +58,14 @@ def require_close(actual: Any, expected: Any, tolerance: float, label: str) -> N
         )
 
 
+def packed(value: Any) -> Any:
+    """A long list of floats as the array that it is compared as, which is far quicker to keep."""
+    is_long = type(value) is list and len(value) > MAX_SEPARATE_FLOATS
+    return (
+        np.array(value) if is_long and all(issubclass(of, _FLOATS) for of in set(map(type, value))) else value
+    )
+
+
 def require_same(actual: Any, expected: Any, tolerance: float | None, label: str, least: float = 0.0) -> None:
     """For values of any structure. Without a `tolerance`, an array gets that of its type, or `least` if more."""
     waiting: list[Iterator[_Pair]] = [iter([(actual, expected, label)])]

@@ -12,6 +12,7 @@ from typing import Any
 TENSOR_COUNTS = ("N", "n_in", "channels_in", "n_out", "channels_out", "elements")
 _SCALARS = (str, bytes, bytearray, range, int, float, complex, type, type(None), ModuleType)
 _SCALAR_TYPES = {*_SCALARS, bool}
+LONG = 32  # from here on, it is quicker to look at a sequence's types than at its items
 _FLOAT_BITS = re.compile(r"float(\d+)")
 
 
@@ -32,6 +33,12 @@ def arrays(value: Any) -> Iterator[Any]:
                 ):
                     yield value
                     continue
+            elif (
+                len(value) > LONG
+                and type(value) is not dict
+                and all(issubclass(of, _SCALARS) for of in set(map(type, value)))
+            ):
+                continue
             if id(value) not in seen:
                 seen[id(value)] = value
                 waiting.append(iter(value if type(value) in (list, tuple) else _children(value)))

@@ -34,6 +34,7 @@ _SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method", "forked
 # and this key of `Subject.source` maps requests to the names that they had there.
 MOVED_REQUESTS = "moved_requests"
 WORKER = "steadybench.measure.worker"
+BETWEEN = "steadybench.measure.between"  # spelt, since importing either would cost each job NumPy's start
 # What a warm parent imports for each library. None of these starts a back end or a pool of threads.
 _WARM_MODULES = {
     "jax": ("jax", "jax.experimental.serialize_executable", "numpy.random"),

@@ -10,7 +10,7 @@ from steadybench.files.hashing import DIGEST_LENGTH, FileMemo, digest
 from steadybench.files.text import leaves
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
-from steadybench.measure.remote import WORKER
+from steadybench.measure.remote import BETWEEN, WORKER
 from steadybench.measure.suite import Json, Subject
 from steadybench.runner.code import Code
 
@@ -37,7 +37,7 @@ class Keys:
             "suite": subject.suite,
             "identity": subject.identity,
             "device": device.identity(),
-            "code": self.code.hashes(subject.builder, subject.method, WORKER, *subject.code),
+            "code": self.code.hashes(subject.builder, subject.method, WORKER, BETWEEN, *subject.code),
             **self.software(subject),
             **{name: getattr(subject, name) for name in ("environment", "profile", "warmup", "repeats")},
             # Not who the pacer is: ratios to different ones are joined when the table is made.

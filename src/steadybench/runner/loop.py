@@ -10,16 +10,14 @@ from typing import Any, TypeVar
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import signature
-from steadybench.measure import between
 from steadybench.measure.environment import machine
 from steadybench.measure.loaded import Names
-from steadybench.measure.remote import WorkerFailure
+from steadybench.measure.remote import BETWEEN, WorkerFailure
 from steadybench.measure.suite import Point, Subject
 from steadybench.records.environment import Environment
 from steadybench.runner.crew import Bench, Crew, Start, Unmeasured
 
 Found = TypeVar("Found")
-BETWEEN = between.__name__  # imported, not spelt, so that its code is part of the key
 BEFORE, AFTER = "before", "after"  # when to time the probes
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.files.bundle import is_local
 from steadybench.files.hashing import FileMemo, digest
+from steadybench.files.packages import listed_files, top_modules
 from steadybench.files.patterns import place_of
 from steadybench.measure.loaded import EXISTS, FILE, LIBRARY, LISTING, MODULE, PROGRAM, VARIABLE, Names
 from steadybench.records.record import Used
@@ -36,21 +37,23 @@ def own_folders(results: Path) -> list[str]:
     return [os.path.realpath(folder) for folder in (results / "work", results / "traces", cache_folder())]
 
 
+def _release(package: metadata.Distribution) -> str:
+    """One that was built from a checkout keeps its version while its code changes."""
+    found = re.search(r"^Version: *(.*)", package.read_text("METADATA") or "", re.MULTILINE)
+    version = found[1] if found else str(package.version)  # which parses the whole description
+    if not package.read_text("direct_url.json"):
+        return version
+    code = (line for line in listed_files(package) if not re.search(r"\.dist-info/|\.pyc,", line))
+    return f"{version} {digest(sorted(code))}"
+
+
 def providers(folder: Path) -> dict[str, str]:
     """For each top-level module in a folder of packages, the releases that it is of."""
     found: dict[str, set[str]] = {}
     for package in metadata.distributions(path=[str(folder)]):
-        listed = [
-            line for line in (package.read_text("RECORD") or "").splitlines() if not line.startswith("..")
-        ]
-        code = sorted(line for line in listed if not re.search(r"\.dist-info/|\.pyc,", line))
-        # One that was built from a checkout keeps its version while its code changes.
-        release = (
-            f"{package.version} {digest(code)}" if package.read_text("direct_url.json") else package.version
-        )
-        tops = {re.split("[/.,]", line, maxsplit=1)[0] for line in code}
-        for name in tops | set((package.read_text("top_level.txt") or "").split()):
-            found.setdefault(name, set()).add(str(release))
+        release = _release(package)
+        for name in top_modules(package):
+            found.setdefault(name, set()).add(release)
     return {name: ", ".join(sorted(releases)) for name, releases in found.items()}
 
 
@@ -127,6 +130,8 @@ class States:
             return set()
         is_outside, is_ours = kind in _OF_PATHS and os.path.isabs(name), used.host == platform.node()
         if not is_ours and (kind == PROGRAM or (is_outside and name.startswith(_SYSTEM))):
+            return set()
+        if not is_ours and used.root != self._root and name == "LD_LIBRARY_PATH":  # a colleague's
             return set()
         if not is_outside:
             return {self._now(kind, name)}
