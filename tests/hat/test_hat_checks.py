@@ -4,6 +4,7 @@ import ctypes
 import platform
 import py_compile
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from steadybench.errors import BenchmarkError, WrongOutput
 from steadybench.hat import checks, signs
 from steadybench.hat.builder import build
 from steadybench.hat.host import NativeRotation
+from steadybench.hat.inputs import InputSets
 from steadybench.hat.package import load_package
 from steadybench.hat.reference import load_reference
 from steadybench.hat.suite import require_used
@@ -26,7 +28,7 @@ FLOATS = ("float *x, float *y", X, Y)
 K = ("int *k, float *x, float *y", affine("k", "int*", [16], [1]), X, Y)
 INTEGERS = ("int *x, int *y", affine("x", "int*", [16], [1]), affine("y", "int*", [16], [1], "output"))
 IN_PLACE = ("float *x", affine("x", "float*", [16], [1], "input_output"))
-LONG = ("float *x", affine("x", "float*", [1024], [1], "input_output"))
+LONG = ("float *x", affine("x", "float*", [65536], [1], "input_output"))
 # Name: (C body, arguments). `calls` counts from 1, and the test sets `late` once set-up is over.
 FUNCTIONS = {
     "twice": (TWICE, FLOATS),
@@ -40,7 +42,7 @@ FUNCTIONS = {
     "once": (f"if (calls == 1) {TWICE}", FLOATS),
     "tires": (f"if (!late) {TWICE}", FLOATS),
     "late_past": (f"{EACH} x[i] += 1; if (late && calls % 7 == 0) x[16] = 0;", IN_PLACE),
-    "one_late_past": (f"{EACH} x[i] += 1; if (late == 1) x[1024] = late++;", LONG),
+    "one_late_past": (f"{EACH} x[i] += 1; if (late == 1) x[65536] = late++;", LONG),
     "fiftieth_past": (f"{EACH} x[i] += 1; if (calls == 50) x[16] = 0;", IN_PLACE),
     "late_to_input": (f"{TWICE} if (late == 1) x[0] = late++;", FLOATS),
     "drifts": (f"{TWICE} y[0] += late;", FLOATS),
@@ -273,3 +275,16 @@ def test_a_references_imports_are_its_own_folders_and_fresh(package, tmp_path, m
         helper.write_text(f"FACTOR = {factor}")
         reference(helper.parent, "from hat_factor import FACTOR\ndef f(): return FACTOR")
         assert load_reference(helper.with_name("reference.py"), "f")() == factor
+
+
+@pytest.mark.parametrize("count", [100, 9200, 1_000_001])
+def test_guard_zones_never_move_a_timed_argument_within_its_page(count):
+    function = load_package(Path(__file__).parents[2] / "examples/hat/example.hat").function("scale_add")
+    guarded, plain = (
+        InputSets(function, {"N": count, "alpha": 1}, guarded=each, distinct_bytes=1)
+        for each in (True, False)
+    )
+    moves = [guarded.offsets["y"] - plain.offsets["y"], guarded.set_bytes - plain.set_bytes]
+    assert min(moves) >= 64 and guarded.is_fit_to_time == (count > 1e6) == all(
+        move % 4096 == 0 for move in moves
+    )
