@@ -3,7 +3,7 @@
 import ast
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -69,12 +69,20 @@ def _only_prints(node: ast.AST) -> bool:
     return len(calls) == 1 and getattr(calls[0], "id", getattr(calls[0], "attr", None)) in ("print", "warn")
 
 
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Far fewer than its nodes."""
+    for name in ("body", "orelse", "handlers", "finalbody", "cases"):
+        for child in getattr(node, name, ()):
+            yield child
+            yield from _statements(child)
+
+
 def python_outline(path: Path) -> list[Any]:
     """[hash of the code without comments, layout or messages, the modules that it imports]."""
-    tree, own = ast.parse(path.read_bytes()), path.is_relative_to(PACKAGE)
+    tree, own = ast.parse(source := path.read_bytes()), path.is_relative_to(PACKAGE)
     package = path.relative_to(PACKAGE.parent).parts[:-1] if own else ()
     names = set()
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             names |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
@@ -83,9 +91,7 @@ def python_outline(path: Path) -> list[Any]:
             members = [f"{module}.{alias.name}" for alias in node.names]
             names |= {member if module_file(member) else module for member in members}
     imported = filter(module_file if own else None, names)
-    has_prose = own and not any(
-        isinstance(node, ast.Name) and node.id == _VERBATIM for node in ast.walk(tree)
-    )
+    has_prose = own and f"\n{_VERBATIM}".encode() not in source
     return [digest(ast.dump(_WithoutMessages(has_prose).visit(tree))), sorted(imported)]
 
 
