@@ -8,7 +8,7 @@ if source.is_dir():
 
 from steadybench.pipeline.config import PLOT_FORMATS
 from steadybench.pipeline.dag import Dag, marker
-from steadybench.pipeline.registry import LOAD, PLOTS, SUITES, TABLES
+from steadybench.pipeline.registry import CONVERT, LOAD, PLOTS, SUITES, TABLES
 from steadybench.runner.supervisor import ATTEMPTS
 
 dag = Dag(workflow, config)

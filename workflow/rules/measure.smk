@@ -1,6 +1,6 @@
-# One rule for loading and one for each suite: load, prefill, decode, batch, sparse, matmul, ...
-# A job's real product is its record under results/records/.
-for suite in (LOAD, *SUITES):
+# The rules convert and load, and one for each suite: prefill, decode, batch, quality, sparse, matmul, ...
+# A job's real product is its record under results/records/, or its folder under results/work/converted/.
+for suite in (CONVERT, LOAD, *SUITES):
 
     rule:
         name:
@@ -24,8 +24,9 @@ for suite in (LOAD, *SUITES):
             attempt=dag.attempt,
         params:
             step=dag.step,
+            action="convert" if suite == CONVERT else "measure",
             title=dag.title,
         message:
             "{params.title}"
         shell:
-            "{params.step} measure {wildcards.job} {output} {log} --attempt {resources.attempt}"
+            "{params.step} {params.action} {wildcards.job} {output} {log} --attempt {resources.attempt}"

@@ -23,6 +23,7 @@ from steadybench.records.record import Pair
 from steadybench.runner.crew import Unmeasured
 from steadybench.runner.loop import Runner
 from steadybench.runner.pairs import Reading, by_processes, by_turns
+from steadybench.runner.products import make_all
 from steadybench.runner.rounds import take_round
 from steadybench.stats.verdicts import from_pairs, pairs_needed
 
@@ -164,6 +165,7 @@ class LiveComparison:
         """As in the workflow: once for each side, on the CPU, and outside the budget."""
         if repr(load) not in self._loads:
             runner = Runner(replace(self.runner.bench, device=Device()))
+            make_all(load, runner.bench)
             results = [result for result, _ in take_round(runner, load, True, None)]
             failed = [result for result in results if result.status != "ok"]
             self._load_notes[repr(load)] = "; ".join(result.notes for result in results if result.notes)

@@ -11,6 +11,7 @@ from steadybench.files.settings import Setting, choice, nearest, percent, positi
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import suite as models
+from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import Derived, PlanContext, Suite
 
 NAME = "head_to_head"
@@ -51,13 +52,11 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     baseline, section = context.config["baseline"], context.config[NAME]
     if baseline is None:
         raise BenchmarkError(f"the suite `{NAME}` needs `baseline`. Set it to the name of a checkpoint.")
-    sides: dict[tuple[str, str, str], list[Subject]] = defaultdict(list)
+    sides: dict[tuple[str, ...], list[Subject]] = defaultdict(list)
     for suite in (models.PREFILL, models.DECODE, models.BATCH):
         for subject in suite.subjects(context, device) if suite.name in _suites(context.config) else ():
-            sides[subject.columns["checkpoint"], subject.columns["engine"], subject.columns["dtype"]].append(
-                subject
-            )
-    names = list(dict.fromkeys(name for name, _, _ in sides))
+            sides[tuple(subject.columns[name] for name in NAMING)].append(subject)
+    names = list(dict.fromkeys(name for name, *_ in sides))
     if baseline not in names:
         raise BenchmarkError(
             f"`baseline`: no checkpoint is named {baseline!r}. Did you mean {nearest(baseline, names)!r}?"
@@ -65,9 +64,11 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     if names == [baseline]:
         point = Point(NAME, outcome=("skipped", "the baseline is the only checkpoint"))
         return [Subject(NAME, baseline, "", (point,), columns={"baseline": baseline})]
+    # A ready-made file has an engine and a dtype of its own, which the baseline may lack.
+    first = next(own for (name, *_), own in sides.items() if name == baseline)
     return [
-        _against(sides[baseline, engine, dtype], own, section)
-        for (name, engine, dtype), own in sides.items()
+        _against(sides.get((baseline, *kind)) or first, own, section)
+        for (name, *kind), own in sides.items()
         if name != baseline
     ]
 
@@ -98,12 +99,13 @@ def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json)
         },
         source={second.suite: [asdict(first), asdict(second)] for first, second in pairs},
         columns={
-            **{name: b.columns[name] for name in ("checkpoint", "engine", "dtype")},
+            **{name: b.columns[name] for name in NAMING},
             "baseline": a.columns["checkpoint"],
             "threshold_pct": section["threshold"],
         },
-        libraries=b.libraries,
-        code=(*a.code, *b.code),
+        libraries=tuple(dict.fromkeys((*a.libraries, *b.libraries))),
+        code=(a.builder, *a.code, *b.code),
+        products=(*a.products, *b.products),
         files={**a.files, **b.files},
         configs=(*a.configs, *b.configs),
         rounds=1,
@@ -124,7 +126,7 @@ SUITE = Suite(
     columns=COLUMNS,
     plots=(Derived(NAME, "steadybench.compare.plots:forest_plot"),),
     joins=lambda config: config["baseline"] is not None,
-    naming=("checkpoint", "engine", "dtype", "baseline"),
+    naming=(*NAMING, "baseline"),
     parameters=("context", "batch_size"),
     answers=("steadybench.compare.answers:answers",),
     paired=True,

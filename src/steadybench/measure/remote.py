@@ -30,7 +30,17 @@ GARBLED = (
     "the worker's reply was garbled: the case wrote to a file descriptor that it did not open, or forked"
 )
 # A worker may run an earlier revision of steadybench. It is not sent these fields, which it may not know,
-_SUPERVISORS_FIELDS = ("code", "configs", "warmup", "repeats", "method", "forked", "pacing", "home")
+_SUPERVISORS_FIELDS = (
+    "code",
+    "configs",
+    "warmup",
+    "repeats",
+    "method",
+    "forked",
+    "pacing",
+    "home",
+    "products",
+)
 # and this key of `Subject.source` maps requests to the names that they had there.
 MOVED_REQUESTS = "moved_requests"
 WORKER = "steadybench.measure.worker"

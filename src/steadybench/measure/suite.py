@@ -75,6 +75,22 @@ class Pacing:
 
 
 @dataclass(frozen=True)
+class Product:
+    """A folder that is made once from a subject's files, such as its weights in another format."""
+
+    name: str  # for people
+    folder: str  # named by a hash of all that decides its content
+    maker: str  # names a function `(empty folder, **arguments)`
+    arguments: Json
+    base: "Product | None" = None  # what it is made from
+    memory_mb: int = 2000  # estimate for a scheduler
+
+    @staticmethod
+    def from_json(data: Json) -> "Product":
+        return Product(**{**data, "base": data["base"] and Product.from_json(data["base"])})
+
+
+@dataclass(frozen=True)
 class Subject:
     """What one worker loads, such as a checkpoint in one engine and dtype, and the points to time on it.
 
@@ -115,6 +131,7 @@ class Subject:
     pacing: Pacing | None = None
     # The folder of the user's code, if the worker runs any. The data and variables that it reads then count too.
     home: str | None = None
+    products: tuple[Product, ...] = ()  # made before any worker loads it
 
     @staticmethod
     def from_json(data: Json) -> "Subject":
@@ -126,4 +143,5 @@ class Subject:
         needs = data["needs"] and Subject.from_json(data["needs"])
         pacing = Pacing.from_json(data["pacing"]) if data.get("pacing") else None
         parts = {"points": points, "needs": needs, "pacing": pacing, "libraries": tuple(data["libraries"])}
-        return Subject(**{**data, **parts})
+        products = tuple(map(Product.from_json, data.get("products", ())))
+        return Subject(**{**data, **parts, "products": products})

@@ -8,7 +8,7 @@ from typing import Literal
 
 Shape = tuple[int, ...]
 
-DTYPE_BYTES = {"float32": 4, "bfloat16": 2}
+DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,13 @@ from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.suite import resolve
 from steadybench.models import costs, hub
-from steadybench.models.architecture import DTYPE_BYTES
 from steadybench.models.decoder.loaded import LoadedModel
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
 from steadybench.models.search import demo_folder, stray
 from steadybench.models.source import inspect_folder, missing_weights, review
 from steadybench.models.weight_files import why_unread
-from steadybench.plugin.kinds import Engine, Source
+from steadybench.plugin.kinds import PLAIN_DTYPES, Engine, Source
 from steadybench.plugin.registry import installed
 
 
@@ -74,8 +73,8 @@ def load_checkpoint(
     ops = {name: found.ops for name, found in installed(Engine).working.items() if found.ops}
     if engine not in ops:
         raise BenchmarkError(f"engine is {engine!r}. Choose {' or '.join(ops)}.")
-    if dtype not in DTYPE_BYTES:
-        raise BenchmarkError(f"dtype is {dtype!r}. Choose {' or '.join(DTYPE_BYTES)}.")
+    if dtype not in PLAIN_DTYPES:
+        raise BenchmarkError(f"dtype is {dtype!r}. Choose {' or '.join(PLAIN_DTYPES)}.")
     source, target = open_source(path, random_weights), Device.named(device)
     checkpoint = Checkpoint(source, resolve(ops[engine])(dtype, target), target)
     for note in checkpoint.notes:

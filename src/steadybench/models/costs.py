@@ -7,6 +7,7 @@ masked scores and unchosen experts are free, and each byte moves once a call.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from steadybench.models.architecture import (
     DTYPE_BYTES,
@@ -21,12 +22,48 @@ _FLOAT32_BYTES = DTYPE_BYTES["float32"]
 _TABLES = ("embed.weight", "positions.weight")
 
 
-def weight_bytes(model: Architecture, dtype: str) -> int:
-    return sum(math.prod(shape) * _item_bytes(name, dtype) for name, shape in weight_shapes(model).items())
+@dataclass(frozen=True)
+class Widths:
+    """Bytes for each value, where no one dtype says it."""
+
+    matrix: float
+    cache: float
 
 
-def cache_bytes(model: Architecture, dtype: str, batch_size: int, context: int) -> int:
-    return model.cache_values_per_token * batch_size * context * DTYPE_BYTES[dtype]
+def _widths(dtype: str | Widths) -> Widths:
+    return dtype if isinstance(dtype, Widths) else Widths(DTYPE_BYTES[dtype], DTYPE_BYTES[dtype])
+
+
+def real_widths(model: Architecture, read_bytes: int, cache: float) -> Widths:
+    """`read_bytes` is the size of all weights but the tables that are only looked up."""
+    sizes = {
+        name: math.prod(shape) for name, shape in weight_shapes(model).items() if not _is_table(model, name)
+    }
+    matrices = sum(size for name, size in sizes.items() if is_matrix(name))
+    return Widths((read_bytes - (sum(sizes.values()) - matrices) * _FLOAT32_BYTES) / matrices, cache)
+
+
+def stored_as(
+    format: str, size: int, parameters: int, cache_type: str, compute_type: str
+) -> dict[str, object]:
+    """The columns that say what really ran. `size` is that of the weights, in bytes."""
+    return {
+        "format": format,
+        "bits_per_weight": round(8 * size / parameters, 3),
+        "weights_mb": size / MB,
+        "cache_type": cache_type,
+        "compute_type": compute_type,
+    }
+
+
+def weight_bytes(model: Architecture, dtype: str | Widths) -> int:
+    return round(
+        sum(math.prod(shape) * _item_bytes(name, dtype) for name, shape in weight_shapes(model).items())
+    )
+
+
+def cache_bytes(model: Architecture, dtype: str | Widths, batch_size: int, context: int) -> int:
+    return round(model.cache_values_per_token * batch_size * context * _widths(dtype).cache)
 
 
 def active_parameter_count(model: Architecture) -> int:
@@ -39,7 +76,7 @@ def active_parameter_count(model: Architecture) -> int:
     return total - in_experts // model.experts.count * (model.experts.count - model.experts.chosen)
 
 
-def decode_work(model: Architecture, dtype: str, batch_size: int, context: int) -> dict[str, int]:
+def decode_work(model: Architecture, dtype: str | Widths, batch_size: int, context: int) -> dict[str, int]:
     """One step of `batch_size` sequences, each attending over `context` tokens."""
     keys = batch_size * sum(min(context, window or context) for window in model.windows)
     values_per_key = model.cache_values_per_token // model.num_blocks
@@ -48,12 +85,12 @@ def decode_work(model: Architecture, dtype: str, batch_size: int, context: int) 
         "flops": _product_flops(model, batch_size, batch_size, absorbed=True)
         + keys * _flops_per_key(model, absorbed=True),
         "bytes": _weight_traffic(model, dtype, batch_size)
-        + keys * values_per_key * DTYPE_BYTES[dtype]
+        + round(keys * values_per_key * _widths(dtype).cache)
         + batch_size * model.vocab_size * _FLOAT32_BYTES,
     }
 
 
-def prefill_work(model: Architecture, dtype: str, length: int) -> dict[str, int]:
+def prefill_work(model: Architecture, dtype: str | Widths, length: int) -> dict[str, int]:
     """One prompt of `length` tokens, which fills a cache and gives the last token's logits."""
     keys = 0
     for window in model.windows:
@@ -87,8 +124,13 @@ def describe(model: Architecture) -> dict[str, object]:
     }
 
 
-def _item_bytes(name: str, dtype: str) -> int:
-    return DTYPE_BYTES[dtype] if is_matrix(name) else _FLOAT32_BYTES
+def _item_bytes(name: str, dtype: str | Widths) -> float:
+    return _widths(dtype).matrix if is_matrix(name) else _FLOAT32_BYTES
+
+
+def _is_table(model: Architecture, name: str) -> bool:
+    """Whether it is only looked up, by row."""
+    return name in _TABLES and not (model.tied_head and name == "embed.weight")
 
 
 def _product_flops(model: Architecture, tokens: int, logit_rows: int, absorbed: bool) -> int:
@@ -115,12 +157,12 @@ def _flops_per_key(model: Architecture, absorbed: bool) -> int:
     return 2 * model.n_heads * width * passes
 
 
-def _weight_traffic(model: Architecture, dtype: str, tokens: int) -> int:
+def _weight_traffic(model: Architecture, dtype: str | Widths, tokens: int) -> int:
     total = 0.0
     for name, shape in weight_shapes(model).items():
         size = float(math.prod(shape) * _item_bytes(name, dtype))
-        if name in _TABLES and not (model.tied_head and name == "embed.weight"):
-            size *= min(1.0, tokens / shape[0])  # looked up by row
+        if _is_table(model, name):
+            size *= min(1.0, tokens / shape[0])
         elif model.experts and ".experts." in name:
             # The expected share of experts that some token chooses, under even routing.
             size *= 1 - (1 - model.experts.chosen / model.experts.count) ** tokens

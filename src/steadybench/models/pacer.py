@@ -10,6 +10,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import Schema, Setting, nearest, percent, positive_number, text
 from steadybench.measure.suite import Json, Pacing, Subject
+from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import PlanContext, Source
 
 AUTO, NONE = "auto", "none"
@@ -95,14 +96,16 @@ def _pacer_name(subjects: Sequence[Subject], context: PlanContext) -> str | None
 def paced(context: PlanContext, subjects: Sequence[Subject]) -> list[Subject]:
     """The pacer in its first engine and dtype ranks first, then its others, then the other checkpoints."""
     config, pacer = context.config, _pacer_name(subjects, context)
-    kinds = [(subject.columns["engine"], subject.columns["dtype"]) for subject in subjects]
+    kinds = [tuple(subject.columns[name] for name in NAMING[1:]) for subject in subjects]
     order = {kind: place for place, kind in enumerate(dict.fromkeys(kinds))}
     found = []
     for place, (subject, kind) in enumerate(zip(subjects, kinds, strict=True)):
         name = subject.columns["checkpoint"]
         rank = order[kind] if name == pacer else len(subjects) * (1 + order[kind]) + place
         title = subject.name if len(order) > 1 else name
-        pacing = Pacing(rank, title, " ".join(kind), config["precision"] / 100, config["pacing_budget_s"])
+        pacing = Pacing(
+            rank, title, " ".join(kind).strip(), config["precision"] / 100, config["pacing_budget_s"]
+        )
         columns = {
             **subject.columns,
             "steady_ms": None,

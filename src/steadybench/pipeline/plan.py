@@ -10,6 +10,7 @@ from steadybench import __version__
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json
 from steadybench.pipeline.assignments import Assignment, Assignments
+from steadybench.pipeline.conversions import Conversions
 from steadybench.pipeline.merge import files_behind, indexes_of, state_of, table_rows
 from steadybench.pipeline.partners import Field
 from steadybench.pipeline.placement import job_resources, load_device
@@ -63,6 +64,7 @@ class Planner:
         self._changes: dict[str, str] = {}  # keys with stale rounds, and why
         self._replaced: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by force
         self.states = States(self.results)
+        self._conversions = Conversions(self.config, self.asked.hashes.known)
 
     @functools.cached_property
     def _run(self) -> Run:
@@ -316,6 +318,9 @@ class Planner:
         suite, timeout_s = SUITES.get(subject.suite), self.config["timeout_s"]
         placed = load_device(self.config["devices"]) if subject.suite == LOAD else assignment.device
         partners = [each.subject for each in subject.pacing.partners] if subject.pacing else []
+        converting = self._conversions.before([subject, *partners], self._run) if due else []
+        self.jobs |= {job.name: job for job in converting}
+        after |= {(job.subject.suite, job.name) for job in converting}
         job = self.jobs[name] = Job(
             *(name, self._run, subject, assignment.device, number, assignment.basis, list(due)),
             generations=[found.generation for found in due.values()],

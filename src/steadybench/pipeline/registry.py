@@ -12,9 +12,10 @@ from steadybench.plugin.registry import NAME_PATTERN, blame, installed, is_plugg
 
 CALIBRATION = "calibration"  # joins every run, because every table takes its limits from it
 LOAD = "load"  # holds the subjects that others need; it has jobs and records, but no table
+CONVERT = "convert"  # makes the products that subjects need; it has jobs, but no records
 # Rules, files and config keys of the core.
 _RESERVED = {
-    *(LOAD, "all", "merge", "table", "plot", "page", "report", "compare"),
+    *(LOAD, CONVERT, "all", "merge", "table", "plot", "page", "report", "compare"),
     *(
         "suites",
         "devices",

@@ -1,4 +1,4 @@
-"""What the workflow's rules run: `measure`, `merge` and `derive`."""
+"""What the workflow's rules run: `convert`, `measure`, `merge` and `derive`."""
 
 import argparse
 import json
@@ -44,6 +44,13 @@ def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
         supervise(Job.read(job_file(RESULTS, args.input)), RESULTS, args.attempt, log, _owner())
         args.output.touch()
         return
+    if args.step == "convert":
+        from steadybench.runner.job import Job
+        from steadybench.runner.products import convert
+
+        convert(Job.read(job_file(RESULTS, args.input)), log)
+        args.output.touch()
+        return
     from steadybench.pipeline.merge import merge, read_made
     from steadybench.records.manifest import Manifest
     from steadybench.records.store import decoded
@@ -67,7 +74,7 @@ def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("step", choices=("measure", "merge", "derive"))
+    parser.add_argument("step", choices=("convert", "measure", "merge", "derive"))
     parser.add_argument("input")
     for name in ("output", "log"):
         parser.add_argument(name, type=Path)

@@ -4,13 +4,24 @@ from steadybench.errors import Unsupported
 from steadybench.files.settings import Setting, boolean, choice, integer, list_of, positive_number, text
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import CaseMaker, Point, Subject
-from steadybench.plugin.kinds import Backend, Derived, Engine, Format, PlanContext, Source, Suite, Target
+from steadybench.plugin.kinds import (
+    Backend,
+    Conversion,
+    Derived,
+    Engine,
+    Format,
+    PlanContext,
+    Source,
+    Suite,
+    Target,
+)
 from steadybench.plugin.model import Call, Model, engine_builder
 
 __all__ = [
     "Backend",
     "Call",
     "CaseMaker",
+    "Conversion",
     "Derived",
     "Device",
     "Engine",

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.files.hashing import FileMemo
-from steadybench.files.settings import Schema
+from steadybench.files.settings import Schema, Setting
 from steadybench.measure.devices import KINDS, Device
 from steadybench.measure.suite import Json, Subject
 
 EVERY_SUITE = ("*",)
+PLAIN_DTYPES = ("float32", "bfloat16")  # what an engine has unless it says otherwise
 
 
 @dataclass
@@ -100,15 +101,21 @@ class Source:
     config: dict[str, Any]  # as JSON; part of the key
     weight_files: tuple[Path, ...]  # their contents are part of the key. Empty: random weights
     reader: str | None = None  # filled in from its Format
+    ready_made: bool = (
+        False  # already in an engine's own format, so that it runs as it is, whatever `dtypes` says
+    )
+    converted: Path | None = None  # in a worker: the folder that the engine's last `Conversion` filled
 
     def to_json(self) -> dict[str, Any]:
         paths = {"config_path": str(self.config_path), "weight_files": list(map(str, self.weight_files))}
-        return vars(self) | paths
+        return vars(self) | paths | {"converted": self.converted and str(self.converted)}
 
     @staticmethod
     def from_json(data: Json) -> "Source":
         files = tuple(map(Path, data["weight_files"]))
-        return Source(data["format"], Path(data["config_path"]), data["config"], files, data.get("reader"))
+        converted = Path(data["converted"]) if data.get("converted") else None
+        rest = (data.get("reader"), data.get("ready_made", False), converted)
+        return Source(data["format"], Path(data["config_path"]), data["config"], files, *rest)
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,21 @@ class Format:
 
 
 @dataclass(frozen=True)
+class Conversion:
+    """A step from a checkpoint to an engine's own files. It runs once, and what it makes is kept.
+
+    `function(source, out, **options)` fills the empty folder `out`, which is renamed afterwards. In a later
+    step, `source.converted` is the folder of the one before. It raises Unsupported to skip the rows.
+    """
+
+    name: str  # of what it makes, such as "GGUF Q8_0"
+    function: str
+    options: Json = field(default_factory=dict)
+    libraries: tuple[str, ...] = ()  # the distributions whose versions are part of its key
+    tools: Json = field(default_factory=dict)  # what else is, such as versions in another environment
+
+
+@dataclass(frozen=True)
 class Engine:
     name: str
     builder: str  # names what `engine_builder` returns
@@ -133,6 +155,16 @@ class Engine:
     identity: Callable[[Device], Json] = lambda device: {}  # what else decides its times, such as a compiler
     # If it runs steadybench's own decoder: names `(dtype, device) -> Ops`, for `load_checkpoint`.
     ops: str | None = None
+    # Each name that `dtypes` may give it, with its own name for that, which `open_model` gets.
+    dtypes: Mapping[str, str] = field(default_factory=lambda: {name: name for name in PLAIN_DTYPES})
+    # What `engine_settings` may give or sweep. `open_model` gets one value of each, as keywords.
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    conversions: Callable[[Source, str, Device], Sequence[Conversion]] | None = None  # given its own dtype
+    # Says what is not installed, if anything. Its rows are then skipped, with the command that installs it.
+    missing: Callable[[Source, Device], str | None] = lambda source, device: None
+    # Names a function `(folder, constraints file or None)` that installs what its extra cannot.
+    installer: str | None = None
+    forks: bool = True  # whether a worker that was forked from a warm parent runs as a fresh one does
 
 
 @dataclass(frozen=True)

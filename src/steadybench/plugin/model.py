@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 from steadybench.errors import SkipCase, Unsupported
 from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import CaseMaker, Point, Subject
+from steadybench.measure.products import finished
+from steadybench.measure.suite import CaseMaker, Json, Point, Subject, resolve
+from steadybench.measure.timers import wall_timer
 from steadybench.plugin.kinds import Source
 
 
@@ -22,10 +25,17 @@ class Call:
     check: Callable[[Any], None]  # given the first call's output
     work: Mapping[str, int]  # `tokens`, and for the roofline `flops` and `bytes`
     details: Mapping[str, Any] = field(default_factory=dict)  # further columns
+    # For a model that `times_itself`: the seconds of that many calls, if `run` must also undo the last one.
+    timer: Callable[[int], float] | None = None
 
 
 class Model(Protocol):
-    """A checkpoint that an engine has opened."""
+    """A checkpoint that an engine has opened.
+
+    It may also have `scores(tokens)`, which yields the logits after each token as float32 pieces
+    [positions, vocabulary], and `stored_as()`, which gives the columns on its format. The suite `quality`
+    needs the first. `times_itself = True` says that its calls end with their logits on the host.
+    """
 
     @property
     def framework(self) -> str | None:
@@ -42,7 +52,7 @@ class Model(Protocol):
     def decode(self, batch_size: int, context: int) -> Call: ...
 
 
-Opener = Callable[[Source, str, list[int], Device], Model]
+Opener = Callable[..., Model]
 # What each suite asks of a model, given the batch size and the context.
 _CALLS: dict[str, Callable[[Model, int, int], Call]] = {
     "prefill": lambda model, batch_size, context: model.prefill(context),
@@ -52,17 +62,40 @@ _CALLS: dict[str, Callable[[Model, int, int], Call]] = {
 
 
 def engine_builder(open_model: Opener) -> Callable[[Subject, Device], CaseMaker]:
-    """`open_model` gets the source, the dtype, the contexts of this job and the device."""
+    """`open_model` gets the source, the dtype, the contexts of this job, the device, and any settings."""
     return partial(_case_maker, open_model)
+
+
+def opener_of(builder: Any) -> Opener:
+    """The inverse of `engine_builder`."""
+    if getattr(builder, "func", None) is not _case_maker:
+        raise SkipCase("the engine's builder was not made by `engine_builder`")
+    return builder.args[0]
+
+
+def opened(open_model: Opener, subject: Subject, contexts: list[int], device: Device) -> Model:
+    source, identity = Source.from_json(subject.source), subject.identity
+    if source.converted:
+        finished(source.converted)
+    try:
+        return open_model(source, identity["dtype"], contexts, device, **identity.get("settings", {}))
+    except Unsupported as reason:
+        raise SkipCase(str(reason)) from reason
+
+
+def convert(out: Path, function: str, source: Json, options: Json, base: str | None) -> None:
+    """Runs a `Conversion`."""
+    resolve(function)(
+        replace(Source.from_json(source), converted=finished(Path(base)) if base else None), out, **options
+    )
 
 
 def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMaker:
     source = Source.from_json(subject.source)
     contexts = sorted({point.params["context"] for point in subject.points if "context" in point.params})
-    try:
-        model = open_model(source, subject.identity["dtype"], contexts, device)
-    except Unsupported as reason:
-        raise SkipCase(str(reason)) from reason
+    model = opened(open_model, subject, contexts, device)
+
+    times_itself = getattr(model, "times_itself", False)
 
     def timed_call(params: Mapping[str, Any]) -> Call:
         context = params["context"]
@@ -85,6 +118,7 @@ def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMak
             check=lambda params, call, prepared, output: call.check(output),
             metrics=lambda params, call, prepared, output: dict(call.work),
             details=lambda params, call, prepared, output: dict(call.details),
+            timer=(lambda call: call.timer or wall_timer(call.run)) if times_itself else None,
             units=("tokens",),
             modes=("hot_op",),
             framework=model.framework,

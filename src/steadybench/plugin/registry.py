@@ -17,6 +17,7 @@ from steadybench.plugin.kinds import Backend, Derived, Engine, Format, Suite
 
 GROUPS = {Suite: "suites", Engine: "engines", Format: "formats", Backend: "backends"}
 NAME_PATTERN = r"[a-z][a-z0-9_]*"  # a name becomes a config key, a rule and a file
+ENGINE_NAME_PATTERN = r"[a-z][a-z0-9_.-]*"  # as their makers spell them
 Kind = TypeVar("Kind", Suite, Engine, Format, Backend)
 Library = TypeVar("Library", Engine, Backend)
 
@@ -78,6 +79,9 @@ def _well_typed(offered: Kind) -> Kind:
             if each in (str, int, Derived, str | None) and not isinstance(item, each):
                 wanted = "a tuple of " * many + getattr(each, "__name__", "str")
                 raise TypeError(f"its `{field.name}` is {value!r:.60}, and must be {wanted}")
+    if isinstance(offered, Engine):  # each raises for what is not a mapping, or not a Setting
+        dict(offered.dtypes)
+        parse_section({}, offered.settings)
     if isinstance(offered, Suite):  # each raises for what is not a Setting, or not a function's name
         parse_section({}, {**offered.settings, offered.name: offered.section})
         for product in (*offered.tables, *offered.plots):
@@ -95,8 +99,9 @@ def installed(kind: type[Kind]) -> Installed[Kind]:
             if point.group != f"steadybench.{GROUPS[kind]}":
                 continue
             what = f"the plug-in {point.name} ({point.value})"
-            if point.name in (*found.working, *found.broken) or not re.fullmatch(NAME_PATTERN, point.name):
-                warn(f"{what} is left out: its name must be new, and match {NAME_PATTERN}.")
+            pattern = ENGINE_NAME_PATTERN if kind is Engine else NAME_PATTERN
+            if point.name in (*found.working, *found.broken) or not re.fullmatch(pattern, point.name):
+                warn(f"{what} is left out: its name must be new, and match {pattern}.")
                 continue
             try:
                 found.working[point.name] = _load(point, kind)

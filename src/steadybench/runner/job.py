@@ -48,7 +48,7 @@ def _commit() -> str | None:
     return head and head[1] + "-dirty" * bool(re.search("^[^#]", said, re.MULTILINE))
 
 
-def job_name(subject: Subject, device: Device, number: int, namesakes: int = 0) -> str:
+def job_name(subject: Subject, device: Device, number: int, namesakes: int | str = 0) -> str:
     """The same in every run. The hash tells apart names that differ only in what a file's name cannot hold."""
     slug = re.sub(r"[^A-Za-z0-9_]+", "-", f"{subject.name[:40]}-{device.name[:16]}").strip("-")
     return f"{slug or subject.suite}-r{number}-{digest([subject.suite, subject.name, device.name, namesakes])[:8]}"

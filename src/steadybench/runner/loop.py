@@ -61,7 +61,7 @@ class Runner:
             if any(number not in self.environments for number in range(side, side + len(subjects))):
                 here = machine(self.bench.device)
                 self.environments = dict.fromkeys(range(side, side + len(subjects)), here) | self.environments
-            self._require_unchanged_files(subjects)
+            self.require_unchanged_files(subjects)
             rest = [
                 replace(subject, points=points)
                 for subject, points in zip(subjects, zip(*waiting, strict=True), strict=True)
@@ -88,7 +88,7 @@ class Runner:
                         found = failure
                     waiting.popleft()
                     is_spoilt = self._settle(crew)
-                    self._require_unchanged_files(subjects)
+                    self.require_unchanged_files(subjects)
                     yield found
                     # Running out of memory can leave a library unusable.
                     if is_spoilt or not crew.alive or (isinstance(found, Unmeasured) and found.out_of_memory):
@@ -118,7 +118,7 @@ class Runner:
             self._settle(crew)  # a skip may rest on a file that is missing
             raise
         finally:
-            self._require_unchanged_files(crew.subjects)
+            self.require_unchanged_files(crew.subjects)
         self._settle(crew)
         if probed:
             self._probe(crew, settle=True)
@@ -159,7 +159,7 @@ class Runner:
         with contextlib.suppress(WorkerFailure):  # as for want of memory: the points still count
             self.probes.append(crew.call(0, "probe", settle=settle))
 
-    def _require_unchanged_files(self, subjects: Sequence[Subject]) -> None:
+    def require_unchanged_files(self, subjects: Sequence[Subject]) -> None:
         """Samples from before and after an edit would make a figure that belongs to neither."""
         for path, expected in (file for subject in subjects for file in subject.files.items()):
             with contextlib.suppress(OSError):

@@ -15,6 +15,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.scratch import SCRATCH, Scratch
 from steadybench.models import costs
+from steadybench.models.architecture import parameter_count
 from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
@@ -71,7 +72,7 @@ class DecoderEngine:
             notes.append("too large to check in float32 on the host; each point checks its own output")
         else:
             require_agreement(stepped, full, self._tolerance, "cached decoding disagrees with the full pass")
-        return costs.describe(self.architecture) | {"note": "; ".join(notes)}
+        return costs.describe(self.architecture) | {"check": "own_pass", "note": "; ".join(notes)}
 
     def prefill(self, length: int) -> Call:
         model = self.model
@@ -123,14 +124,23 @@ class DecoderEngine:
     def estimates(self, program: Program) -> dict[str, float | None]:
         return program.estimates()
 
+    def stored_as(self) -> dict[str, Any]:
+        size = sum(array.nbytes for array in self.model.weights)
+        compute_type = "float32" if self.device.kind == "cpu" else self.dtype  # a CPU widens bfloat16 first
+        return costs.stored_as(self.dtype, size, parameter_count(self.architecture), self.dtype, compute_type)
+
     def _details(self, program: Program, batch_size: int, context: int, allocated: int) -> dict[str, Any]:
-        return self.estimates(program) | {
-            "kv_cache_mb": costs.cache_bytes(self.architecture, self.dtype, batch_size, context) / costs.MB,
-            "kv_cache_allocated_mb": allocated / costs.MB,
-            "weights_mb": sum(array.nbytes for array in self.model.weights) / costs.MB,
-            "compile_ms": program.compile_ms,
-            "note": self.note,
-        }
+        return (
+            self.estimates(program)
+            | self.stored_as()
+            | {
+                "kv_cache_mb": costs.cache_bytes(self.architecture, self.dtype, batch_size, context)
+                / costs.MB,
+                "kv_cache_allocated_mb": allocated / costs.MB,
+                "compile_ms": program.compile_ms,
+                "note": self.note,
+            }
+        )
 
     def _fitting_prefill(self, length: int, wanted: int) -> Program:
         cache_bytes = costs.cache_bytes(self.architecture, self.dtype, 1, length)

@@ -18,7 +18,8 @@ from steadybench.models.engines import hf_loading
 from steadybench.models.engines.hf_cache import Rewinder, holds_only_keys_and_values, tensor_bytes
 from steadybench.models.readers import huggingface
 from steadybench.models.readers.hf_support import other_task
-from steadybench.models.readers.hf_weights import open_weights
+from steadybench.models.readers.hf_weights import BUFFERS, open_weights
+from steadybench.models.readers.lora import Merged
 from steadybench.plugin.kinds import Source
 from steadybench.plugin.logits import (
     LOAD_CHECK_TOKENS,
@@ -100,6 +101,17 @@ class TransformersEngine:
         model, unused = hf_loading.load(self._outline, self._weights, self.dtype)
         self._notes += unused
         return model.to(self.device.torch).eval()
+
+    @property
+    def stored_dtype(self) -> str:
+        """The narrowest that loses nothing."""
+        arrays = self._weights.arrays.items() if self._weights else ()
+        kinds = {
+            "float32" if isinstance(array, Merged) else array.dtype
+            for name, array in arrays
+            if not name.endswith(BUFFERS)
+        }
+        return kinds.pop() if len(kinds) == 1 and kinds <= DTYPE_BYTES.keys() else "float32"
 
     def validate(self) -> dict[str, Any]:
         length = min(LOAD_CHECK_TOKENS, self.max_context or LOAD_CHECK_TOKENS)

@@ -1,0 +1,43 @@
+"""Where an engine's conversions of a checkpoint are kept, and what their keys hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from steadybench.files.hashing import digest
+from steadybench.measure.environment import software
+from steadybench.measure.suite import Json, Product
+from steadybench.plugin.kinds import Conversion, PlanContext, Source
+from steadybench.runner.code import Code
+
+FOLDER = "converted"
+# Estimates for a scheduler: a converter may hold the model twice in float32.
+_LIBRARIES_MB, _MEMORY_PER_FILE_MB = 2000, 5
+
+
+def product_of(
+    steps: Sequence[Conversion],
+    name: str,
+    source: Source,
+    content: Json,
+    file_mb: float,
+    context: PlanContext,
+) -> Product | None:
+    """That of the last step. `content` is the checkpoint's identity, so a copy or a rename converts nothing."""
+    if "code" not in context.shared:
+        context.shared["code"] = Code(context.hashes)
+    product, key = None, digest(content)
+    for step in steps:
+        versions = software(step.libraries)["libraries"]
+        code = context.shared["code"].hashes(step.function)
+        key = digest([key, step.function, step.options, step.tools, versions, code])
+        arguments = {"function": step.function, "source": source.to_json(), "options": step.options}
+        product = Product(
+            f"{name} to {step.name}",
+            str((context.scratch / FOLDER / key).absolute()),
+            "steadybench.plugin.model:convert",
+            arguments | {"base": product and product.folder},
+            product,
+            round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * file_mb),
+        )
+    return product

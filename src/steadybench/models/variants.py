@@ -1,0 +1,198 @@
+"""Each way in which the config has a checkpoint run: an engine, a dtype and a choice of that engine's settings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Json, Point, Subject
+from steadybench.models import engine_choices
+from steadybench.models.configs import regular
+from steadybench.models.conversions import product_of
+from steadybench.models.discovery import discover
+from steadybench.models.engine_choices import AUTO, STORED
+from steadybench.models.losses import val_loss
+from steadybench.models.search import Found, storable
+from steadybench.models.source import PEFT, missing_weights, review
+from steadybench.plugin.kinds import PLAIN_DTYPES, Engine, PlanContext, Source
+from steadybench.plugin.registry import blame, installed, on_device
+
+NAMING = ("checkpoint", "engine", "dtype", "settings")
+# Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
+_LIBRARIES_MB = 2000
+_MEMORY_PER_FILE_MB = 3
+# A model's cache holds about this many bytes per token for each MB of weights (SmolLM2: 170).
+_CACHE_BYTES_PER_FILE_MB = 200
+_SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What planning knows of a checkpoint."""
+
+    found: Found
+    problem: str | None
+    columns: Json
+    identity: Json = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    file_mb: float = 0.0
+
+
+@dataclass(frozen=True)
+class Variant:
+    checkpoint: Checkpoint
+    base: Subject  # all but the suite and the points
+    outcome: tuple[str, str] | None  # if planning knows that it cannot run
+
+    def subject(self, suite: str, points: Sequence[Point], cached_tokens: int) -> Subject:
+        cache_mb = cached_tokens * _CACHE_BYTES_PER_FILE_MB * self.checkpoint.file_mb / 1e6
+        return replace(
+            self.base,
+            suite=suite,
+            points=tuple(replace(point, outcome=self.outcome or point.outcome) for point in points),
+            memory_mb=round(self.base.memory_mb + cache_mb),
+        )
+
+
+def checkpoints(context: PlanContext) -> list[Checkpoint]:
+    if "checkpoints" not in context.shared:
+        allowed = context.config["random_weights"]
+        found = discover(context.config["checkpoints"])
+        context.shared["checkpoints"] = [_identify(each, context.hashes, allowed) for each in found]
+    return context.shared["checkpoints"]
+
+
+def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> Checkpoint:
+    source = found.source
+    columns: dict[str, Any] = {"checkpoint": found.name}
+    if source is None:
+        return Checkpoint(found, found.problem, columns)
+    try:
+        if not (source.weight_files or random_allowed or found.is_demo):
+            raise missing_weights(source, "set `random_weights: true`")
+        columns["weights"] = "trained" if source.weight_files else "random"
+        notes = review(source)
+        files = {str(path): hashes.get(regular(path)) for path in source.weight_files}
+    except (BenchmarkError, OSError) as error:
+        return Checkpoint(found, storable(str(error)), columns)
+    if source.format == PEFT:
+        columns["base_model"] = storable(str(source.config_path.parent))
+        columns["weights_file"] = source.weight_files[-1].name
+    if source.weight_files and not source.ready_made:
+        loss, remarks = val_loss(found.folder, source.weight_files, hashes)
+        columns |= {} if loss is None else {"val_loss": loss}
+        notes += remarks
+    if notes:
+        columns["note"] = storable("; ".join(notes))
+    identity = {
+        "format": source.format,
+        "config": source.config,
+        "weights": {os.path.basename(path): content for path, content in files.items()},
+    }
+    return Checkpoint(found, None, columns, identity, files, sum(map(os.path.getsize, files)) / 1e6)
+
+
+def variants(context: PlanContext, device: Device) -> list[Variant]:
+    if (slot := f"variants {device.name}") not in context.shared:
+        context.shared[slot] = [
+            each for checkpoint in checkpoints(context) for each in _of(checkpoint, device, context)
+        ]
+    return context.shared[slot]
+
+
+def _of(checkpoint: Checkpoint, device: Device, context: PlanContext) -> Iterator[Variant]:
+    config, source = context.config, checkpoint.found.source
+    for name in _engine_names(source, device, context):
+        engine = _engine(name, device, context)[0]
+        for dtype in [STORED] if source and source.ready_made else config["dtypes"]:
+            for given in engine_choices.combinations(config["engine_settings"].get(name, {})):
+                yield _variant(checkpoint, engine, dtype, given, device, context)
+
+
+def _reads(engine: Engine, source: Source) -> bool:
+    return source.reader is not None if engine.formats is None else source.format in engine.formats
+
+
+def _readers(source: Source) -> list[str]:
+    return [name for name, engine in installed(Engine).working.items() if _reads(engine, source)]
+
+
+def _engine_names(source: Source | None, device: Device, context: PlanContext) -> list[str]:
+    """Unless engines are named, a ready-made file goes to the first that reads it."""
+    names = context.config["engines"]
+    own = _readers(source)[:1] if source and source.ready_made else []
+    if own and names is engine_choices.SETTINGS["engines"].default:
+        return own
+    if AUTO in names and not own:
+        has_kernels = device.kind == "cpu" and _engine("native", device, context)[1].get("compiler")
+        own = ["native" if has_kernels else "xla"]
+    return list(dict.fromkeys(own[0] if name == AUTO else name for name in names))
+
+
+def _engine(name: str, device: Device, context: PlanContext) -> tuple[Engine, Json, str | None]:
+    """Once for all checkpoints."""
+    if (slot := f"engine {name} {device.name}") not in context.shared:
+        context.shared[slot] = on_device(Engine(name, ""), device, "engine")
+    return context.shared[slot]
+
+
+def _why_not(engine: Engine, source: Source, dtype: str, device: Device) -> str | None:
+    if not _reads(engine, source):
+        readable = f"; it reads only {', '.join(engine.formats)}" if engine.formats else ""
+        others = f". Use the engine {' or '.join(_readers(source))}" * source.ready_made
+        return f"the engine {engine.name} does not read the format {source.format}{readable}{others}"
+    if device.kind not in engine.devices:
+        return f"the engine {engine.name} runs only on {' or '.join(engine.devices)}"
+    if dtype != STORED and dtype not in engine.dtypes:
+        return f"the engine {engine.name} has no {dtype}"
+    if lacks := engine.missing(source, device):
+        return f"{lacks}: run `{engine_choices.setup_command(engine.name)}`"
+    return None
+
+
+def _variant(
+    checkpoint: Checkpoint, engine: Engine, dtype: str, given: Json, device: Device, context: PlanContext
+) -> Variant:
+    _, own_identity, fault = _engine(engine.name, device, context)
+    name, source, label = checkpoint.found.name, checkpoint.found.source, engine_choices.label(given)
+    problem, reason, product = checkpoint.problem or fault, None, None
+    own_dtype = engine.dtypes.get(dtype, dtype)
+    try:
+        if source and not problem:
+            reason = _why_not(engine, source, dtype, device)
+            if engine.conversions and not (reason or source.ready_made):
+                steps = engine.conversions(source, own_dtype, device)
+                product = product_of(steps, name, source, checkpoint.identity, checkpoint.file_mb, context)
+    except Exception as error:
+        problem = blame(f"the engine {engine.name}", error)
+    outcome = (checkpoint.found.status, problem) if problem else ("skipped", reason) if reason else None
+
+    identity = {**checkpoint.identity, **own_identity, "engine": engine.name, "dtype": own_dtype}
+    if engine.settings:
+        identity["settings"] = {key: each.default for key, each in engine.settings.items()} | dict(given)
+    converted = Path(product.folder) if product else None
+    identity |= {"converted": converted.name} if converted else {}
+    common = Subject(
+        *("load", f"{name} ({', '.join(filter(None, [engine.name, dtype, label]))})", engine.builder, ()),
+        identity=identity,
+        source=replace(source, converted=converted).to_json() if source else {},
+        forked=engine.forks,
+        libraries=engine.libraries,
+        code=(source.reader,) if source and source.reader else (),
+        files=checkpoint.files,
+        configs=(str(source.config_path),) if source else (),
+        memory_mb=round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb),
+        seconds_per_point=_SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
+        products=(product,) if product else (),
+    )
+    load = replace(common, points=(Point("load"),), timed=False)
+    if own_dtype in PLAIN_DTYPES and not (product or given):  # one check, in float32, serves both
+        load = replace(load, name=f"{name} ({engine.name})", identity=identity | {"dtype": "float32"})
+    columns = {**checkpoint.columns, "engine": engine.name, "dtype": dtype, "settings": label}
+    return Variant(checkpoint, replace(common, columns=columns, needs=None if outcome else load), outcome)
