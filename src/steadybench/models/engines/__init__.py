@@ -19,4 +19,5 @@ TRANSFORMERS = Engine(
     ("torch", "transformers"),
     formats=("huggingface", "peft"),
     devices=("cpu", "cuda"),
+    dtypes={name: name for name in ("float32", "bfloat16", "float16")},
 )

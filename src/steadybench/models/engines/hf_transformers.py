@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ _ACTIVATION_COPIES = 24
 _CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "n_positions", "max_target_positions")
 # A recurrent state up to this share of the weights is copied back after each step. More would show in the time.
 _FREE_COPY_SHARE = 0.005
+_SCORED_TOKENS = 128  # at a time: the logits of a large vocabulary take 1 MB a token
 MOVING_STATE = (
     "the recurrent state moves on with each repeated step, as copying it back would add to the time"
 )
@@ -128,7 +130,21 @@ class TransformersEngine:
             stepped.append(_numpy(logits))
         what = "cached decoding disagrees with the full pass"
         require_agreement(np.concatenate(stepped, axis=1), _numpy(full), self._tolerance, what)
-        return self._description(self._cache_sizes[0])
+        return self._description(self._cache_sizes[0]) | {"check": "own_pass"}
+
+    def stored_as(self) -> dict[str, Any]:
+        size, parameters = self._weight_bytes(), self._outline.num_parameters()
+        return costs.stored_as(self.dtype, size, parameters, self.dtype, self.dtype)
+
+    def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
+        self._require_memory(1, len(tokens))
+        cache, done, size = None, 0, _SCORED_TOKENS
+        while done < len(tokens):
+            logits, cache = self._forward(self._tensor(tokens[None, done : done + size]), cache, False)
+            yield _numpy(logits)[0]
+            done += size
+            if not holds_only_keys_and_values(cache):  # some recurrent layers go on by one token only
+                size = 1
 
     def prefill(self, length: int) -> Call:
         self._require_memory(1, length)
@@ -241,11 +257,10 @@ class TransformersEngine:
     def _details(self, batch_size: int, context: int, allocated: int, *remarks: str) -> dict[str, Any]:
         # The load check cannot name unused weights of a model that is too large for it.
         notes = [self._description(None)["note"]] if self._notes else []
-        return {
+        return self.stored_as() | {
             "note": "; ".join([*notes, *remarks]),
             "kv_cache_mb": self._cache_bytes(batch_size, context) / costs.MB,
             "kv_cache_allocated_mb": allocated / costs.MB,
-            "weights_mb": self._weight_bytes() / costs.MB,
         }
 
     def _weight_bytes(self) -> int:
