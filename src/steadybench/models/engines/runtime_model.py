@@ -33,10 +33,11 @@ class RuntimeModel:
         with contextlib.suppress(BenchmarkError):  # it still runs, without the analytic columns
             if self.config:
                 self.architecture = huggingface.architecture(source.config_path, dict(self.config))
-        self._tolerance = load_check.step_tolerance(self.facts.rounding, self.config)
+        self._routed = load_check.has_experts(self.config)
+        self._tolerance = load_check.step_tolerance(self.facts.rounding, self._routed)
 
     def validate(self) -> dict[str, Any]:
-        check, remarks = load_check.run(self.runtime, self.source, self.config)
+        check, remarks = load_check.run(self.runtime, self.source, self.config, self._routed)
         facts, notes = self.facts, [*self.facts.notes, *remarks]
         description: dict[str, Any] = {"max_context": self.max_context, "params_m": facts.parameters / 1e6}
         if self.architecture:
