@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from steadybench.measure.telemetry import TELEMETRY_OFF
+
 ROOT = Path(__file__).resolve().parents[1]
+os.environ.update(TELEMETRY_OFF)  # before any test's module imports a library
 
 settings.register_profile("steady", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("steady")

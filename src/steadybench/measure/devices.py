@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.measure.telemetry import TELEMETRY_OFF
 
 KINDS = ("cpu", "cuda", "tpu")
 _THREAD_VARIABLES = (
@@ -123,14 +124,14 @@ def visible_gpu(index: int, environment: Mapping[str, str]) -> str:
 
 
 def bound_environment(device: Device, environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables under which a new process uses `device`, and cannot fall back to another."""
+    """The variables under which a new process uses `device`, cannot fall back to another, and reports to no one."""
     cores = available_cores()
     if device.thread_count > cores:
         raise BenchmarkError(
             f"the device {device.name} declares {device.threads} threads, but this job has {cores} cores. "
             "Lower `threads`, or give the job more cores."
         )
-    bound = dict(environment) | dict.fromkeys(_THREAD_VARIABLES, str(device.thread_count))
+    bound = dict(environment) | TELEMETRY_OFF | dict.fromkeys(_THREAD_VARIABLES, str(device.thread_count))
     bound["CUDA_VISIBLE_DEVICES"] = visible_gpu(device.index, environment) if device.kind == "cuda" else ""
     bound["JAX_PLATFORMS"] = "cpu" if device.kind == "cpu" else f"{device.kind},cpu"
     bound["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # it would falsify compile times
