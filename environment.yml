@@ -11,6 +11,7 @@ dependencies:
   - msgpack-python
   - msgspec>=0.19
   - numpy>=2
+  - packaging
   - pandas
   - pip
   - pytorch-cpu>=2.8 # with a GPU: pytorch-gpu

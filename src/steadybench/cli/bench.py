@@ -13,13 +13,18 @@ from typing import Any, NoReturn
 from steadybench.cli.run import run_workflow
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import choice, key_name, list_of
+from steadybench.files.terminal import shown
 from steadybench.files.text import read_settings
 from steadybench.models.discovery import discover
 from steadybench.models.source import missing_weights
 from steadybench.models.suite import NAMES
 from steadybench.pipeline import BENCH_VARIABLE
 from steadybench.pipeline.config import DEFAULT_FILE, load_config, parse_config
+from steadybench.plugin.kinds import PLAIN_DTYPES
 
+_SUITES = (*NAMES, "quality")
+# The table that sets formats side by side has one column for each suite.
+_ONE_CONTEXT = 256
 # Each option's config keys. A later option overrides an earlier one.
 _KEYS = {
     "engines": ["engines"],
@@ -27,6 +32,7 @@ _KEYS = {
     "contexts": ["decode.contexts", "prefill.lengths"],
     "lengths": ["prefill.lengths"],
     "batch_sizes": ["batch.sizes"],
+    "text": ["quality.text"],
     **{name: [name] for name in ("rounds", "precision", "pacer", "random_weights", "remeasure")},
 }
 
@@ -42,11 +48,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CHECKPOINT",
         help="a folder, a folder of them, a glob or hf:ORG/NAME",
     )
-    add_list("--engines", metavar="NAME", help="auto (default), native, xla, transformers or a plug-in's")
-    add_list("--dtypes", metavar="NAME", help="float32 (default) or bfloat16")
+    add_list(
+        "--engines",
+        metavar="NAME",
+        help="auto (default), native, xla, transformers, torch-compile, llama.cpp, onnxruntime, openvino, ...",
+    )
+    add_list(
+        "--dtypes",
+        metavar="NAME",
+        help="float32 (default), bfloat16, float16, int8, int4, or an engine's own, such as q4_0",
+    )
+    add_list(
+        "--set",
+        metavar="ENGINE.KEY=VALUES",
+        help="an engine's setting, such as llama.cpp.cache_type=f16,q8_0",
+    )
+    add("--text", metavar="FILE", help="score quality on this text, and not on steadybench's own")
     add_list("--contexts", metavar="N", help="tokens that a decode step attends over, and prompt lengths")
     add_list("--lengths", metavar="N", help="prompt lengths, if they differ from --contexts")
-    add_list("--suites", metavar="NAME", help=f"of {', '.join(NAMES)}; default: prefill and decode")
+    add_list(
+        "--suites",
+        metavar="NAME",
+        help=f"of {', '.join(_SUITES)}; default: prefill and decode, and quality if a format may lose some",
+    )
     add_list(
         "--batch-sizes", metavar="N", help="for the suite batch, which runs at the shortest of --contexts"
     )
@@ -84,9 +108,37 @@ def _from_options(args: argparse.Namespace) -> dict[str, Any]:
         settings.setdefault("batch", {})["context"] = min(parse_config(settings)["decode"]["contexts"])
     default = ["prefill", "decode", *["batch"] * bool(args.batch_sizes)]
     try:
-        return settings | {"suites": list_of(choice(*NAMES), split=True)(",".join(args.suites or default))}
+        return settings | {"suites": list_of(choice(*_SUITES), split=True)(",".join(args.suites or default))}
     except ValueError as error:
         raise BenchmarkError(f"--suites: {error}.") from error
+
+
+def _engine_settings(given: list[str], project: dict[str, Any]) -> dict[str, Any]:
+    """The project's, under those of `--set`."""
+    found = {engine: dict(values) for engine, values in project.items()}
+    for entry in given:
+        key, equals, values = entry.partition("=")
+        engine, _, name = key.rpartition(".")
+        if not (engine and equals):
+            raise BenchmarkError(
+                f"--set: {shown(entry)} is not ENGINE.KEY=VALUES, such as llama.cpp.cache_type=q8_0."
+            )
+        try:
+            parsed = parse_config({"engine_settings": {engine: {name: values}}})["engine_settings"]
+        except BenchmarkError as error:
+            raise BenchmarkError(f"--set: {str(error).removeprefix('`engine_settings`: ')}") from error
+        for engine, own in parsed.items():
+            found[engine] = found.get(engine, {}) | own
+    return found
+
+
+def _with_quality(settings: dict[str, Any], config: dict[str, Any]) -> None:
+    """Sweeps that nobody chose shrink to the one point that the table shows."""
+    settings["suites"] = list(dict.fromkeys([*settings["suites"], "quality"]))
+    defaults = parse_config({})
+    for suite, key in (("prefill", "lengths"), ("decode", "contexts")):
+        if config[suite][key] is defaults[suite][key]:
+            settings[suite] = {key: [_ONE_CONTEXT]}
 
 
 def _devices(given: list[str]) -> list[Any]:
@@ -116,6 +168,8 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     )
     if project.get("engines") is None:
         settings.setdefault("engines", ["auto"])
+    if args.set:
+        settings["engine_settings"] = _engine_settings(args.set, load_config()["engine_settings"])
     config = load_config(overrides=settings)
     try:
         found = discover(settings["checkpoints"])
@@ -124,6 +178,11 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     for each in () if config["random_weights"] else found:
         if each.source and not (each.source.weight_files or each.is_demo) and len(found) == 1:
             raise missing_weights(each.source, "add --random-weights")
+    may_lose = set(config["dtypes"]) - set(PLAIN_DTYPES) or any(
+        each.source and each.source.ready_made for each in found
+    )
+    if args.text or "quality" in settings["suites"] or (may_lose and not args.suites):
+        _with_quality(settings, config)
     # The project's choices may name a checkpoint that is not among these.
     names = {each.name for each in found}
     if str(project.get("baseline")) not in names:

@@ -17,6 +17,7 @@ COMMANDS = {
     "bench": "time checkpoints and print a table; needs no config",
     "report": "make tables, plots and the page from results folders, without measuring",
     "init": "write a commented config/config.yaml",
+    "setup": "install an engine, such as llama.cpp",
     "devices": "list the devices on this machine",
     "prune": "remove the records that the config no longer uses",
     "compare": "tell whether B is really faster or slower than A",

@@ -1,6 +1,7 @@
-"""List the records that the config no longer uses, and remove them once that is confirmed."""
+"""List the records and converted weights that the config no longer uses, and remove them once that is confirmed."""
 
 import argparse
+import shutil
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -38,7 +39,10 @@ def _prune(args: argparse.Namespace) -> int:
         sys.stdin.isatty() and input(f"Remove these {len(unused)} files? [y/N] ").lower() in ("y", "yes")
     ):
         for path, _ in unused:
-            path.unlink(missing_ok=True)
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
         print(f"Removed {len(unused)} files.")
     else:
         print("Nothing was removed. Add --yes to remove these files.")

@@ -8,6 +8,7 @@ from typing import Any
 from steadybench.errors import BenchmarkError, SkipCase, Unsupported
 from steadybench.measure.suite import Json, resolve
 
+FOLDER = "converted"  # in a planner's scratch folder
 STAMP = ".made.json"
 
 
@@ -28,6 +29,12 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
+def name_of(folder: Path) -> str | None:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads((folder / STAMP).read_bytes())["name"])
+    return None
+
+
 def finished(folder: Path) -> Path:
     """The folder. If it could not be made, this raises what its maker did."""
     if is_whole(folder):
@@ -35,7 +42,7 @@ def finished(folder: Path) -> Path:
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
         note = json.loads(failure_note(folder).read_bytes())
         if note["status"] == "skipped":
-            raise SkipCase(note["notes"], transient=note["retry"])
+            raise SkipCase(note["notes"].removeprefix("SkipCase: "), transient=note["retry"])
         raise BenchmarkError(note["notes"])
     raise BenchmarkError(f"{folder}: changed or vanished during the run. Run again, and it is made anew.")
 

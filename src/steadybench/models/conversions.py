@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from steadybench.files.hashing import digest
 from steadybench.measure.environment import software
+from steadybench.measure.products import FOLDER
 from steadybench.measure.suite import Json, Product
 from steadybench.plugin.kinds import Conversion, PlanContext, Source
 from steadybench.runner.code import Code
 
-FOLDER = "converted"
 # Estimates for a scheduler: a converter may hold the model twice in float32.
 _LIBRARIES_MB, _MEMORY_PER_FILE_MB = 2000, 5
 

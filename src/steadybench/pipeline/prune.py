@@ -10,6 +10,7 @@ from typing import Any
 from steadybench import __version__
 from steadybench.errors import BenchmarkError, warn
 from steadybench.files.hashing import digest
+from steadybench.measure import products
 from steadybench.measure.devices import KINDS, Device
 from steadybench.measure.suite import Json, Point
 from steadybench.pipeline.assignments import Assignment, Assignments
@@ -20,6 +21,7 @@ from steadybench.plugin.registry import installed
 from steadybench.records.index import Index
 from steadybench.records.record import FORMAT, Record, StoredPoint
 from steadybench.records.store import read_records
+from steadybench.runner.products import lacking
 
 # What differs between two environments. A run in the wrong one must not cost the records of the right one.
 _OF_THE_ENVIRONMENT = ("python", "libraries", "variables", "code")
@@ -131,6 +133,15 @@ def _is_of(stored: StoredPoint, cells: Json, point: Point | None) -> bool:
     return same and cells.items() <= stored.cells.items()
 
 
+def _unused_products(planned: Sequence[Assignment], results: Path) -> Iterator[tuple[Path, str]]:
+    """They can be made again, so no doubt keeps one. Nor does having been the base of one that is whole."""
+    needed = [product for each in planned for product in each.subject.products]
+    used = {Path(each.folder).name for product in needed for each in (product, *lacking(product))}
+    for path in sorted(results.glob(f"work/{products.FOLDER}/*")):
+        if path.name.partition(".")[0] not in used or path.suffix == ".part":
+            yield path, products.name_of(path) or "left by a conversion"
+
+
 def unused_files(config: Json, results: Path) -> Iterator[tuple[Path, str]]:
     """(path, what it is). A record stays if any of its points is in use, or if that cannot be told."""
     planned = _planned(config, results)
@@ -157,5 +168,6 @@ def unused_files(config: Json, results: Path) -> Iterator[tuple[Path, str]]:
         yield from ((log, "its log") for log in logs if jobs.get(log.stem) is False)
     for subject, doubt in kept:
         warn(f"the records of {subject} are kept: {doubt}")
+    yield from _unused_products(planned, results)
     leftovers = [*results.glob("work/jobs/*.json"), *results.rglob(".*.tmp")]
     yield from ((path, "left by an interrupted run") for path in leftovers)
