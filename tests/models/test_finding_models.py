@@ -45,7 +45,7 @@ def rows(**config):
 def test_everything_that_looks_like_a_model_has_a_row(capsys):
     model("runs/base")
     copy_run("v010_mha", "runs/sweep/lr1/seed0")
-    write(dict.fromkeys(["runs/a.gguf", "runs/b.PT", "runs/c.safetensors", "runs/onnx/model.onnx"], ""))
+    write(dict.fromkeys(["runs/a.ggml", "runs/b.PT", "runs/c.safetensors", "runs/ort/model.ort"], ""))
     write(dict.fromkeys(["runs/lightning/v0/epoch=1.ckpt", "runs/lightning/v0/epoch=2.ckpt"], ""))
     write(dict.fromkeys(["runs/base/optimizer.pt", "runs/base/original/all.pth", "runs/data/train.bin"], ""))
     for link, target in {
@@ -57,7 +57,7 @@ def test_everything_that_looks_like_a_model_has_a_row(capsys):
     }.items():
         os.symlink(target, f"runs/{link}")
     found = rows()
-    causes = {"a.gguf": "GGUF", "b.PT": "pickle", "c.safetensors": "config.json", "onnx": "ONNX"}
+    causes = {"a.ggml": ".gguf", "b.PT": "pickle", "c.safetensors": "config.json", "ort": ".onnx"}
     causes |= {
         "lightning/v0": "epoch=1.ckpt, epoch=2.ckpt",
         "gone.pt": "link to nowhere",
@@ -67,10 +67,10 @@ def test_everything_that_looks_like_a_model_has_a_row(capsys):
     assert set(found) == {"base", "sweep/lr1/seed0", *causes}
     assert all(found[name][0] == "skipped" and cause in found[name][1] for name, cause in causes.items())
     assert found["base"][:2] == found["sweep/lr1/seed0"][:2] == ("ok", "")
-    assert set(names(["runs/*"])) >= {"a.gguf", "gone.pt", "base"} and names(["runs/a.gguf"]) == ["a.gguf"]
-    with pytest.raises(BenchmarkError, match="ONNX"):
-        TARGET.configure({}, "runs/onnx")
-    assert TARGET.matches("runs/a.gguf") and not TARGET.matches("bench.py")
+    assert set(names(["runs/*"])) >= {"a.ggml", "gone.pt", "base"} and names(["runs/a.ggml"]) == ["a.ggml"]
+    with pytest.raises(BenchmarkError, match="is not read"):
+        TARGET.configure({}, "runs/ort")
+    assert TARGET.matches("runs/a.ggml") and not TARGET.matches("bench.py")
 
 
 def test_what_trainers_and_loggers_leave_has_no_row():
@@ -82,7 +82,7 @@ def test_what_trainers_and_loggers_leave_has_no_row():
     write(
         {"runs/a/best/model_weights.msgpack": "", "runs/a/onnx/config.json": LLAMA, "runs/a/onnx/m.onnx": ""}
     )
-    write({"runs/logs/test.gguf": "", "runs/old/params.pkl": ""})
+    write({"runs/logs/test.ggml": "", "runs/old/params.pkl": ""})
     assert names() == ["a", "logs", "old"]
 
 
@@ -134,7 +134,7 @@ def test_each_checkpoint_of_a_trainer_has_its_own_name_and_loss():
             "m-00002-of-00003.safetensors: this",
         ),
         (["a.safetensors", "b.safetensors"], "several sets"),
-        (["model.onnx"], "model.onnx: ONNX"),
+        (["model.h5"], "model.h5: this format"),
     ],
 )
 def test_weights_under_other_names_are_read_or_named(files, expected):

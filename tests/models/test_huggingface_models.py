@@ -174,6 +174,8 @@ def test_a_hub_that_cannot_be_reached_is_the_cause(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.list_repo_files", unreachable)
     with pytest.raises(BenchmarkError, match=r"could not be downloaded \(no route to host"):
         hub.fetch("hf:org/name")
-    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repo, revision: ["config.json", "q4.gguf"])
-    with pytest.raises(BenchmarkError, match="GGUF is not read"):
+    monkeypatch.setattr(
+        "huggingface_hub.list_repo_files", lambda repo, revision: ["config.json", "tf_model.h5"]
+    )
+    with pytest.raises(BenchmarkError, match="tf_model.h5: this format is not read"):
         hub.fetch("hf:org/name")

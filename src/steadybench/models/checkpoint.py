@@ -15,7 +15,7 @@ from steadybench.models.decoder.loaded import LoadedModel
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
 from steadybench.models.search import demo_folder, stray
-from steadybench.models.source import inspect_folder, missing_weights, review
+from steadybench.models.source import inspect_file, inspect_folder, missing_weights, review
 from steadybench.models.weight_files import why_unread
 from steadybench.plugin.kinds import PLAIN_DTYPES, Engine, Source
 from steadybench.plugin.registry import installed
@@ -42,6 +42,8 @@ class Checkpoint(LoadedModel):
 def open_source(path: str | os.PathLike[str], random_weights: bool = False) -> Source:
     name = os.fspath(path)
     folder = hub.fetch(name) if hub.is_hub_name(name) else Path(name).expanduser()
+    if folder.is_file() and (source := inspect_file(folder)):
+        return source
     if not folder.is_dir():
         if found := stray(folder):
             raise BenchmarkError(found.problem)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.models import hub
-from steadybench.models.search import Found, checkpoint, demo_folder, search, stray
+from steadybench.models.search import Found, checkpoint, demo_folder, exports, search, stray
 from steadybench.plugin.kinds import Format
 from steadybench.plugin.registry import installed
 
@@ -27,7 +27,7 @@ def discover(entries: Sequence[str] | None) -> list[Found]:
     by_target: dict[str, Found] = {}
     # A link such as `latest` gives way to the folder beside it that it points to.
     for each in sorted(found, key=lambda each: (each.depth, os.path.islink(each.folder))):
-        by_target.setdefault(os.path.realpath(each.folder), each)
+        by_target.setdefault(each.identity, each)
     if len(by_target) > MAX_CHECKPOINTS:
         raise BenchmarkError(f"`checkpoints` matches over {MAX_CHECKPOINTS:,} checkpoints. Narrow it.")
     order = {each.folder: index for index, each in reversed(list(enumerate(found)))}
@@ -46,7 +46,7 @@ def _expand(entry: str) -> list[Found]:
     if not matches:
         raise BenchmarkError(
             f"`checkpoints`: {entry} matches nothing (looked from {Path.cwd()}). "
-            "Give a run folder, a folder of them, a glob or hf:ORG/NAME."
+            "Give a model's folder or file, a folder of them, a glob or hf:ORG/NAME."
         )
     paths = [Path(os.path.abspath(match)) for match in matches]
     folders = [each for each in paths if os.path.isdir(each)]
@@ -54,15 +54,17 @@ def _expand(entry: str) -> list[Found]:
         each for folder in folders for each in _within(folder, is_pattern or entry == DEFAULT_FOLDER)
     ]
     covered = {*folders, *(each.folder for each in checkpoints)}
-    checkpoints += filter(None, (stray(each) for each in paths if covered.isdisjoint((each, each.parent))))
+    lone, others = exports(each for each in paths if covered.isdisjoint((each, each.parent)))
+    checkpoints += [*lone, *filter(None, map(stray, others))]
     is_known = any(each.source or each.status == "error" for each in checkpoints)
     if folders and not is_known and (broken := installed(Format).broken):  # it may be of that format
         return [Found(folders[0], folders[0].parts, problem=" ".join(broken.values()))]
     if not checkpoints:
-        cause = "holds no checkpoint" if folders else "is not a folder"
+        cause = "holds no checkpoint" if folders else "is no folder and no model's file"
         raise BenchmarkError(
             f"`checkpoints`: {entry} {cause}. A checkpoint is a folder with config.yaml and .msgpack "
-            "weights, or with config.json and .safetensors; give such a folder or one above it."
+            "weights, with config.json and .safetensors, or with openvino_model.xml; or a .gguf or .onnx file. "
+            "Give one, or a folder above it."
         )
     return checkpoints
 
@@ -84,13 +86,13 @@ def _named(checkpoints: list[Found]) -> list[Found]:
         names = [
             Path(*each.parts[-depth:]).as_posix() for each, depth in zip(checkpoints, depths, strict=True)
         ]
-        uses = Counter(names)
-        # What is only skipped gives way, so that it renames no checkpoint.
-        real = Counter(
-            name for each, name in zip(checkpoints, names, strict=True) if each.status != "skipped"
+        uses = Counter(
+            (name, claim)
+            for each, name in zip(checkpoints, names, strict=True)
+            for claim in range(each.claim + 1)
         )
         longer = [
-            depth + ((uses if each.status == "skipped" else real)[name] > 1 and depth < len(each.parts))
+            depth + (uses[name, each.claim] > 1 and depth < len(each.parts))
             for each, name, depth in zip(checkpoints, names, depths, strict=True)
         ]
         if longer == depths:

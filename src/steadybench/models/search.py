@@ -6,13 +6,14 @@ import functools
 import os
 import re
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError, Unsupported, warn
 from steadybench.files.bundle import bundle
-from steadybench.models.source import inspect_folder
-from steadybench.models.weight_files import looks_like_weights, why_unread
+from steadybench.models.source import inspect_export, inspect_file, inspect_original
+from steadybench.models.weight_files import has_own_weights, looks_like_weights, why_unread
 from steadybench.plugin.kinds import Source
 
 MAX_ENTRIES = 200_000  # looked at below the first level: a link to a data set must not hold up the run
@@ -32,6 +33,7 @@ class Found:
     name: str = ""
     status: str = "error"  # of its rows, if there is a problem
     depth: int = 1  # how many of `parts` its name has at least
+    is_export: bool = False  # of a format whose checkpoints can be single files
 
     @property
     def is_demo(self) -> bool:
@@ -40,6 +42,18 @@ class Found:
     @property
     def is_trained(self) -> bool:
         return bool(self.source and self.source.weight_files)
+
+    @property
+    def claim(self) -> int:
+        """To a short name. What is only skipped renames no checkpoint, and an export renames no original."""
+        return 0 if self.status == "skipped" else 1 if self.is_export else 2
+
+    @property
+    def identity(self) -> str:
+        """The same however it was reached. Each part of a damaged series has the same problem."""
+        if self.is_export and self.source and self.source.weight_files:
+            return os.path.realpath(self.source.weight_files[0])
+        return (self.is_export and self.problem) or os.path.realpath(self.folder)
 
 
 def demo_folder() -> Path:
@@ -61,12 +75,50 @@ def _found(path: Path, depth: int, result: Source | BenchmarkError) -> Found:
     return Found(path, parts, problem=storable(str(result)), status=status, depth=max(depth, 1))
 
 
-def checkpoint(folder: Path, depth: int = 1) -> Found | None:
+def _inspected(inspect: Callable[[Path], Source | None], path: Path, depth: int) -> Found | None:
     try:
-        source = inspect_folder(folder)
+        source = inspect(path)
     except BenchmarkError as error:
-        return _found(folder, depth, error)
-    return _found(folder, depth, source) if source else None
+        return _found(path, depth, error)
+    return _found(path, depth, source) if source else None
+
+
+def checkpoint(folder: Path) -> Found | None:
+    """What the folder itself is."""
+    own = _inspected(inspect_original, folder, 1)
+    return own if _is_whole(own, (each.name for each in _listing(folder)[1])) else _export(folder, 1) or own
+
+
+def _is_whole(own: Found | None, names: Iterable[str]) -> bool:
+    """Files for other engines are then its copies, which must not stand in for it even if it is damaged."""
+    return bool(own and (own.is_trained or (own.problem and has_own_weights(names))))
+
+
+def _export(folder: Path, depth: int) -> Found | None:
+    found = _inspected(inspect_export, folder, depth)
+    return found and replace(found, is_export=True)
+
+
+def exports(
+    paths: Iterable[Path], depth: int = 1, own: Found | None = None
+) -> tuple[list[Found], list[Path]]:
+    """The checkpoints among these files, and the files that belong to none. `own` is that of their folder."""
+    found = {own.identity: own} if own else {}
+    taken = set(own.source.weight_files if own and own.source else ())
+    paths = sorted(paths)
+    for path in paths:
+        if path not in taken and os.path.isfile(path) and (each := _inspected(inspect_file, path, depth)):
+            if each.source and each.source.weight_files:
+                taken.update(each.source.weight_files)
+                each = _found(each.source.weight_files[0], depth, each.source)
+            taken.add(path)
+            each = replace(each, is_export=True)
+            found.setdefault(each.identity, each)
+    # What comes with a model, such as its tokenizer or its projector for images, gets no row.
+    places = [(each, each.folder if each is own else each.folder.parent) for each in found.values()]
+    with_models = {place for each, place in places if each.status != "skipped"}
+    rows = [each for each, place in places if each.status != "skipped" or place not in with_models]
+    return rows, [path for path in paths if path not in taken]
 
 
 def stray(path: Path, depth: int = 1) -> Found | None:
@@ -121,7 +173,15 @@ def search(root: Path) -> list[Found]:
             continue
         folders, files = _listing(folder)
         looked_at += len(folders) + len(files) if depth else 0
-        own, unread = checkpoint(folder, depth), why_unread(each.name for each in files)
+        own, others = _inspected(inspect_original, folder, depth), [Path(each) for each in files]
+        if not (in_model or _is_whole(own, (each.name for each in files))):
+            made, others = exports(others, depth + 1, _export(folder, depth))
+            found += made
+            if any(each.folder == folder for each in made):
+                own, others = None, []
+            elif any(each.status != "skipped" for each in made):
+                own = None  # its config is that of these files
+        unread = why_unread(each.name for each in others)
         is_model = bool(own and (own.is_trained or unread))
         # Inside a model's folder, other configs and formats are its own copies and its trainer's state.
         if own and in_model:
@@ -136,8 +196,8 @@ def search(root: Path) -> list[Found]:
         if not (is_model or in_model):
             if unread and depth:
                 found.append(_found(folder, depth, Unsupported(f"{folder}: {unread}")))
-            lone = (each for each in files if not depth or (each.is_symlink() and not os.path.exists(each)))
-            found += filter(None, (stray(Path(each), depth + 1) for each in lone))
+            strays = (each for each in others if not (depth and os.path.exists(each)))
+            found += filter(None, (stray(each, depth + 1) for each in strays))
         if is_new and not any(each.name == "pyvenv.cfg" for each in files):
             # A link comes last, so that the folder that it points to is the one that is searched.
             names = sorted(folders, key=lambda name: (os.path.islink(folder / name), name))

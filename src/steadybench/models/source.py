@@ -6,15 +6,15 @@ Planning calls this for every checkpoint, so it reads no weights and imports not
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.files.text import read_yaml
 from steadybench.models import adapters, run_keys
 from steadybench.models.configs import read_json_config, read_run_config, setting_name
-from steadybench.models.readers.hf_support import ADAPTER_KEY, QUANTISATION_FILES, SIDE_FILE_KEY
+from steadybench.models.readers.hf_support import ADAPTER_KEY, QUANTISATION_FILES, SIDE_FILE_KEY, quantisation
 from steadybench.models.weight_files import (
     ADAPTER_CONFIG,
     ADAPTER_FILE,
@@ -22,6 +22,7 @@ from steadybench.models.weight_files import (
     SHARD_INDEX,
     SINGLE_FILE,
     entries,
+    has_own_weights,
     safetensors_of,
     why_unread,
 )
@@ -38,16 +39,20 @@ _MODEL_KEYS |= {"vocab_size", "kv_heads", "hidden_size", "d_model", "n_embd", "n
 
 def inspect_folder(folder: Path) -> Source | None:
     """None if the folder is not a checkpoint. A checkpoint that cannot be read is a BenchmarkError."""
-    files, found, faults = entries(folder), [], {}
-    for name, kind in sorted(installed(Format).working.items()):
-        try:
-            if source := kind.inspect(folder, files):
-                is_adapter = kind is HUGGINGFACE and source.format == PEFT
-                found.append(replace(source, format=PEFT if is_adapter else name, reader=kind.reader))
-        except BenchmarkError as error:
-            faults[name] = error
-        except (Exception, SystemExit) as error:
-            faults[name] = BenchmarkError(blame(f"{folder}: the format {name}", error))
+    try:
+        source = inspect_original(folder)
+    except BenchmarkError:
+        # A copy must not stand in for a model whose own weights are damaged.
+        if has_own_weights(entries(folder)) or not (export := inspect_export(folder)):
+            raise
+        return export
+    return source if source and source.weight_files else inspect_export(folder) or source
+
+
+def inspect_original(folder: Path) -> Source | None:
+    """By the formats whose checkpoint has its folder to itself."""
+    files = entries(folder)
+    found, faults = _ask(folder, _formats(of_files=False), lambda kind: kind.inspect(folder, files))
     # One format's fault must not cost a folder that another reads: a trainer's own config.yaml is common.
     if trained := [source for source in found if source.weight_files]:
         return trained[0]
@@ -56,6 +61,46 @@ def inspect_folder(folder: Path) -> Source | None:
     if faults and (HUGGINGFACE.name in faults or not found):
         raise faults.get(HUGGINGFACE.name) or next(iter(faults.values()))
     return min(found, key=lambda source: source.format != HUGGINGFACE.name, default=None)
+
+
+def inspect_export(folder: Path) -> Source | None:
+    """By the formats whose checkpoints can also be single files."""
+    files = entries(folder)
+    return _first(*_ask(folder, _formats(of_files=True), lambda kind: kind.inspect(folder, files)))
+
+
+def inspect_file(path: Path) -> Source | None:
+    """The checkpoint that this file is, or is a part of."""
+    return _first(
+        *_ask(path, _formats(of_files=True), lambda kind: kind.inspect_file and kind.inspect_file(path))
+    )
+
+
+def _formats(of_files: bool) -> list[Format]:
+    working = installed(Format).working
+    return [working[name] for name in sorted(working) if bool(working[name].inspect_file) == of_files]
+
+
+def _ask(
+    path: Path, formats: list[Format], inspect: Callable[[Format], Source | None]
+) -> tuple[list[Source], dict[str, BenchmarkError]]:
+    found, faults = [], {}
+    for kind in formats:
+        try:
+            if source := inspect(kind):
+                is_adapter = kind is HUGGINGFACE and source.format == PEFT
+                found.append(replace(source, format=PEFT if is_adapter else kind.name, reader=kind.reader))
+        except BenchmarkError as error:
+            faults[kind.name] = error
+        except (Exception, SystemExit) as error:
+            faults[kind.name] = BenchmarkError(blame(f"{path}: the format {kind.name}", error))
+    return found, faults
+
+
+def _first(found: list[Source], faults: dict[str, BenchmarkError]) -> Source | None:
+    if faults and not found:
+        raise next(iter(faults.values()))
+    return next(iter(found), None)
 
 
 def missing_weights(source: Source, how_to_ask: str) -> BenchmarkError:
@@ -69,7 +114,7 @@ def missing_weights(source: Source, how_to_ask: str) -> BenchmarkError:
 def review(source: Source) -> list[str]:
     """Notes on what the folder holds that the model leaves out. Refuses a config with a mistaken key."""
     files, notes = entries(source.config_path.parent), []
-    if source.format == HUGGINGFACE.name and ADAPTER_CONFIG in files:
+    if source.format in (HUGGINGFACE.name, QUANTISED.name) and ADAPTER_CONFIG in files:
         notes.append(
             "the adapter beside these weights is not applied: put it in a folder of its own to time it"
         )
@@ -102,6 +147,23 @@ def _dantinox(folder: Path, files: Mapping[str, Path]) -> Source | None:
 
 
 def _huggingface(folder: Path, files: Mapping[str, Path]) -> Source | None:
+    source = _model_or_adapter(folder, files)
+    return None if source and _is_quantised(source) else source
+
+
+def _quantised(folder: Path, files: Mapping[str, Path]) -> Source | None:
+    try:
+        source = _model_or_adapter(folder, files) if "config.json" in files else None
+    except BenchmarkError:
+        return None  # `huggingface` reports it
+    return replace(source, ready_made=True) if source and _is_quantised(source) else None
+
+
+def _is_quantised(source: Source) -> bool:
+    return bool(source.weight_files and quantisation(source.config))
+
+
+def _model_or_adapter(folder: Path, files: Mapping[str, Path]) -> Source | None:
     if ADAPTER_CONFIG in files:
         if not ("config.json" in files and safetensors_of(folder, files)):
             return _adapter(folder, files)
@@ -156,9 +218,15 @@ def _adapter(folder: Path, files: Mapping[str, Path]) -> Source:
             f"{path}: its base model {base_folder} has no safetensors or no `model_type`. "
             f"Set `{adapters.BASE_KEY}` to a whole model."
         )
+    if sign := quantisation(base.config):
+        raise Unsupported(
+            f"{path}: its base model {base_folder} is quantised ({sign}), so the adapter cannot be merged into "
+            f"it. Set `{adapters.BASE_KEY}` to the model that it was made from."
+        )
     weights = (*base.weight_files, files[ADAPTER_FILE])
     return Source(PEFT, base.config_path, base.config | {ADAPTER_KEY: settings}, weights)
 
 
 DANTINOX = Format("dantinox", _dantinox, ", ".join(RUN_WEIGHTS), "steadybench.models.readers.dantinox")
 HUGGINGFACE = Format("huggingface", _huggingface, SINGLE_FILE, "steadybench.models.readers.huggingface")
+QUANTISED = Format("quantised", _quantised, SINGLE_FILE)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import (
@@ -21,6 +22,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import engine_choices, hub, pacer
 from steadybench.models.discovery import DEFAULT_FOLDER, discover
+from steadybench.models.search import exports
 from steadybench.models.variants import NAMING, checkpoints, variants
 from steadybench.models.weight_files import looks_like_weights
 from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
@@ -144,7 +146,10 @@ NAMES = ("prefill", "decode", "batch")
 TARGET = Target(
     "a checkpoint",
     lambda given: (
-        hub.is_hub_name(given) or os.path.isdir(given) or looks_like_weights(os.path.basename(given))
+        hub.is_hub_name(given)
+        or os.path.isdir(given)
+        or looks_like_weights(os.path.basename(given))
+        or bool(exports([Path(given)])[0])
     ),
     _only,
 )

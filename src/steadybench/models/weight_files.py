@@ -24,8 +24,9 @@ _SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,6})-of-(?P<count>\d{1,6})\.sa
 _SAVE = "Save the model as safetensors, with its config.json."
 _CAUSES = {
     "pt pth bin ckpt pkl pickle pth.tar": f"a pickle or raw dump is never opened, as it can run code. {_SAVE}",
-    "gguf ggml llamafile": "GGUF is not read. Give the safetensors that it was made from.",
-    "onnx ort": "ONNX is not read. Give the safetensors that it was exported from.",
+    "gguf onnx": "such a file is a checkpoint by itself. Name it to time it.",
+    "ggml llamafile": "this format is not read. Give the model as a .gguf file.",
+    "ort": "this format is not read. Give the .onnx file that it was made from.",
     "h5 keras tflite pb mlmodel nemo distcp engine pte pt2 pdparams": f"this format is not read. {_SAVE}",
     "safetensors safetensors.index.json": "safetensors are read only from a model's own folder, beside a "
     "config.json that has a `model_type`. Give such a folder.",
@@ -52,6 +53,12 @@ def looks_like_weights(name: str) -> bool:
     if name.endswith(_OF_ANY_USE) and not _MODEL_WORDS.search(name):
         return False
     return name.endswith(_SUFFIXES) and not (name.startswith(".") or _NOT_WEIGHTS.fullmatch(name))
+
+
+def has_own_weights(names: Iterable[str]) -> bool:
+    """Whether a folder has weights as they were trained, beside which those for other engines are copies."""
+    own = (".safetensors", SHARD_INDEX, *RUN_WEIGHTS)
+    return any(name.lower().endswith(own) and looks_like_weights(name) for name in names)
 
 
 def some(names: Sequence[str], shown: int = 3) -> str:

@@ -128,6 +128,10 @@ class Format:
     # A module with `architecture(config_path, config)` and `read(config_path, config, weight_files)`, which
     # lets steadybench's own decoder run this format. See `models.readers`.
     reader: str | None = None
+    # For a format whose checkpoints can be single files, several to a folder. Given any file, it returns the
+    # checkpoint that this is a part of, as `inspect` does, and raises Unsupported for one that is no model.
+    # Inside the folder of another format's checkpoint, such files are taken for copies and left out.
+    inspect_file: Callable[[Path], Source | None] | None = None
 
 
 @dataclass(frozen=True)

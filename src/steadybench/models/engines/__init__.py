@@ -17,7 +17,7 @@ TRANSFORMERS = Engine(
     "transformers",
     f"{__name__}.hf_transformers:build",
     ("torch", "transformers"),
-    formats=("huggingface", "peft"),
+    formats=("huggingface", "peft", "quantised"),
     devices=("cpu", "cuda"),
     dtypes={name: name for name in ("float32", "bfloat16", "float16")},
 )

@@ -7,12 +7,19 @@ from importlib import import_module
 from steadybench.errors import Unsupported
 from steadybench.models.architecture import Architecture
 from steadybench.models.readers import huggingface
+from steadybench.models.readers.hf_support import quantisation
 from steadybench.models.readers.random_weights import random_model
 from steadybench.models.readers.stored import StoredModel
 from steadybench.plugin.kinds import Source
 
 
 def read_architecture(source: Source) -> Architecture:
+    if source.reader is None and source.ready_made:
+        sign = quantisation(source.config)
+        raise Unsupported(
+            f"{source.weight_files[0]}: its format is {source.format}{f' ({sign})' if sign else ''}, which "
+            "steadybench's own decoder does not read. Give the model that it was made from."
+        )
     if source.reader is None:
         raise Unsupported(f"the format {source.format} has no reader for steadybench's own decoder")
     return import_module(source.reader).architecture(source.config_path, source.config)

@@ -33,19 +33,24 @@ def sections(config: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, M
 
 def quantised(where: Path, sign: str) -> Unsupported:
     return Unsupported(
-        f"{where}: the model is quantised ({sign}), and no engine of steadybench's runs it as it is stored. "
+        f"{where}: the model is quantised ({sign}), so its weights cannot be read as plain numbers. "
         "Give the model that it was made from."
     )
 
 
-def require_decoder(path: Path, config: Mapping[str, Any]) -> None:
-    """Every engine asks this first, so that none sends the user to another that would refuse too."""
+def quantisation(config: Mapping[str, Any]) -> str | None:
+    """What declares the model quantised, if anything does."""
     for prefix, section in sections(config):
         for key in _QUANTISATION_KEYS:
             if section.get(key):
-                raise quantised(path, f"`{prefix}{key}`")
-    if config.get(SIDE_FILE_KEY):
-        raise quantised(path.parent, f"says {config[SIDE_FILE_KEY]}")
+                return f"`{prefix}{key}`"
+    return f"says {config[SIDE_FILE_KEY]}" if config.get(SIDE_FILE_KEY) else None
+
+
+def require_decoder(path: Path, config: Mapping[str, Any]) -> None:
+    """Every engine asks this first, so that none sends the user to another that would refuse too."""
+    if sign := quantisation(config):
+        raise quantised(path.parent, sign)
     if config.get("is_encoder_decoder") is True:
         raise Unsupported(f"{path}: `is_encoder_decoder` is set, and only decoder-only models are timed.")
 
