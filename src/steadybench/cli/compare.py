@@ -46,8 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "the sides", "Two values are A's and B's; one holds for both."
     ).add_argument
-    add("--engines", nargs="+", metavar="NAME", help="of a checkpoint: xla, transformers, native")
-    add("--dtypes", nargs="+", metavar="TYPE", help="of a checkpoint: float32, bfloat16")
+    add("--engines", nargs="+", metavar="NAME", help="of a checkpoint, such as native and llama.cpp")
+    add("--dtypes", nargs="+", metavar="TYPE", help="of a checkpoint, such as float32 and int4")
     add("--backends", nargs="+", metavar="NAME", help="of `sparse` or `matmul`")
     add("--pythons", nargs="+", metavar="PATH", help="interpreters, or the folders of their environments")
     add(

@@ -26,6 +26,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.settings import Parser, choice, list_of
 from steadybench.measure.case import MODES
 from steadybench.measure.devices import Device
+from steadybench.measure.products import FOLDER
 from steadybench.measure.suite import Subject
 from steadybench.models.suite import PREFILL
 from steadybench.pipeline.config import SCHEMA, load_config, parse_config
@@ -184,9 +185,13 @@ def _with_one_backend(side: Side, name: str | None) -> Side:
 def _side(
     target: str, kind: str, config: dict[str, Any], chosen: dict[str, str | None], scratch: Path
 ) -> Side:
-    config = config | {
-        option: _parsed(option, _setting(option), chosen[option]) if chosen[option] else config[option][:1]
-        for option in ("engines", "dtypes")
+    config = dict(config)
+    for option in ("engines", "dtypes"):
+        if chosen[option] or len(config[option]) > 1:  # a default must stay known as one
+            config[option] = _parsed(option, _setting(option), chosen[option] or config[option][0])
+    config["engine_settings"] = {
+        engine: {name: values[:1] for name, values in own.items()}
+        for engine, own in config["engine_settings"].items()
     }
     scratch.mkdir()
     side = Side(
@@ -272,6 +277,9 @@ def _live(
             )
             for side, letter in enumerate("ab")
         ]
+        # A workflow's conversions serve here too. Without one, nothing large is left behind.
+        store = work if (work := args.records / "work").joinpath(FOLDER).is_dir() else scratch
+        sides = [replace(side, store=store) for side in sides]
         if args.same_cases:
             sides[0].take_cases_of(sides[1])
         matches, alone = match_points(*_subjects(args, sides, bench))

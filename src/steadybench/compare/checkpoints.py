@@ -12,7 +12,7 @@ from steadybench.compare.outputs import Rule
 from steadybench.measure.suite import Subject
 from steadybench.models.pacer import max_context
 from steadybench.plugin.kinds import Source
-from steadybench.plugin.logits import tolerance
+from steadybench.plugin.logits import TOLERANCES, tolerance
 
 DEFAULT_SUITES = ("prefill", "decode")
 DEFAULT_CONTEXT = 256  # long enough for the cache to matter, and quick to compile and check
@@ -27,10 +27,12 @@ def logits_rule(a: Subject, b: Subject) -> Rule:
     engines, dtypes = ({side.identity[name] for side in (a, b)} for name in ("engine", "dtype"))
     if not a.identity.get("weights") and len(engines) + len(dtypes) > 2 and not engines <= ONE_DECODER:
         return Rule(never="each side draws its own random weights")
+    if dtypes - TOLERANCES.keys() or any(side.products for side in (a, b)):
+        return Rule(never="each format rounds in its own way, and has a check of its own")
     has_experts = True
     with contextlib.suppress(Exception):
         has_experts = read_architecture(Source.from_json(a.source)).experts is not None
-    foreign = len(engines) > 1 and not engines <= {*ONE_DECODER, "transformers"}
+    foreign = len(engines) > 1 and not engines <= {*ONE_DECODER, "transformers", "torch-compile"}
     return Rule(
         excuse="a plug-in's engine may return something else than these logits" if foreign else None,
         logits=max(tolerance(dtype, has_experts) for dtype in dtypes),

@@ -66,6 +66,7 @@ class Side:
     backend: str | None = None
     python: str | None = None
     tree: Tree | None = None
+    store: Path | None = None  # for converted weights, which the sides may share
 
     @property
     def _is_code(self) -> bool:
@@ -74,7 +75,7 @@ class Side:
     def subjects(self, bench: Bench, suites: Sequence[str]) -> list[Subject]:
         target, located = SUITES[self.kind].target, self._located()
         config = target.configure(self.config, located) if target else self.config
-        context = PlanContext(config, self.scratch, bench.hashes)
+        context = PlanContext(config, self.scratch, bench.hashes, store=self.store)
         if target and target.listing:
             return [self._placed(target.listing(context, lambda *call: self._ask(bench, *call)))]
         return [

@@ -34,7 +34,7 @@ def product_of(
         arguments = {"function": step.function, "source": source.to_json(), "options": step.options}
         product = Product(
             f"{name} to {step.name}",
-            str((context.scratch / FOLDER / key).absolute()),
+            str(((context.store or context.scratch) / FOLDER / key).absolute()),
             "steadybench.plugin.model:convert",
             arguments | {"base": product and product.folder},
             product,

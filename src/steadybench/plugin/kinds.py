@@ -27,6 +27,7 @@ class PlanContext:
     hashes: FileMemo = field(default_factory=FileMemo)  # `hashes.get(path)` is a file's content hash
     shared: dict[str, Any] = field(default_factory=dict)  # for what several suites or devices would repeat
     results: Path | None = None  # the workflow's folder
+    store: Path | None = None  # where to keep products, if not in `scratch`
 
 
 @dataclass(frozen=True)
