@@ -123,7 +123,11 @@ def _is_wanted(row: Comparison, args: argparse.Namespace) -> bool:
 
 def _stored_rows(results: str) -> Iterator[Stored]:
     folder = Folder(Path(results).expanduser())
-    unlike = {CALIBRATION, recorded.SUITE.name, *(name for name, suite in INSTALLED.items() if suite.paired)}
+    unlike = {
+        CALIBRATION,
+        recorded.SUITE.name,
+        *(name for name, suite in INSTALLED.items() if suite.paired or not suite.timed),
+    }
     for suite in (name for name in dict.fromkeys([*INSTALLED, *folder.suites]) if name not in unlike):
         table = folder.table(suite, last_merge_only=True)
         for row in table.rows:

@@ -19,7 +19,7 @@ from steadybench.plugin.registry import installed
 from steadybench.runner.crew import FORBIDDEN_FOLDER, Bench, Crew
 
 RESULTS = "results"
-SUITES = {name: suite for name, suite in installed(Suite).working.items() if not suite.paired}
+SUITES = {name: suite for name, suite in installed(Suite).working.items() if suite.timed and not suite.paired}
 
 
 def kind_of(target: str) -> str:

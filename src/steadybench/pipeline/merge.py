@@ -91,7 +91,8 @@ def table_rows(
 
 def write_suite(folder: Path, suite: str, rows: Sequence[Row], columns: Sequence[str]) -> None:
     """The table, and the suite's export."""
-    write_csv(folder / f"{suite}.csv", (row.cells for row in rows), column_names(columns, rows))
+    names = column_names(columns, rows, timed=suite not in SUITES or SUITES[suite].timed)
+    write_csv(folder / f"{suite}.csv", (row.cells for row in rows), names)
     if export := suite in SUITES and SUITES[suite].export:
         try:
             resolve(export)(rows, folder)

@@ -91,6 +91,7 @@ class Suite:
     # Given the config, says what input is missing if the suite would time stand-ins, such as demos, in its place.
     # They never replace a table of other subjects.
     stands_in: Callable[[Json], str | None] | None = None
+    timed: bool = True  # False: its table has no columns for times, and it cannot be a side of a comparison
 
 
 @dataclass(frozen=True)

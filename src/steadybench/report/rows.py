@@ -22,6 +22,7 @@ STANDARD_COLUMNS = (
     *("rounds", "samples", "peak_memory_mb", "measured_at", "hardware", "threads", "flags", "checked"),
     "first_call_ms",
 )
+UNTIMED_COLUMNS = ("status", "note", "measured_at", "hardware", "threads")
 NO_RECORD = "no record holds this point; run again to measure it"
 
 
@@ -170,9 +171,12 @@ def make_rows(
             )
 
 
-def column_names(own: Sequence[str], rows: Sequence[Row] = ()) -> list[str]:
+def column_names(own: Sequence[str], rows: Sequence[Row] = (), timed: bool = True) -> list[str]:
     """Those that a table has even without rows, then the others as they occur."""
     others = dict.fromkeys(name for row in rows for name in row.cells)
+    if not timed:
+        others = {name: None for name in others if name not in STANDARD_COLUMNS}
+        return list(dict.fromkeys(["case", "device", *own, *UNTIMED_COLUMNS, *others]))
     paced = PACED_COLUMNS if "steady_ms" in others else ()
     return list(
         dict.fromkeys(["case", "device", *own, *STANDARD_COLUMNS[:5], *paced, *STANDARD_COLUMNS, *others])

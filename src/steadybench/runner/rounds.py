@@ -59,11 +59,12 @@ def take_round(
     side: int = 0,
     start: Start | None = None,
     probes: Container[str] = (BEFORE, AFTER),
+    step: Callable[[Crew, Sequence[Point]], BenchmarkResult] | None = None,
 ) -> Iterator[Evidence]:
     """A point with an `outcome` gets it without running."""
     to_run = replace(subject, points=tuple(point for point in subject.points if point.outcome is None))
     probes, start = probes if subject.timed else (), start or Start(forked=BOTH if subject.forked else ())
-    served = runner.serve([to_run], sampler(check, trace_stem), start, probes, side)
+    served = runner.serve([to_run], step or sampler(check, trace_stem), start, probes, side)
     device, fault = runner.bench.device, None
     for point in subject.points:
         if not (point.outcome or fault):

@@ -77,6 +77,20 @@ class LoadedModel:
         inputs = self._abstract((batch, length)), self._abstract((wanted,)), self._abstract_tables(length)
         return Program(prefill, (self.weights, *inputs), None, self._name("prefill", batch, length, wanted))
 
+    def compile_scoring(self, length: int, rows: int) -> tuple[Program, Program]:
+        """(weights, tokens, tables) -> hidden states, and (weights, `rows` of those) -> logits."""
+
+        def program(method: str, *inputs: Any) -> Program:
+            def apply(weights: list[Array], *arguments: Any) -> Array:
+                return self._decoder.apply(self._variables(weights), *arguments, method=method)
+
+            return Program(apply, (self.weights, *inputs), None, self._name(method, inputs[0].shape[0]))
+
+        return (
+            program("hidden", self._abstract((length,)), self._abstract_tables(length)),
+            program("head", self._abstract((rows, self.architecture.dim), np.float32)),
+        )
+
     def compile_step(self, batch: int, capacity: int) -> Program:
         """(weights, tokens, position, tables, cache) -> (logits, cache), with the cache donated."""
 
@@ -115,7 +129,7 @@ class LoadedModel:
 
         With `cached`, they come token by token from the decode step that the benchmarks time.
         """
-        ids = self._checked(tokens)
+        ids = self.checked(tokens)
         batch, length = ids.shape
         tables = self.tables(length)
         if not cached:
@@ -152,7 +166,7 @@ class LoadedModel:
         rows = position_tables(self.architecture, 1)
         return {name: self._abstract((length, row.shape[1]), row.dtype) for name, row in rows.items()}
 
-    def _checked(self, tokens: Any) -> np.ndarray:
+    def checked(self, tokens: Any) -> np.ndarray:
         """JAX would clamp a token or a position that is out of range, and say nothing."""
         model = self.architecture
         try:

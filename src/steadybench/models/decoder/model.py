@@ -56,6 +56,13 @@ class Decoder(Layer):
         hidden = hidden.reshape(batch, length, -1)[:, wanted].reshape(-1, self.model.dim)
         return self._logits(hidden).reshape(batch, len(wanted), -1), cache.arrays
 
+    def hidden(self, tokens: Array, tables: dict[str, Array]) -> Array:
+        """[T, dim] for tokens [T]: what `head` takes, so that a text's logits need not be held at once."""
+        return self._blocks(tokens[None], Pass(1, len(tokens), None, tables, PromptCache()))
+
+    def head(self, hidden: Array) -> Array:
+        return self._logits(hidden)
+
     def step(
         self, tokens: Array, position: Array, tables: dict[str, Array], arrays: Cache
     ) -> tuple[Array, Cache]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -30,6 +30,8 @@ from steadybench.plugin.logits import (
 )
 from steadybench.plugin.model import Call
 
+SCORED_AT_ONCE = 128  # positions
+
 
 class DecoderEngine:
     framework = "jax"
@@ -48,6 +50,8 @@ class DecoderEngine:
         self._tolerance = tolerance(self.dtype, self.architecture.experts is not None)
         self._scratch = Scratch(SCRATCH.folder)
         self._checking_steps: dict[int, Program] = {}
+        self._scoring: dict[int, tuple[Program, Program]] = {}
+        self.vocab_size = self.architecture.vocab_size
 
     @functools.cached_property
     def model(self) -> LoadedModel:
@@ -120,6 +124,20 @@ class DecoderEngine:
         allocated = sum(array.nbytes for array in cache)
         work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
         return Call(run, check, work, self._details(program, batch_size, context, allocated))
+
+    def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
+        """A short last window is padded, which no earlier position sees, so that it compiles nothing."""
+        model, count = self.model, len(tokens)
+        ids, length = model.checked(tokens)[0], max(count, *self._scoring, 1)
+        if length not in self._scoring:
+            programs = model.compile_scoring(length, SCORED_AT_ONCE)
+            require_memory(sum(each.working_bytes for each in programs), self.device, f"{length} tokens")
+            self._scoring[length] = programs
+        body, head = (program.compiled for program in self._scoring[length])
+        hidden = np.asarray(body(model.weights, np.pad(ids, (0, length - count)), model.tables(length)))
+        hidden = np.pad(hidden[:count], ((0, -count % SCORED_AT_ONCE), (0, 0)))
+        for first in range(0, count, SCORED_AT_ONCE):
+            yield np.asarray(head(model.weights, hidden[first : first + SCORED_AT_ONCE]))[: count - first]
 
     def estimates(self, program: Program) -> dict[str, float | None]:
         return program.estimates()
