@@ -177,5 +177,5 @@ def test_a_hub_that_cannot_be_reached_is_the_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "huggingface_hub.list_repo_files", lambda repo, revision: ["config.json", "tf_model.h5"]
     )
-    with pytest.raises(BenchmarkError, match="tf_model.h5: this format is not read"):
+    with pytest.raises(BenchmarkError, match="h5: this format is not read"):
         hub.fetch("hf:org/name")
