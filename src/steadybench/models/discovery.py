@@ -1,4 +1,4 @@
-"""From the config's `checkpoints` to named checkpoint folders."""
+"""From the config's `checkpoints` to named checkpoints."""
 
 from __future__ import annotations
 
@@ -36,9 +36,7 @@ def discover(entries: Sequence[str] | None) -> list[Found]:
 
 def _expand(entry: str) -> list[Found]:
     if hub.is_hub_name(entry):
-        folder = hub.fetch(entry)
-        found = checkpoint(folder) or Found(folder, (), problem=f"{entry}: it has no model config.")
-        return [replace(found, parts=tuple(entry[len(hub.PREFIX) :].strip().split("/")))]
+        return [_from_hub(entry)]
     path = os.path.expanduser(entry)
     # A real folder wins over a pattern, for names such as `run[1]`.
     is_pattern = not os.path.lexists(path)
@@ -67,6 +65,13 @@ def _expand(entry: str) -> list[Found]:
             "Give one, or a folder above it."
         )
     return checkpoints
+
+
+def _from_hub(entry: str) -> Found:
+    path = hub.fetch(entry, exports=True)
+    found = checkpoint(path) if path.is_dir() else next(iter(exports([path])[0]), None)
+    found = found or Found(path, (), problem=f"{entry}: it is no model, or has no config.")
+    return replace(found, parts=tuple(entry[len(hub.PREFIX) :].strip().strip("/").split("/")))
 
 
 def _within(folder: Path, whole: bool) -> list[Found]:

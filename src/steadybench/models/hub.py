@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
+from steadybench.models import hub_exports
+from steadybench.models.hub_names import PREFIX, TOKENIZER_FILES, Reference
 from steadybench.models.readers.hf_support import QUANTISATION_FILES
 from steadybench.models.weight_files import (
     ADAPTER_CONFIG,
@@ -19,28 +20,37 @@ from steadybench.models.weight_files import (
     why_unread,
 )
 
-PREFIX = "hf:"
-_REFERENCE = re.compile(r"(?P<repo>[\w.-]+(?:/[\w.-]+)?)(?:@(?P<revision>[\w./-]+))?")
-
 
 def is_hub_name(entry: str) -> bool:
     return entry[: len(PREFIX)].lower() == PREFIX
 
 
 def is_well_formed(entry: str) -> bool:
-    return bool(_REFERENCE.fullmatch(entry[len(PREFIX) :].strip()))
+    """As the name of a whole repository."""
+    return bool((reference := Reference.parse(entry)) and not reference.path)
 
 
-def fetch(entry: str) -> Path:
-    """The model's folder in the Hub's cache. The Hub is contacted only if it is not all there."""
-    match = _REFERENCE.fullmatch(entry[len(PREFIX) :].strip())
-    if match is None:
-        raise BenchmarkError(f"{entry}: not the name of a model. Write hf:ORG/NAME or hf:ORG/NAME@REVISION.")
+def fetch(entry: str, exports: bool = False) -> Path:
+    """The model's folder or file in the Hub's cache. The Hub is contacted only if it is not all there.
+
+    With `exports`, a folder without safetensors gives its ONNX or OpenVINO model, if it has just one.
+    """
+    reference = Reference.parse(entry)
+    if reference is None:
+        raise BenchmarkError(
+            f"{entry}: not the name of a model. Write hf:ORG/NAME or hf:ORG/NAME/FILE.gguf, "
+            "with @REVISION after it if you want one."
+        )
     try:
-        return _cached(match["repo"], match["revision"]) or _download(match["repo"], match["revision"])
+        if reference.is_file:
+            return hub_exports.fetch_file(reference)
+        cached = _cached(reference) or (exports and hub_exports.chosen_before(reference))
+        return cached or _download(reference, exports)
     except BenchmarkError:
         raise
     except Exception as error:  # the client's errors share no base class across its releases
+        if exports and (at_hand := hub_exports.at_hand(reference)):
+            return at_hand
         cause = " ".join(str(error).split())[:300]
         raise BenchmarkError(
             f"{entry}: could not be downloaded ({cause}). Check the name, the network and your access to it, "
@@ -48,13 +58,10 @@ def fetch(entry: str) -> Path:
         ) from error
 
 
-def _cached(repo: str, revision: str | None) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
-
+def _cached(reference: Reference) -> Path | None:
     for name in ("config.json", ADAPTER_CONFIG):
-        config = try_to_load_from_cache(repo, name, revision=revision)
-        if isinstance(config, str) and _is_whole(Path(config).parent):
-            return Path(config).parent
+        if (config := reference.cached(reference.below(name))) and _is_whole(config.parent):
+            return config.parent
     return None
 
 
@@ -66,23 +73,30 @@ def _is_whole(folder: Path) -> bool:
         return False  # an interrupted download
 
 
-def _download(repo: str, revision: str | None) -> Path:
-    """Only the config and the safetensors: no pickles, no code and no second copy of the weights."""
-    from huggingface_hub import list_repo_files, snapshot_download
+def _download(reference: Reference, exports: bool) -> Path:
+    """Only the config, the tokenizer and the weights: no pickles, no code and no second copy of the weights."""
 
-    def get(names: list[str]) -> Path:
-        return Path(snapshot_download(repo, revision=revision, allow_patterns=names))
+    def get(*names: str) -> Path:
+        return reference.download(map(reference.below, names)) / reference.path
 
-    folder = get(["config.json", SINGLE_FILE, SHARD_INDEX, ADAPTER_CONFIG, ADAPTER_FILE, *QUANTISATION_FILES])
+    small = ("config.json", ADAPTER_CONFIG, SHARD_INDEX, *QUANTISATION_FILES, *TOKENIZER_FILES)
+    folder = get(*small, SINGLE_FILE, ADAPTER_FILE)
     if not (folder / SINGLE_FILE).is_file() and (folder / SHARD_INDEX).is_file():
-        folder = get(shard_names(folder / SHARD_INDEX))
+        folder = get(*shard_names(folder / SHARD_INDEX))
     if folder.is_dir() and _is_whole(folder):
         return folder
     # A download that cannot reach the Hub falls back on the cache in silence. This raises instead.
-    names = list_repo_files(repo, revision=revision)
-    if weights := unindexed(f"{PREFIX}{repo}", [name for name in names if "/" not in name]):
-        return get(weights)
+    start = reference.below("")
+    names = [name.removeprefix(start) for name in reference.listing() if name.startswith(start)]
+    if weights := unindexed(str(reference), [name for name in names if "/" not in name]):
+        return get(*weights)
+    if offered := hub_exports.models(map(reference.below, names)):
+        return hub_exports.choose(reference, offered, exports)
+    if reference.path and not names:
+        raise BenchmarkError(
+            f"{reference}: the repository has no such folder. Name a folder, or a .gguf, .onnx or .xml file."
+        )
     raise BenchmarkError(
-        f"{PREFIX}{repo}: it has no {SINGLE_FILE}. "
+        f"{reference}: it has no {SINGLE_FILE}. "
         + (why_unread(names) or "Choose a copy of the model in safetensors.")
     )
