@@ -71,7 +71,7 @@ OPENVINO = openvino() | {"config.json": LLAMA, **TOKENIZER}
             "/cpu/int4/",
             below("cpu/int4", {"genai_config.json": GENAI, "model.onnx": onnx(), **TOKENIZER}),
             {"gpu/model.onnx": ""},
-            ("onnx", "model.onnx"),
+            ("onnx", "model.onnx", "genai_config.json"),
         ),
         (
             "",

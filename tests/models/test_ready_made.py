@@ -11,6 +11,8 @@ from test_finding_models import LLAMA, model, rows
 from test_model_planning import in_empty_folder, names, plan  # noqa: F401
 
 from steadybench import BenchmarkError, load_checkpoint
+from steadybench.files.hashing import digest
+from steadybench.measure import products
 from steadybench.models.discovery import discover
 from steadybench.models.readers.gguf_header import Skipped, read_gguf_header
 from steadybench.models.readers.onnx_header import read_onnx_header
@@ -120,7 +122,7 @@ def test_onnx_folders_variants_and_lone_files():
     write("runs/web", {"config.json": LLAMA, "onnx/model.onnx": onnx("a", "./sub/b")})
     write("runs/web/onnx", {"model_q4.onnx": onnx(), "a": bytes(16), "sub/b": bytes(16)})
     assert found() == {
-        "genai": ("onnx", "model.onnx", "w.bin"),
+        "genai": ("onnx", "model.onnx", "w.bin", "genai_config.json"),
         "optimum": ("onnx", "model.onnx"),
         "optimum/q.gguf": ("gguf", "q.gguf"),
         "web/onnx/model.onnx": ("onnx", "model.onnx", "b", "a"),
@@ -178,6 +180,20 @@ def test_copies_change_no_checkpoint_and_no_name():
     assert list(found("a")) == ["best"] and "shard is missing" in found("a")["best"][1]
 
 
+def test_an_export_hides_no_other_checkpoint():
+    write("runs", {"config.json": {"project": "mine"}, "m.onnx": onnx(), **openvino("v1/openvino_model")})
+    put("runs/v2/openvino_model.bin", bytes(17))
+    os.symlink("../v1/openvino_model.xml", "runs/v2/openvino_model.xml")
+    assert names([os.path.abspath("runs")]) == ["m.onnx", "v1", "v2"]
+
+
+def test_our_own_conversions_are_no_checkpoints():
+    model("m")
+    for name in (digest(1), f"{digest(2)}.0a1b2c3d.part"):
+        put(f"results/work/{products.FOLDER}/{name}/model.gguf", gguf())
+    assert names(["."]) == names(["*"]) == ["m"]
+
+
 def test_a_quantised_folder_is_ready_made_and_no_base_for_an_adapter():
     model("runs/awq", config={"model_type": "llama", "quantization_config": {"bits": 4}})
     model("runs/fp8", hf_quant_config={})
@@ -201,9 +217,9 @@ def test_an_outside_format_may_have_files_too(monkeypatch):
     def inspect_file(path):
         if path.name == "bad.toy":
             raise KeyError("oops")
-        return Source("toy", path, {}, (path,), ready_made=True) if path.suffix == ".toy" else None
+        return Source("toy", path, {}, (path,), ready_made=True)
 
-    toy = Format("toy", lambda folder, files: None, "*.toy", inspect_file=inspect_file)
+    toy = Format("toy", lambda folder, files: None, "*.toy", inspect_file=inspect_file, suffixes=(".toy",))
     monkeypatch.setitem(installed(Format).working, "toy", toy)
     write("runs", {"a.toy": "", "bad.toy": "", "m.gguf": gguf()})
     assert [row[0] for row in found().values()] == ["toy", "error", "gguf"]

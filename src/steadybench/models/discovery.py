@@ -52,8 +52,9 @@ def _expand(entry: str) -> list[Found]:
         each for folder in folders for each in _within(folder, is_pattern or entry == DEFAULT_FOLDER)
     ]
     covered = {*folders, *(each.folder for each in checkpoints)}
-    lone, others = exports(each for each in paths if covered.isdisjoint((each, each.parent)))
-    checkpoints += [*lone, *filter(None, map(stray, others))]
+    files = [each for each in paths if covered.isdisjoint((each, each.parent))]
+    lone, taken = exports(files)
+    checkpoints += [*lone, *filter(None, (stray(each) for each in files if each not in taken))]
     is_known = any(each.source or each.status == "error" for each in checkpoints)
     if folders and not is_known and (broken := installed(Format).broken):  # it may be of that format
         return [Found(folders[0], folders[0].parts, problem=" ".join(broken.values()))]

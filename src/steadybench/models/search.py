@@ -12,7 +12,9 @@ from pathlib import Path
 
 from steadybench.errors import BenchmarkError, Unsupported, warn
 from steadybench.files.bundle import bundle
-from steadybench.models.source import inspect_export, inspect_file, inspect_original
+from steadybench.files.hashing import DIGEST_LENGTH
+from steadybench.measure import products
+from steadybench.models.source import file_suffixes, inspect_export, inspect_file, inspect_original
 from steadybench.models.weight_files import has_own_weights, looks_like_weights, why_unread
 from steadybench.plugin.kinds import Source
 
@@ -20,6 +22,7 @@ MAX_ENTRIES = 200_000  # looked at below the first level: a link to a data set m
 _CONFIGS = ("config.json", "config.yaml", "config.yml")
 _STEP = re.compile(r"(checkpoint-)(\d{1,18})")  # a Trainer's folder
 _LOGS = re.compile(r"(.*[_-])?(logs?|tensorboard|tb|mlruns)", re.IGNORECASE)
+_OUR_CONVERSION = re.compile(rf"{products.FOLDER}/[0-9a-f]{{{DIGEST_LENGTH}}}(\.\w+\.part)?")  # as under `.`
 _OTHER_FILE = re.compile(r".*\.[a-z]{2,7}")
 _warn_once = functools.cache(warn)  # a folder may be searched for each suite and device
 
@@ -52,7 +55,7 @@ class Found:
     def identity(self) -> str:
         """The same however it was reached. Each part of a damaged series has the same problem."""
         if self.is_export and self.source and self.source.weight_files:
-            return os.path.realpath(self.source.weight_files[0])
+            return "\0".join(map(os.path.realpath, self.source.weight_files))  # two may share a graph
         return (self.is_export and self.problem) or os.path.realpath(self.folder)
 
 
@@ -99,14 +102,11 @@ def _export(folder: Path, depth: int) -> Found | None:
     return found and replace(found, is_export=True)
 
 
-def exports(
-    paths: Iterable[Path], depth: int = 1, own: Found | None = None
-) -> tuple[list[Found], list[Path]]:
-    """The checkpoints among these files, and the files that belong to none. `own` is that of their folder."""
+def exports(paths: Iterable[Path], depth: int = 1, own: Found | None = None) -> tuple[list[Found], set[Path]]:
+    """The checkpoints among these files, and the files that they account for. `own` is that of their folder."""
     found = {own.identity: own} if own else {}
     taken = set(own.source.weight_files if own and own.source else ())
-    paths = sorted(paths)
-    for path in paths:
+    for path in sorted(paths):
         if path not in taken and os.path.isfile(path) and (each := _inspected(inspect_file, path, depth)):
             if each.source and each.source.weight_files:
                 taken.update(each.source.weight_files)
@@ -118,7 +118,19 @@ def exports(
     places = [(each, each.folder if each is own else each.folder.parent) for each in found.values()]
     with_models = {place for each, place in places if each.status != "skipped"}
     rows = [each for each, place in places if each.status != "skipped" or place not in with_models]
-    return rows, [path for path in paths if path not in taken]
+    return rows, taken
+
+
+def _exports_in(
+    folder: Path, depth: int, files: list[os.DirEntry[str]]
+) -> tuple[list[Found], list[os.DirEntry[str]]]:
+    """Those of a folder without an original, and its files that are not theirs."""
+    suffixes, own = file_suffixes(), _export(folder, depth)
+    found, taken = exports(
+        (Path(each) for each in files if each.name.lower().endswith(suffixes)), depth + 1, own
+    )
+    names = {path.name for path in taken}
+    return found, [] if own in found else [each for each in files if each.name not in names]
 
 
 def stray(path: Path, depth: int = 1) -> Found | None:
@@ -171,15 +183,15 @@ def search(root: Path) -> list[Found]:
         seen.add(target)
         if target in above or (not is_new and (depth > 1 or target == os.path.realpath(root))):
             continue
+        if depth and _OUR_CONVERSION.fullmatch(f"{folder.parent.name}/{folder.name}"):
+            continue
         folders, files = _listing(folder)
         looked_at += len(folders) + len(files) if depth else 0
-        own, others = _inspected(inspect_original, folder, depth), [Path(each) for each in files]
+        own, others = _inspected(inspect_original, folder, depth), files
         if not (in_model or _is_whole(own, (each.name for each in files))):
-            made, others = exports(others, depth + 1, _export(folder, depth))
+            made, others = _exports_in(folder, depth, files)
             found += made
-            if any(each.folder == folder for each in made):
-                own, others = None, []
-            elif any(each.status != "skipped" for each in made):
+            if any(each.status != "skipped" or each.folder == folder for each in made):
                 own = None  # its config is that of these files
         unread = why_unread(each.name for each in others)
         is_model = bool(own and (own.is_trained or unread))
@@ -196,8 +208,8 @@ def search(root: Path) -> list[Found]:
         if not (is_model or in_model):
             if unread and depth:
                 found.append(_found(folder, depth, Unsupported(f"{folder}: {unread}")))
-            strays = (each for each in others if not (depth and os.path.exists(each)))
-            found += filter(None, (stray(each, depth + 1) for each in strays))
+            lone = (each for each in others if not depth or (each.is_symlink() and not os.path.exists(each)))
+            found += filter(None, (stray(Path(each), depth + 1) for each in lone))
         if is_new and not any(each.name == "pyvenv.cfg" for each in files):
             # A link comes last, so that the folder that it points to is the one that is searched.
             names = sorted(folders, key=lambda name: (os.path.islink(folder / name), name))

@@ -71,9 +71,13 @@ def inspect_export(folder: Path) -> Source | None:
 
 def inspect_file(path: Path) -> Source | None:
     """The checkpoint that this file is, or is a part of."""
-    return _first(
-        *_ask(path, _formats(of_files=True), lambda kind: kind.inspect_file and kind.inspect_file(path))
-    )
+    formats = [kind for kind in _formats(of_files=True) if path.name.lower().endswith(tuple(kind.suffixes))]
+    return _first(*_ask(path, formats, lambda kind: kind.inspect_file and kind.inspect_file(path)))
+
+
+def file_suffixes() -> tuple[str, ...]:
+    """Of the files that may be checkpoints."""
+    return tuple(suffix for kind in _formats(of_files=True) for suffix in kind.suffixes)
 
 
 def _formats(of_files: bool) -> list[Format]:

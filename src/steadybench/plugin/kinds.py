@@ -130,10 +130,11 @@ class Format:
     # A module with `architecture(config_path, config)` and `read(config_path, config, weight_files)`, which
     # lets steadybench's own decoder run this format. See `models.readers`.
     reader: str | None = None
-    # For a format whose checkpoints can be single files, several to a folder. Given any file, it returns the
-    # checkpoint that this is a part of, as `inspect` does, and raises Unsupported for one that is no model.
-    # Inside the folder of another format's checkpoint, such files are taken for copies and left out.
+    # For a format whose checkpoints can be single files, several to a folder. Given a file with one of the
+    # lower-case `suffixes`, it returns the checkpoint that this is a part of, as `inspect` does, and raises
+    # Unsupported for one that is no model. In the folder of a format without this, such files are left out.
     inspect_file: Callable[[Path], Source | None] | None = None
+    suffixes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

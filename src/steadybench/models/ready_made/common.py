@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.models.configs import read_json_config
@@ -13,16 +13,24 @@ from steadybench.models.readers.header import damaged
 from steadybench.models.weight_files import some
 from steadybench.plugin.kinds import Source
 
-TOKENS_INPUT = "input_ids"
+CONFIG, TOKENS_INPUT = "config.json", "input_ids"
+
+
+def model_config(folder: Path) -> dict[str, Any]:
+    """Its Hugging Face config. Empty if it has none that can be read, since the files run without one."""
+    try:
+        config = read_json_config(folder / CONFIG)
+    except BenchmarkError:
+        return {}
+    return config if "model_type" in config else {}
 
 
 def source_of(name: str, files: Sequence[Path]) -> Source:
     """With the Hugging Face config beside the files, or beside a subfolder that is named after the format."""
     folder = files[0].parent
     for place in (folder, folder.parent) if folder.name.lower() == name else (folder,):
-        with contextlib.suppress(BenchmarkError):  # the files run without it
-            if "model_type" in (config := read_json_config(place / "config.json")):
-                return Source(name, place / "config.json", config, tuple(files), ready_made=True)
+        if config := model_config(place):
+            return Source(name, place / CONFIG, config, tuple(files), ready_made=True)
     return Source(name, files[0], {}, tuple(files), ready_made=True)
 
 

@@ -27,9 +27,7 @@ def series(name: str) -> list[str]:
     return [f"{part['stem']}{number + 1:05}{part['rest']}" for number in range(int(part["count"]))]
 
 
-def _inspect_file(path: Path) -> Source | None:
-    if not path.name.lower().endswith(SUFFIX):
-        return None
+def _source(path: Path) -> Source:
     paths, headers = [path.with_name(name) for name in series(path.name)], []
     for each in paths:  # in order, so that every part gives the same error
         if not os.path.isfile(each):
@@ -64,4 +62,4 @@ def _require_model(path: Path, headers: list[GgufHeader]) -> None:
         raise BenchmarkError(f"{path}: its parts are not of one split GGUF. Download them all again.")
 
 
-FORMAT = Format("gguf", lambda folder, files: None, f"*{SUFFIX}", inspect_file=_inspect_file)
+FORMAT = Format("gguf", lambda folder, files: None, f"*{SUFFIX}", inspect_file=_source, suffixes=(SUFFIX,))

@@ -9,7 +9,7 @@ from pathlib import Path
 from steadybench.errors import BenchmarkError
 from steadybench.models.configs import read_json_config
 from steadybench.models.readers.onnx_header import read_onnx_header
-from steadybench.models.ready_made.common import require_tokens, require_weights, source_of
+from steadybench.models.ready_made.common import model_config, require_tokens, require_weights, source_of
 from steadybench.plugin.kinds import Format, Source
 
 SUFFIX, GENAI_CONFIG = ".onnx", "genai_config.json"
@@ -29,11 +29,12 @@ def external_files(path: Path) -> dict[str, int]:
 
 
 def _source(path: Path) -> Source:
-    data = [
-        require_weights(path, path.parent / name, size, "ONNX") for name, size in external_files(path).items()
-    ]
+    sizes = external_files(path)
     require_tokens(path, read_onnx_header(path).inputs)
-    return source_of(FORMAT.name, list(dict.fromkeys([path, *data])))
+    data = [require_weights(path, path.parent / name, size, "ONNX") for name, size in sizes.items()]
+    # The engine takes the cache's shape from genai's config, so that is in the key too.
+    beside = filter(os.path.isfile, [path.with_name(GENAI_CONFIG)])
+    return source_of(FORMAT.name, list(dict.fromkeys([path, *data, *beside])))
 
 
 def _decoder(config_path: Path) -> Path | None:
@@ -46,21 +47,13 @@ def _decoder(config_path: Path) -> Path | None:
 def _inspect(folder: Path, files: Mapping[str, Path]) -> Source | None:
     """A folder with several graphs is no checkpoint itself, since each of them is one."""
     graphs = [path for name, path in files.items() if name.endswith(SUFFIX) and not name.startswith(".")]
-    if GENAI_CONFIG in files and len(graphs) < 2 and (decoder := _decoder(files[GENAI_CONFIG])):
-        if not (graphs or os.path.isfile(decoder)):
+    if GENAI_CONFIG in files and not graphs and (decoder := _decoder(files[GENAI_CONFIG])):
+        if not os.path.isfile(decoder):
             raise BenchmarkError(f"{decoder}: this file is missing, and {GENAI_CONFIG} names it. Restore it.")
-        graphs = graphs or [decoder]
-    if (
-        len(graphs) == 1
-        and os.path.isfile(graphs[0])
-        and not files.keys().isdisjoint((GENAI_CONFIG, "config.json"))
-    ):
+        graphs = [decoder]
+    if len(graphs) == 1 and (GENAI_CONFIG in files or model_config(folder)):
         return _source(graphs[0])
     return None
 
 
-def _inspect_file(path: Path) -> Source | None:
-    return _source(path) if path.name.lower().endswith(SUFFIX) else None
-
-
-FORMAT = Format("onnx", _inspect, f"*{SUFFIX}", inspect_file=_inspect_file)
+FORMAT = Format("onnx", _inspect, f"*{SUFFIX}", inspect_file=_source, suffixes=(SUFFIX,))

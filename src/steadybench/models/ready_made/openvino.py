@@ -76,11 +76,11 @@ def _begins_as_graph(path: Path) -> bool:
 
 def _inspect_file(path: Path) -> Source | None:
     name = path.name.lower()
-    if not name.endswith((".xml", ".bin")):
-        return None
     graph = path if name.endswith(".xml") else path.with_suffix(".xml")
     has_both = os.path.isfile(graph) and os.path.lexists(path.with_suffix(".bin"))
     return _source(graph) if name.startswith("openvino_") or (has_both and _begins_as_graph(graph)) else None
 
 
-FORMAT = Format("openvino", _inspect, f"{GRAPH}, {WEIGHTS}", inspect_file=_inspect_file)
+FORMAT = Format(
+    "openvino", _inspect, f"{GRAPH}, {WEIGHTS}", inspect_file=_inspect_file, suffixes=(".xml", ".bin")
+)
