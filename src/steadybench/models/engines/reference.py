@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -133,18 +134,19 @@ def imitation(model: Any, tokens: np.ndarray, rounding: Rounding) -> np.ndarray:
     """The logits if the model rounds as the engine says that it does. This spoils the model."""
     import torch
 
-    def quantise_input(module: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (_cut(inputs[0], "int8", rounding.activation_block or 0), *inputs[1:]) if inputs else inputs
+    def quantise_input(block: int, module: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (_cut(inputs[0], "int8", block), *inputs[1:]) if inputs else inputs
 
     def cut_output(module: Any, inputs: Any, output: Any) -> Any:
         is_float = isinstance(output, torch.Tensor) and output.is_floating_point()
         return _cut(output, rounding.floats) if is_float else output
 
-    for module in model.modules():
+    for name, module in model.named_modules():
         own = list(module.parameters(recurse=False))
         multiplies = any(each.ndim > 1 for each in own) and not isinstance(module, torch.nn.Embedding)
-        if multiplies and rounding.activation_block is not None:
-            module.register_forward_pre_hook(quantise_input)
+        block = rounding.block_of(name) if multiplies and rounding.block_of else rounding.activation_block
+        if multiplies and block is not None:
+            module.register_forward_pre_hook(partial(quantise_input, block))
         if rounding.floats != "float32":
             module.register_forward_hook(cut_output)
             for each in own:

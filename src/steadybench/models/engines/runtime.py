@@ -22,6 +22,8 @@ class Rounding:
     activation_block: int | None = None
     cache: str = "float32"  # a float type, or int8 or int4 in blocks of `cache_block`
     cache_block: int = 32
+    # Where products differ: given transformers' name of a module, its own `activation_block`.
+    block_of: Callable[[str], int | None] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
