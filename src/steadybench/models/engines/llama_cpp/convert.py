@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -44,19 +45,14 @@ def _converter() -> Iterator[tuple[Any, Any]]:
         sys.path[:] = path
 
 
-def _complete(folder: Path, published: Mapping[str, Any]) -> dict[str, Any]:
-    """Adds what the converter expects of a published model, and transformers does not save. Returns the config."""
-    config = {key: value for key, value in published.items() if isinstance(value, int | float)}
-    config |= json.loads((folder / "config.json").read_bytes())
+def _older_keys(config: Mapping[str, Any], published: Mapping[str, Any]) -> dict[str, Any]:
+    """What the converter expects of a published config, and transformers does not save."""
+    keys = {key: value for key, value in published.items() if isinstance(value, int | float)}
     if config["model_type"] == "gpt2":
-        config["n_ctx"] = config["n_positions"]
+        keys["n_ctx"] = config["n_positions"]
     if config["model_type"] == "gpt_neox":
-        config["rotary_pct"] = config["rope_parameters"]["partial_rotary_factor"]
-    (folder / "config.json").write_text(json.dumps(config))
-    if config["model_type"].startswith("gemma3"):  # it cuts the embedding to the length of this list
-        tokens = [0] * config.get("text_config", config)["vocab_size"]
-        (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": tokens}, "added_tokens": []}))
-    return config
+        keys["rotary_pct"] = config["rope_parameters"]["partial_rotary_factor"]
+    return keys
 
 
 def to_gguf(source: Source, out: Path) -> None:
@@ -65,7 +61,10 @@ def to_gguf(source: Source, out: Path) -> None:
     from steadybench.models.engines.staging import staged
 
     with staged(source, out) as folder, _converter() as (conversion, gguf), torch.inference_mode():
-        config = _complete(folder, source.config)
+        config = json.loads((folder / "config.json").read_bytes())
+        if config["model_type"].startswith("gemma3"):  # it cuts the embedding to the length of this list
+            tokens = {"vocab": [0] * config.get("text_config", config)["vocab_size"]}
+            (folder / "tokenizer.json").write_text(json.dumps({"model": tokens, "added_tokens": []}))
         name, family = _FLOATS.get(config.get("dtype", ""), "f32"), f"`model_type: {config['model_type']}`"
         try:
             kind = conversion.get_model_class(
@@ -75,6 +74,8 @@ def to_gguf(source: Source, out: Path) -> None:
             raise Unsupported(f"llama.cpp's converter does not know {family}") from error
         try:
             model = kind(folder, gguf.LlamaFileType[_file_type(name)], out / FILE, model_name="model")
+            for key, value in _older_keys(config, source.config).items():
+                model.hparams.setdefault(key, value)
 
             def no_vocabulary() -> None:
                 model.gguf_writer.add_tokenizer_model("none")
@@ -83,7 +84,9 @@ def to_gguf(source: Source, out: Path) -> None:
             model.set_vocab = no_vocabulary
             model.write()
         except (ValueError, LookupError, AssertionError, NotImplementedError, FileNotFoundError) as error:
-            cause = f"{type(error).__name__}: {error}"
+            cause = (
+                f"{type(error).__name__}: {str(error) or traceback.extract_tb(error.__traceback__)[-1].line}"
+            )
             raise Unsupported(f"llama.cpp's converter cannot convert this {family} ({cause})") from error
     (out / _FORMAT_FILE).write_text(name)
 

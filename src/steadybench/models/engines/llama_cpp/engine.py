@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -14,7 +15,7 @@ from steadybench.models.engines.llama_cpp.hf_config import config_of
 from steadybench.models.engines.llama_cpp.installation import FILE
 from steadybench.models.engines.llama_cpp.session import Batch, Cache, Loaded, Settings, text_batch
 from steadybench.models.engines.llama_cpp.stored import Stored
-from steadybench.models.engines.llama_cpp.weights import dequantised
+from steadybench.models.engines.llama_cpp.weights import activation_block, dequantised
 from steadybench.models.engines.runtime import Facts, Prepared, Rounding
 from steadybench.models.engines.runtime_model import RuntimeModel
 from steadybench.plugin.kinds import Source
@@ -115,15 +116,14 @@ def _window(config: Mapping[str, Any]) -> int | None:
 
 
 def _rounding(stored: Stored, cache_type: str, device: Device) -> Rounding:
-    """A product's inputs take the weights' type, or 8 bits in blocks as long as the weights' own.
-
-    Even with float32 weights, attention and GELU go through float16. A GPU also sums in it, which costs about
-    what bfloat16 does.
-    """
+    """Even with float32 weights, attention and GELU go through float16. A GPU also sums in float16."""
     is_coarse = "BF16" in (*stored.shares, cache_type) or device.kind == "cuda"
-    blocks = [library.block_values(kind) for kind in {each.type for each in stored.weights.values()}]
-    cache = _FLOATS.get(cache_type, "int8" if cache_type == "Q8_0" else "int4")
-    return Rounding("bfloat16" if is_coarse else "float16", max(blocks) if max(blocks) > 1 else None, cache)
+    return Rounding(
+        "bfloat16" if is_coarse else "float16",
+        activation_block(stored),
+        _FLOATS.get(cache_type, "int8" if cache_type == "Q8_0" else "int4"),
+        block_of=partial(activation_block, stored),
+    )
 
 
 def open_model(

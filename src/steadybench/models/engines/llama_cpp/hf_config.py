@@ -27,7 +27,8 @@ def config_of(stored: Stored, vocab_size: int) -> dict[str, Any] | None:
     family, own = stored.family, stored.own
     keys = [key.removeprefix(f"{family}.") for key in stored.metadata if key.startswith(f"{family}.")]
     if family not in _MODEL_TYPES or not all(
-        (_KNOWN_KEYS.fullmatch(key) or key in _FURTHER_KEYS.get(family, ())) and own(key) != ()
+        (_KNOWN_KEYS.fullmatch(key) or key in _FURTHER_KEYS.get(family, ()))
+        and isinstance(own(key), int | float | str)
         for key in keys
     ):
         return None

@@ -14,6 +14,7 @@ import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase, Unsupported
 from steadybench.measure.devices import Device
+from steadybench.measure.memory import require_memory
 from steadybench.models.engines.llama_cpp.library import api, attach_pool, logged, type_number
 
 STRINGS_ARE_CODE = True  # they match llama.cpp's log
@@ -57,6 +58,7 @@ class Loaded:
         self.is_repacked = bool(re.search(r"(REPACK|AMX|KLEIDIAI) model buffer", log.text))
         self.vocab_size: int = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(self.handle))
         self.max_context: int | None = llama.llama_model_n_ctx_train(self.handle) or None
+        self.least_cache_bytes = 0  # of one sequence, once a cache has shown it
         self.has_window: bool = llama.llama_model_n_swa(self.handle) > 0
         self.has_state: bool = any(
             test(self.handle) for test in (llama.llama_model_is_recurrent, llama.llama_model_is_hybrid)
@@ -95,8 +97,11 @@ class Cache:
         if sequences > (most := llama.llama_max_parallel_sequences()):
             raise SkipCase(f"llama.cpp runs at most {most} sequences at once")
         self.model, self.sequences = model, sequences
+        grains = -(-length // _CONTEXT_GRAIN)
+        grows = not (model.has_window or model.has_state)
+        require_memory(model.least_cache_bytes * sequences * (grains if grows else 1), model.device)
         options = llama.llama_context_default_params()
-        options.n_ctx = sequences * -(-length // _CONTEXT_GRAIN) * _CONTEXT_GRAIN
+        options.n_ctx = sequences * grains * _CONTEXT_GRAIN
         options.n_seq_max, options.kv_unified, options.swa_full = sequences, False, False
         options.n_batch, options.n_ubatch = max(_BATCH, settings.ubatch), settings.ubatch
         options.n_threads = options.n_threads_batch = threads
@@ -114,6 +119,8 @@ class Cache:
         attach_pool(self._handle, threads)
         sizes = re.findall(r"(?:KV|RS) buffer size = +([\d.]+) MiB", log.text)
         self.bytes = round(sum(map(float, sizes)) * 2**20) or None
+        if sequences == grains == 1:
+            model.least_cache_bytes = self.bytes or 0
         self.type = next(iter(re.findall(r" K \((\w+)\):", log.text)), None)  # None: it holds only a state
         self.has_flash_attention = bool(
             self.type

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
-from steadybench.models.engines.llama_cpp.library import type_name
-from steadybench.models.engines.llama_cpp.stored import Stored, Tensor
+from steadybench.models.engines.llama_cpp.library import block_values, type_name
+from steadybench.models.engines.llama_cpp.stored import EMBEDDING, Stored, Tensor
 from steadybench.models.engines.runtime import Unreadable
 
 # For another family the converter may change a weight in a way that is not undone here.
@@ -26,7 +29,7 @@ _EXPERTS = {
 def dequantised(stored: Stored, names: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[str, np.ndarray]]:
     if stored.family not in _FAMILIES:
         raise Unreadable(f"the layout of llama.cpp's {stored.family} is not known")
-    places = _places(stored, names)
+    places = {name: parts for name in names if (parts := _parts(stored, name))}
     if left := stored.weights.keys() - {part for parts in places.values() for part in parts}:
         raise Unreadable(f"{min(left)} has no counterpart in transformers")
     for name, parts in places.items():
@@ -37,21 +40,35 @@ def dequantised(stored: Stored, names: Mapping[str, tuple[int, ...]]) -> Iterato
         yield name, _restored(stored, parts[0], np.concatenate(pieces, axis=1), shape)
 
 
-def _places(stored: Stored, names: Mapping[str, tuple[int, ...]]) -> dict[str, list[str]]:
-    """The stored tensors that make up each weight."""
+def activation_block(stored: Stored, module: str | None = None) -> int | None:
+    """A product quantises its input in blocks as long as the weights' own. Without a module, the longest."""
+    name = EMBEDDING if module == "lm_head" else None
+    with contextlib.suppress(Unreadable):
+        name = next(iter(_parts(stored, f"{module}.weight")), name) if module else None
+    tensors = [stored.tensors[name]] if name else stored.weights.values()
+    longest = max(map(block_values, {each.type for each in tensors}))
+    return longest if longest > 1 else None
+
+
+@functools.cache
+def _name_map(family: str, blocks: int) -> Any:
     if find_spec("gguf") is None:
         raise Unreadable("gguf is not installed")
     import gguf
 
-    family = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == stored.family)
-    known, places = gguf.get_tensor_name_map(family, stored.own("block_count")), {}
-    for name in names:
-        block, _, inside = name.removeprefix("model.layers.").partition(".")
-        parts = [f"blk.{block}.{part}.weight" for part in _EXPERTS.get(inside, ())]
-        parts = parts or [known.get_name(name, try_suffixes=(".weight", ".bias"))]
-        if all(part in stored.tensors for part in parts):
-            places[name] = parts
-    return places
+    for key, name in gguf.MODEL_ARCH_NAMES.items():
+        if name == family:
+            return gguf.get_tensor_name_map(key, blocks)
+    raise Unreadable(f"gguf does not know {family}")
+
+
+def _parts(stored: Stored, name: str) -> list[str]:
+    """The stored tensors that make up a weight of transformers, if they are there."""
+    known = _name_map(stored.family, stored.own("block_count"))
+    block, _, inside = name.removeprefix("model.layers.").partition(".")
+    parts = [f"blk.{block}.{part}.weight" for part in _EXPERTS.get(inside, ())]
+    parts = parts or [known.get_name(name, try_suffixes=(".weight", ".bias"))]
+    return parts if all(part in stored.tensors for part in parts) else []
 
 
 def _values(tensor: Tensor) -> np.ndarray:
