@@ -119,3 +119,48 @@ def paced_tables(tables, pacer):
             tokens_per_s=table["tokens_per_s"] / drift,
         )
     return found
+
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# engine, dtype, format, MB, ms of a decode step and of a prefill, perplexity, KL, top-1
+DEPLOYED = (
+    ("native", "float32", "float32", 538, 17.7, 194, 26.25, 0, 1),
+    ("llama.cpp", "float32", "F32", 538, 19.0, 312, 26.249, 4e-7, 0.9995),
+    ("llama.cpp", "int8", "Q8_0", 143, 8.4, 414, 26.4, 0.0037, 0.96),
+    ("llama.cpp", "int4", "Q4_K_M", 104, 8.0, 411, 28.1, 0.053, 0.85),
+    ("onnxruntime", "float32", "fp32", 538, 19.6, 198, 26.25, 1e-9, 1),
+    ("onnxruntime", "int8", "int8", 267, 8.5, 219, 26.41, 0.0038, 0.96),
+    ("onnxruntime", "int4", "int4", 86, 5.8, 249, 35.6, 0.34, 0.62),
+    ("openvino", "float32", "f32", 538, 23.4, 255, 26.25, 1e-9, 1),
+    ("openvino", "int8", "INT8_ASYM", 135, 12.1, 123, 26.45, 0.0069, 0.94),
+    ("openvino", "int4", "INT4_ASYM", 86, 13.8, 125, 32.5, 0.23, 0.73),
+)
+
+
+def deployed_rows(variants=DEPLOYED, checkpoint=SMOL, tokens_per_byte=0.22, slowness=1.0, **cells):
+    """The rows of `prefill`, `decode`, `batch` and `quality`, paced by SMOL in native float32."""
+    tables = {"prefill": [], "decode": [], "batch": [], "quality": []}
+    for engine, dtype, format, mb, step_ms, prefill_ms, perplexity, kl, top1 in variants:
+        own = {"engine": engine, "dtype": dtype, "format": format, "weights_mb": mb, "settings": ""}
+        own |= {"bits_per_weight": mb * 8 / 134.5, "compute_type": "float32" if mb > 500 else "int8"} | cells
+        is_pacer = (checkpoint, engine, dtype, own["settings"]) == (SMOL, "native", "float32", "")
+        timed = own | {"pacer": f"{SMOL} (native, float32)", "error": 1 if is_pacer else 1.03, "spread": 1.1}
+        timed["kb"] = 23.04 if engine == "llama.cpp" else 46.08
+        step, prefill = slowness * step_ms / 17.7, slowness * prefill_ms / 194
+        for n in (64, 128, 256, 512):
+            at = timed | {"context": n}
+            tables["prefill"].append(paced_row(checkpoint, prefill, pacer_ms=194 * n / 256, tokens=n, **at))
+            tables["decode"].append(paced_row(checkpoint, step, pacer_ms=17.5 + n / 512, **at))
+        for n in (1, 4, 16):
+            tables["batch"].append(
+                paced_row(checkpoint, step, pacer_ms=17 + n, context=256, batch_size=n, **timed)
+            )
+        scores = {"perplexity": perplexity, "bits_per_byte": np.log2(perplexity) * tokens_per_byte}
+        scores |= {"kl": kl, "top1": top1, "text": "prose.txt", "max_loss": 5.0, "checkpoint": checkpoint}
+        untimed = dict.fromkeys(("median_ms", "ci_low_ms", "ci_high_ms"))
+        tables["quality"].append(row(case="quality") | untimed | scores | own)
+    return tables
+
+
+def together(*tables):
+    return {name: [row for each in tables for row in each[name]] for name in tables[0]}

@@ -18,9 +18,9 @@ _OVER_PEAK_LOOK: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec"
 
 def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     all_peaks = device_peaks(frames.completed(tables.get("calibration")).to_dict("records"))
-    usual = frames.completed(None)
+    usual = frames.completed(None, ["compute_type"])
     parts = [
-        frames.completed(table)[usual.columns].assign(suite=suite)
+        frames.completed(table, ["compute_type"])[usual.columns].assign(suite=suite)
         for suite, table in tables.items()
         # A table with neither work nor times, as one of ratios, has no rows to miss here.
         if suite != "calibration" and len(table) and ("flops" in table or len(frames.timed(table)))
@@ -29,19 +29,22 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     measured = frames.measured(every)
     rows = measured[measured[["flops", "bytes", "median_ms"]].gt(0).all(axis=1)]
     rows = rows.assign(
-        intensity=rows["flops"] / rows["bytes"], gflops=rows["flops"] / rows["median_ms"] / 1e6
+        dtype=list(map(dtype_of, rows.to_dict("records"))),
+        intensity=rows["flops"] / rows["bytes"],
+        gflops=rows["flops"] / rows["median_ms"] / 1e6,
     )
     places = list(dict.fromkeys([*zip(rows["device"], rows["hardware"], strict=True), *all_peaks]))
     if not places:
         return style.empty(TITLE, "No device is calibrated, and no measured row has known FLOPs and bytes.")
 
-    looks = style.marks(rows["suite"])
+    looks, roofless = style.marks(rows["suite"]), []
     figure, panels = style.panels(len(places), 2, inches=(7.0, 4.8))
     for axes, (device, hardware) in zip(panels, places, strict=True):
         own = rows[(rows["device"] == device) & (rows["hardware"] == hardware)]
         _draw_points(axes, own, looks)
         peaks = all_peaks.get((device, hardware))
         _draw_roofs(axes, own, peaks or Peaks())
+        roofless += _roofless(own, peaks) if peaks else []
         doubt = " (not calibrated)" if peaks is None else " (calibrated while busy)" if peaks.busy else ""
         facets.set_title(axes, f"{device}: {hardware}{doubt}")
         axes.set(xlabel="Arithmetic intensity (FLOP/byte)", ylabel="Speed (GFLOP/s)")
@@ -53,6 +56,8 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     unknown = len(measured) - len(rows)
     remarks = (
         "Marks: median times. Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
+        f"No peak is measured for {', '.join(dict.fromkeys(roofless))}: such rows can pass the flat lines."
+        * bool(roofless),
         flagged.remark(rows),
         f"Rows without both FLOPs and bytes: {unknown:,}." if unknown else "",
     )
@@ -70,9 +75,13 @@ def _draw_points(axes: Axes, rows: pd.DataFrame, looks: dict[str, dict[str, Any]
     axes.plot(faults["intensity"], faults["gflops"], zorder=5, **_OVER_PEAK_LOOK)
 
 
+def _roofless(rows: pd.DataFrame, peaks: Peaks) -> list[str]:
+    return sorted(dtype for dtype in set(rows["dtype"]) if not peaks.compute(dtype))
+
+
 def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
     roofs: dict[float, list[str]] = {}
-    for dtype in sorted({"float32", *(dtype_of({"dtype": name}) for name in rows["dtype"].unique())}):
+    for dtype in sorted({"float32", *rows["dtype"]}):
         if flops_per_s := peaks.compute(dtype):
             roofs.setdefault(flops_per_s / 1e9, []).append(dtype)
     slopes = {level.name: level.bytes_per_s / 1e9 for level in peaks.levels} if roofs else {}
@@ -92,7 +101,8 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
         )
         axes.annotate(f"{', '.join(dtypes)}: {roof:,.0f} GFLOP/s", (right, roof), (-4, 3), ha="right", **text)
     for name, slope in slopes.items():
-        ends = np.array([left, max(roofs) / slope])
+        # Bandwidth still bounds the rows that no flat line does.
+        ends = np.array([left, (top if _roofless(rows, peaks) else max(roofs)) / slope])
         colour, dashes = ("0.2", "-") if name == MAIN_MEMORY else ("0.55", "--")
         axes.plot(ends, slope * ends, color=colour, linestyle=dashes, zorder=3.5)
     # Levels of nearly one speed would overwrite each other, so they are listed and not labelled in place.

@@ -23,12 +23,14 @@ PADDING = 1.02
 
 
 def _labels(rows: pd.DataFrame) -> list[str]:
-    varying = [name for name in ("engine", "dtype", "device", "hardware") if rows[name].nunique() > 1]
+    rows = frames.completed(rows, ["settings"])
+    apart = ("engine", "dtype", "settings", "device", "hardware")
+    varying = [name for name in apart if rows[name].nunique() > 1]
     short = rows.assign(**{name: style.labels(rows[name]) for name in ("checkpoint", "baseline", *varying)})
 
     def label(row: pd.Series) -> str:
         size = f"{row['batch_size']:.0f} x " if row["case"] == "batch" else ""
-        parts = [row[name] for name in ("checkpoint", *varying)]
+        parts = [row[name] for name in ("checkpoint", *varying) if row[name]]
         parts += [f"against {row['baseline']}"] * (rows["baseline"].nunique() > 1)
         return f"{', '.join(parts)}: {row['case']} {size}{row['context']:.0f}"
 

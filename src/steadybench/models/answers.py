@@ -1,11 +1,12 @@
 """What the report says of the model suites."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from steadybench.models import ranking
+from steadybench.models import captions, ranking
+from steadybench.models.tradeoff import QUALITY, Tradeoff
 from steadybench.report.frames import places
 from steadybench.report.page.answers import Answer, Line, Race, Tables, listed
 from steadybench.report.page.grids import figure
@@ -22,12 +23,31 @@ def answers(tables: Tables) -> Iterator[Answer | Race]:
     for name, rows in timed.items():
         yield from _races(rows, _QUESTIONS[name])
     yield from _smallest_cache(timed["decode"])
-    yield _pareto(timed["decode"], *timed.values())
+    if scored := ranking.tradeoffs(tables):
+        yield _choices(scored)
+    else:
+        yield _pareto(timed["decode"], captions.how_to_score(tables.get(QUALITY)), *timed.values())
     yield _serving(ranking.completed(tables.get("serving")), *timed.values())
+
+
+def _choices(scored: Sequence[Tradeoff]) -> Answer:
+    lines, remarks = [], []
+    for found in scored:
+        place = f", on {found.place}" * (len(scored) > 1)
+        lines += [Line(question + place, own.answer, own.reasons()) for question, own in found.choices()]
+        if not found.timed:
+            lines.append(Line(f"Speed{place}", "Not measured", "Add decode to the suites."))
+        lines += [Line("", "", caveats)] if (caveats := found.caveats) else []
+        only = f"Variants of {found.checkpoint}." if found.checkpoint else ""
+        remarks += [only, f"A percentage is a loss: {found.choice.meaning}", found.source]
+    remark = " ".join(dict.fromkeys(filter(None, remarks)))
+    return Answer("Speed and quality", lines, remark, rank=-10, max_lines=None)
 
 
 def _races(rows: pd.DataFrame, question: str) -> Iterator[Race]:
     remark = "† Random weights: real times, but no loss." if (rows["weights"] == "random").any() else ""
+    if len(rows) and "checkpoint" not in ranking.naming(rows):
+        remark = f"Variants of {rows['checkpoint'].iloc[0]}. {remark}".strip()
     batches = [f"in batches of {size:,.0f}" if size > 1 else "" for size in rows["batch_size"]]
     entries = ranking.named(rows).assign(
         rate=rows["rank_tokens_per_s"], detail=batches, point=rows["batch_size"]
@@ -41,11 +61,10 @@ def _races(rows: pd.DataFrame, question: str) -> Iterator[Race]:
 
 
 def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
-    rows = ranking.named(decode.dropna(subset=["kv_cache_mb"]).assign(engine=""))
+    rows = ranking.by_cache(decode)
     if rows.empty:
         return
-    rows = rows.assign(size=ranking.cache_kb_per_token(rows)).sort_values("context").drop_duplicates("name")
-    groups = list(rows.groupby("size"))
+    groups = list(rows.groupby("kb_per_token"))
     lines = [Line("", listed(list(groups[0][1]["name"])), f"{groups[0][0]:,.6g} kB a token.")]
     for question, (size, own) in zip(("Next", "Largest"), groups[1:2] + groups[2:][-1:], strict=False):
         times = f", {size / groups[0][0]:.3g} times as much" if groups[0][0] else ""
@@ -53,19 +72,17 @@ def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
     yield Answer("Smallest cache", lines, "The KV cache of one sequence, by formula.", rank=10)
 
 
-def _pareto(decode: pd.DataFrame, *others: pd.DataFrame) -> Answer:
+def _pareto(decode: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
     scored = decode[np.isfinite(decode["val_loss"])]
     if scored.empty:
         lines = [Line("", "None", "No checkpoint has a validation loss.")] if len(decode) else []
-        return Answer("Pareto front", lines, rank=10)
+        return Answer("Pareto front", lines, advice, rank=10)
     rows = ranking.at_shared(scored)
-    rows = rows.assign(size=ranking.cache_kb_per_token(rows))
     fronts = [
         (f"Loss against decode at a context of {own['context'].iloc[0]:,.0f}{place}", own, "rank_ms", "ms")
         for place, own in places(ranking.named(rows), *others)
     ]
-    caches = ranking.named(rows.assign(engine="")).drop_duplicates("name")
-    fronts += [("Loss against cache", caches, "size", "kB")]
+    fronts += [("Loss against cache", ranking.by_cache(rows), "kb_per_token", "kB")]
     lines = []
     for question, own, cost, unit in fronts:
         for number, row in enumerate(ranking.pareto_front(own, cost).to_dict("records")):
@@ -75,6 +92,7 @@ def _pareto(decode: pd.DataFrame, *others: pd.DataFrame) -> Answer:
     times = "steady times where paced" if rows["paced"].any() else "medians"
     remark = f"No other checkpoint is better in both, going by {times}. Losses compare only on the same data."
     remark += f" Without a loss or that context: {absent}." if absent else ""
+    remark = f"{remark} {captions.rounding_remark(rows, advice)}".strip()
     return Answer("Pareto front", lines, remark, rank=10, max_lines=None)
 
 

@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from steadybench.files.terminal import clipped
 from steadybench.models import ranking
 from steadybench.report import flagged, style
 
@@ -28,12 +29,26 @@ def fewer(rows: pd.DataFrame, by: str = "rank_ms") -> tuple[pd.DataFrame, str]:
 
 
 def sameness(rows: pd.DataFrame) -> str:
-    """The engine and dtype, where all rows share them."""
-    return ", ".join(rows[column].iloc[0] for column in ("engine", "dtype") if rows[column].nunique() == 1)
+    """What all rows share, and their names leave out."""
+    parts = ranking.name_parts(rows).drop(columns=ranking.naming(rows))
+    return ", ".join(filter(None, map(style.label, parts.iloc[0])))
 
 
 def random_remark(rows: pd.DataFrame) -> str:
     return "†\N{NO-BREAK SPACE}Random weights." if (rows["weights"] == "random").any() else ""
+
+
+def how_to_score(quality: pd.DataFrame | None) -> str:
+    """For where no variant has a score."""
+    if notes := [note for note in ranking.completed(quality)["note"] if note]:
+        return f"The suite `quality` gave none: {clipped(notes[0], 200).rstrip('.')}."
+    return "For scores, add `quality` to `suites`, or set `quality: {text: FILE}`."
+
+
+def rounding_remark(rows: pd.DataFrame, advice: str) -> str:
+    """For validation losses."""
+    is_rounded = (rows["bits_per_weight"] < 16).any()
+    return f"These losses are from training, and leave out what quantising costs. {advice}" * bool(is_rounded)
 
 
 def _bars_remark(rows: pd.DataFrame, loose: bool = False) -> str:

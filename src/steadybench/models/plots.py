@@ -11,8 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from steadybench.models import captions, ranking
+from steadybench.models.fronts import quality_fronts
 from steadybench.models.scaling import scaling
-from steadybench.report import facets, flagged, frames, paced, style
+from steadybench.report import callouts, facets, flagged, frames, paced, style
 
 TYPE_COLOURS = dict(zip(("MHA", "GQA", "MLA"), style.COLOURS, strict=False))
 OTHER_TYPE_COLOUR = "0.55"
@@ -94,21 +95,35 @@ def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
     return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
 
 
-def pareto(decode: pd.DataFrame) -> Figure:
+def pareto(
+    decode: pd.DataFrame,
+    quality: pd.DataFrame | None = None,
+    prefill: pd.DataFrame | None = None,
+    batch: pd.DataFrame | None = None,
+) -> Figure:
+    tables = {"decode": decode, "quality": quality, "prefill": prefill, "batch": batch}
+    if places := ranking.tradeoffs(tables):
+        return quality_fronts(places, decode, pd.DataFrame(quality))
+    return _validation_fronts(decode, captions.how_to_score(quality))
+
+
+def _validation_fronts(decode: pd.DataFrame, advice: str) -> Figure:
     title = "Validation loss against speed and cache"
     measured = ranking.timed(decode)
     if measured.empty:
         return captions.no_data(title, decode)
     scored = measured[np.isfinite(measured["val_loss"])]
     if scored.empty:
-        return style.empty(title, "No checkpoint has a validation loss, so there is no front to draw.")
+        return style.empty(title, f"No checkpoint has a validation loss or a score. {advice}")
     shared = ranking.at_shared(scored)
     rows = shared.assign(place=frames.device_names(shared), kb_per_token=ranking.cache_kb_per_token(shared))
     rows["name"] = ranking.entry_names(rows)
     context = f"a context of {rows['context'].iloc[0]:,.0f}"
     # Past the number of distinct looks, only the fronts are named, and the rest are grey.
     parts = [(place, own, "rank_ms") for place, own in rows.groupby("place", sort=False)]
-    parts += [("Cache, by formula", rows.drop_duplicates(["checkpoint", "dtype"]), "kb_per_token")]
+    parts += [
+        ("Cache, by formula", rows.drop_duplicates(["checkpoint", "dtype", "kb_per_token"]), "kb_per_token")
+    ]
     parts = [part for part in parts if part[1][part[2]].notna().any()]
     fronts = [ranking.pareto_front(own, cost) for _, own, cost in parts]
     named = rows if rows["name"].nunique() <= captions.MAX_CHECKPOINTS else pd.concat(fronts)
@@ -122,16 +137,20 @@ def pareto(decode: pd.DataFrame) -> Figure:
         _draw_front(axes, own, front, x, looks)
         facets.set_title(axes, heading)
         axes.set_xlabel(f"Decode at {context} (tokens/s)" if x != cost else "KV cache per token (kB)")
-        notes += [(axes, style.label(row["name"]), row[x], row["val_loss"]) for _, row in front.iterrows()]
+        notes += [
+            callouts.Callout(axes, style.label(row["name"]), row[x], row["val_loss"])
+            for _, row in front.iterrows()
+        ]
     style.legend(figure, looks)
     figure.suptitle(", ".join(filter(None, [title, captions.sameness(rows)])), fontweight="bold")
     remarks = (
         "Line and large marks: the Pareto front. Losses compare only on the same data and vocabulary.",
+        captions.rounding_remark(rows, advice),
         _left_out("No loss", measured, scored),
         _left_out(f"Not measured at {context}", scored, rows),
     )
     captions.caption(figure, ranking.completed(decode), rows, *remarks)
-    facets.annotate_apart(figure, notes)
+    callouts.write(figure, notes)
     return figure
 
 

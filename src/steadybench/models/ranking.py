@@ -1,18 +1,21 @@
 """Which rows of a model table can be compared, and which of them lead. Plots and answers share it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from steadybench.models import tradeoff
+from steadybench.models.standings import SUITES, Entry, by_place
 from steadybench.report import frames, paced
+from steadybench.report.formats import with_format
 
-SUBJECT = ["checkpoint", "engine", "dtype", "device"]
-_TEXTS = (*SUBJECT, "type", "weights")
+SUBJECT = ["checkpoint", "engine", "dtype", "settings", "device"]
+_TEXTS = (*SUBJECT, "type", "weights", "format")
 _NUMBERS = (
     *("context", "batch_size", "tokens_per_s", "val_loss", "max_context", "xla_flops"),
-    *("kv_cache_mb", "kv_cache_allocated_mb", "weights_mb", "peak_memory_mb"),
+    *("kv_cache_mb", "kv_cache_allocated_mb", "weights_mb", "peak_memory_mb", "bits_per_weight"),
 )
 
 
@@ -27,13 +30,25 @@ def timed(table: pd.DataFrame | None) -> pd.DataFrame:
     return frames.measured(completed(table))
 
 
+def tradeoffs(tables: Mapping[str, pd.DataFrame | None]) -> list[tradeoff.Tradeoff]:
+    """One for each device and hardware that has a score. `tables` are the model suites', by name."""
+    if not len(pd.DataFrame(tables.get(tradeoff.QUALITY))):
+        return []
+    entries = [
+        Entry(suite, {str(name): "" if pd.isna(value) else str(value) for name, value in row.items()})
+        for suite in (*SUITES, tradeoff.QUALITY)
+        for row in pd.DataFrame(tables.get(suite)).to_dict("records")
+    ]
+    return list(filter(None, map(tradeoff.weighed, by_place(entries))))
+
+
 def natural(name: str) -> list[Any]:
     """A sort key that puts `run2` before `run10`."""
     return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"([0-9]+)", name)]
 
 
 def by_subject(table: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
-    """The rows of each checkpoint, engine, dtype, device and hardware.
+    """The rows of each checkpoint, engine, dtype, choice of settings, device and hardware.
 
     A row that never reached a machine has no hardware, and counts for all that the other rows have.
     """
@@ -43,13 +58,27 @@ def by_subject(table: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFra
             yield names, rows[rows["hardware"].isin([hardware, ""])]
 
 
+def name_parts(rows: pd.DataFrame) -> pd.DataFrame:
+    """The texts that a row's name is made of. A format stands for its dtype, unless two dtypes give it."""
+    parts = rows[["checkpoint", "engine", "dtype", "settings"]]
+    full = list(map(with_format, rows["dtype"], rows["format"]))
+    short = parts.assign(
+        dtype=rows["dtype"].where(rows["dtype"] == pd.Series(full, rows.index), rows["format"])
+    )
+    return short if len(short.drop_duplicates()) == len(parts.drop_duplicates()) else parts.assign(dtype=full)
+
+
+def naming(rows: pd.DataFrame) -> list[str]:
+    """The parts that tell `rows` apart. One checkpoint in several variants is left to the title."""
+    parts = name_parts(rows)
+    varied = [column for column in parts if parts[column].nunique() > 1]
+    # Settings alone may be empty, and leave a row without a name.
+    return varied if set(varied) - {"settings"} else ["checkpoint", *varied]
+
+
 def entry_names(rows: pd.DataFrame) -> "pd.Series[str]":
-    """Each row's checkpoint, with its engine and dtype where `rows` has several."""
-    varied = [column for column in ("engine", "dtype") if rows[column].nunique() > 1]
-    names = rows["checkpoint"]
-    for column in varied:
-        names = names + ", " + rows[column]
-    return names
+    parts = name_parts(rows)[naming(rows)].itertuples(index=False)
+    return pd.Series([", ".join(filter(None, own)) for own in parts], rows.index, dtype=str)
 
 
 def named(rows: pd.DataFrame) -> pd.DataFrame:
@@ -69,10 +98,20 @@ def cache_kb_per_token(rows: pd.DataFrame) -> "pd.Series[float]":
     return (rows["kv_cache_mb"] * 1e3 / rows["context"] / rows["batch_size"].fillna(1)).round(6)
 
 
-def pareto_front(rows: pd.DataFrame, cost: str) -> pd.DataFrame:
-    """The rows that no other beats in `val_loss` or `cost` without losing in the other, cheapest first."""
-    rows = rows.dropna(subset=["val_loss", cost]).sort_values([cost, "val_loss"])
-    distinct = rows.drop_duplicates([cost, "val_loss"])
-    best = distinct[~(distinct["val_loss"] >= distinct["val_loss"].cummin().shift())]
-    pairs = set(zip(best[cost], best["val_loss"], strict=True))
-    return rows.loc[[pair in pairs for pair in zip(rows[cost], rows["val_loss"], strict=True)]]
+def by_cache(rows: pd.DataFrame) -> pd.DataFrame:
+    """`named` rows with `kb_per_token`, one for each name. Engines count as one where they agree on every size."""
+    rows = rows.dropna(subset=["kv_cache_mb"]).sort_values("context", kind="stable")
+    rows = rows.assign(kb_per_token=cache_kb_per_token(rows))
+    sizes = rows.drop_duplicates(SUBJECT).groupby(["checkpoint", "dtype", "settings"])["kb_per_token"]
+    return named(rows if (sizes.nunique() > 1).any() else rows.assign(engine="", format="")).drop_duplicates(
+        "name"
+    )
+
+
+def pareto_front(rows: pd.DataFrame, cost: str, loss: str = "val_loss") -> pd.DataFrame:
+    """The rows that no other beats in `loss` or `cost` without losing in the other, cheapest first."""
+    rows = rows.dropna(subset=[loss, cost]).sort_values([cost, loss])
+    distinct = rows.drop_duplicates([cost, loss])
+    best = distinct[~(distinct[loss] >= distinct[loss].cummin().shift())]
+    pairs = set(zip(best[cost], best[loss], strict=True))
+    return rows.loc[[pair in pairs for pair in zip(rows[cost], rows[loss], strict=True)]]

@@ -1,5 +1,6 @@
 """A line for each model along a sweep, and beside it each model's ratio to the pacer."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,59 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steadybench.models import captions, ranking
+from steadybench.models.standings import without_checkpoint
 from steadybench.report import facets, frames, paced, style
 
 LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
+VARIANTS_PER_PANEL = 12  # as many as have room for their labels
 TIMES = "\N{MULTIPLICATION SIGN}"
 FINE_RATIOS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 7, 10)
 MAX_FINE_SPAN = 8  # over a wider axis those ticks would crowd
 
 
+def _variant_looks(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """For one checkpoint. Among engines, each has a colour, and each dtype a mark and a dash."""
+    lines = rows.drop_duplicates("line").sort_values(["engine", "dtype", "settings"])
+    if lines["engine"].nunique() == 1:
+        return [style.styles(part) for part in _dealt(list(lines["line"]))]
+    colours, looks = style.styles(lines["engine"]), {}
+    for engine, own in lines.groupby("engine"):
+        # An engine with settings has several lines in a dtype, and counts its own.
+        kinds = sorted(set(lines["dtype"])) if own["dtype"].is_unique else None
+        for count, (line, dtype) in enumerate(zip(own["line"], own["dtype"], strict=True)):
+            place = kinds.index(dtype) if kinds else count
+            marker, dash = style.MARKERS[place % len(style.MARKERS)], style.DASHES[place % 3]
+            looks[line] = colours[engine] | {"marker": marker, "linestyle": dash}
+    return [looks]
+
+
+def _variant_groups(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """The rows of each device and checkpoint; if those are crowded, of each engine."""
+    for _, own in rows.groupby(["place", "checkpoint"], sort=False):
+        fits = own["line"].nunique() <= VARIANTS_PER_PANEL and own["engine"].nunique() <= len(style.COLOURS)
+        for group in [own] if fits else (group for _, group in own.groupby("engine")):
+            yield group.assign(line=ranking.named(group)["name"])
+
+
+def _dealt(lines: list[str]) -> list[Any]:
+    return np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
+
+
 def _line_facets(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
-    """A panel for each device. If that is crowded, one for each engine and dtype too, and then several."""
+    """A panel for each device. If that is crowded, one for each variant too, and then several."""
     rows = rows.assign(place=frames.device_names(rows), line=ranking.named(rows)["name"])
-    keys = ["place"]
-    if rows["line"].nunique() > LINES_PER_PANEL:
-        rows["line"] = ranking.named(rows.assign(engine="", dtype=""))["name"]
-        keys += ["engine", "dtype"]
-    lines = sorted(rows["line"].unique(), key=ranking.natural)
-    parts = np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
+    keys, count = ["place"], rows["line"].nunique()
+    if count > LINES_PER_PANEL and count > rows["checkpoint"].nunique() ** 2:
+        # Few checkpoints in many variants: each checkpoint's variants belong together.
+        return [
+            (own["place"].iloc[0], own, looks)
+            for own in _variant_groups(rows)
+            for looks in _variant_looks(own)
+        ]
+    if count > LINES_PER_PANEL:
+        rows["line"] = ranking.named(rows.assign(engine="", dtype="", format="", settings=""))["name"]
+        keys += ["engine", "dtype", "settings"]
+    parts = _dealt(sorted(rows["line"].unique(), key=ranking.natural))
     return [
         (str(key[0]), own, style.styles(part))
         for key, own in rows.groupby(keys, sort=False)
@@ -57,8 +94,8 @@ def scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, s
     for axes, (_, own, looks) in zip(beside, parts, strict=False):
         _draw_ratios(axes, rows, own.dropna(subset=["ratio"]), looks, x, rate)
     figure.suptitle(title, fontweight="bold")
-    has_grey = rows["checkpoint"].nunique() > LINES_PER_PANEL
-    grey = "Grey: the checkpoints of the other panels." if has_grey else ""
+    has_grey = any(not own["line"].isin(looks).all() for _, own, looks in parts)
+    grey = "Grey: the lines of the other panels." if has_grey else ""
     missing = rows["ratio"].isna().sum() if has_ratios else 0
     no_ratio = f"Points with no ratio to the pacer named: {missing}." if missing else ""
     remarks = (no_ratio, "Both axes are logarithmic.", captions.random_remark(rows), grey, fewer)
@@ -89,7 +126,10 @@ def _draw_ratios(
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No ratio to the pacer.", ha="center", color="0.35", transform=axes.transAxes)
         return
-    pacer = style.label(rows["relative_to"].iloc[0])
+    pacer = rows["relative_to"].iloc[0]
+    if every["checkpoint"].nunique() == 1:  # the panel beside it has that name
+        pacer = without_checkpoint(pacer, rows["checkpoint"].iloc[0])
+    pacer = style.label(pacer)
     what, better = ("Throughput", "higher") if rate else ("Time", "lower")
     facets.set_title(axes, f"{what} relative to {pacer}", f"{better} is faster")
     axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)

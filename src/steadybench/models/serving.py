@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steadybench.models.ranking import SUBJECT, by_subject, completed
+from steadybench.models.ranking import by_subject, completed
 from steadybench.report.paced import RATIO_COLUMNS
 
 COLUMNS = (
-    *(*SUBJECT, "hardware", "context", "memory_budget_mb", "latency_limit_ms", "status", "note"),
+    *("checkpoint", "engine", "dtype", "device", "hardware"),
+    *("context", "memory_budget_mb", "latency_limit_ms", "status", "note"),
     *("tokens_per_s", "batch_size", "latency_ms", "ci_low_ms", "ci_high_ms", "memory_mb", "peak_memory_mb"),
     *("limited_by", "flags", "estimate", "estimated_tokens_per_s", "estimated_batch_size"),
     *("estimated_latency_ms", "estimated_memory_mb"),
@@ -22,6 +23,7 @@ PACED_COLUMNS = (
     *RATIO_COLUMNS,
     "relative_to",
 )  # only if some row is paced
+VARIANT_COLUMNS = ("settings", "format")
 # Step time is a straight line only until some cache overflows, so a line is not trusted for long.
 MAX_EXTRAPOLATION = 2
 
@@ -36,11 +38,13 @@ def serving_table(
     rows = [
         names
         | {"context": points["context"].max(), "memory_budget_mb": budget_mb, "latency_limit_ms": limit_ms}
+        | {"format": points["format"].max()}
         | _answer(points, budget_mb, limit_ms)
         for names, points in by_subject(batch)
         for budget_mb, limit_ms in itertools.product(memory_budget_mb, latency_limit_ms)
     ]
-    return pd.DataFrame(rows, columns=[*COLUMNS, *(PACED_COLUMNS if batch["paced"].any() else ())])
+    paced = PACED_COLUMNS if batch["paced"].any() else ()
+    return pd.DataFrame(rows, columns=[*COLUMNS, *paced, *VARIANT_COLUMNS])
 
 
 def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str, Any]:
@@ -49,6 +53,11 @@ def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str
         failures = points[points["status"] != "skipped"]
         cause = (failures if len(failures) else points).iloc[0]
         return {"status": cause["status"], "note": cause["note"]}
+    if measured["memory_mb"].isna().all():
+        return {
+            "status": "skipped",
+            "note": "the engine does not report the size of the weights or the cache",
+        }
     fitting = measured[(measured["memory_mb"] <= budget_mb) & (measured["wait_ms"] <= limit_ms)]
     if fitting.empty:
         least = measured.iloc[0]

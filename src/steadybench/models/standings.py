@@ -2,13 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 Cells = Mapping[str, str]
 Interval = tuple[float, float]
+Subject = tuple[str, ...]
+SUITES = ("decode", "prefill", "batch")  # the first that was measured decides a ranking
 # Times that were not taken in turns move by this much with the machine alone.
 UNPACED_MARGIN = 1.10
+
+
+def subject_of(cells: Cells) -> Subject:
+    return tuple(cells.get(name, "") for name in ("checkpoint", "engine", "dtype", "settings"))
 
 
 def number(cells: Cells, name: str) -> float | None:
@@ -27,14 +33,22 @@ def _interval(cells: Cells, low: str, high: str) -> Interval | None:
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of `prefill`, `decode` or `batch`."""
+    """A row of a model suite."""
 
     suite: str
     cells: Cells
 
     @property
-    def subject(self) -> tuple[str, ...]:
-        return tuple(self.cells.get(name, "") for name in ("checkpoint", "engine", "dtype"))
+    def subject(self) -> Subject:
+        return subject_of(self.cells)
+
+    @property
+    def status(self) -> str:
+        return self.cells.get("status", "")
+
+    @property
+    def hardware(self) -> str:
+        return self.cells.get("hardware", "")
 
     @property
     def context(self) -> int:
@@ -45,8 +59,25 @@ class Entry:
         return int(number(self.cells, "batch_size") or 1)
 
     @property
+    def test(self) -> str:
+        return {
+            "decode": f"decode @{self.context:,}",
+            "prefill": f"prefill {self.context:,}",
+            "batch": f"batch {self.batch_size:,} @{self.context:,}",
+        }[self.suite]
+
+    @property
+    def task(self) -> str:
+        """The test, for a sentence."""
+        return {
+            "decode": f"decoding with {self.context:,} tokens of context",
+            "prefill": f"a prefill of {self.context:,} tokens",
+            "batch": f"batches of {self.batch_size:,}",
+        }[self.suite]
+
+    @property
     def is_timed(self) -> bool:
-        return self.cells.get("status") == "ok" and number(self.cells, "median_ms") is not None
+        return self.suite in SUITES and self.status == "ok" and number(self.cells, "median_ms") is not None
 
     @property
     def ms(self) -> float:
@@ -107,6 +138,36 @@ def lead(first: Entry, second: Entry) -> Lead:
     return Lead(factor, None, factor >= UNPACED_MARGIN and not overlap, bool(own and other))
 
 
+def without_checkpoint(pacer: str, checkpoint: str) -> str:
+    """A pacer's variant alone, if it is of that checkpoint."""
+    return pacer[len(checkpoint) + 2 : -1] if checkpoint and pacer.startswith(f"{checkpoint} (") else pacer
+
+
+def place_name(cells: Cells) -> str:
+    return ": ".join(filter(None, (cells.get("device"), cells.get("hardware"))))
+
+
+def by_place(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """The rows of each device and hardware on which something was measured.
+
+    A row that never reached a machine has no hardware, and counts for all. So does one of quality, whose job
+    may have run on another node, but those of the same hardware come first.
+    """
+    for device in dict.fromkeys(each.cells.get("device", "") for each in entries):
+        own = [each for each in entries if each.cells.get("device", "") == device]
+        measured = [each for each in own if each.is_timed] or [each for each in own if each.status == "ok"]
+        for hardware in dict.fromkeys(each.hardware for each in measured):
+            here = [each for each in own if each.hardware in (hardware, "")]
+            yield here + [each for each in own if each.suite not in SUITES and each not in here]
+
+
+def timed_by_suite(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """In the order of SUITES, without those that have no time."""
+    return {
+        suite: own for suite in SUITES if (own := [e for e in entries if e.suite == suite and e.is_timed])
+    }
+
+
 def shared_contexts(entries: Sequence[Entry]) -> list[int]:
     """Those at which the most subjects were timed, in order."""
     counts = Counter(context for context, _ in {(each.context, each.subject) for each in entries})
@@ -117,9 +178,9 @@ def fastest_first(entries: Sequence[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda each: (-each.tokens_per_s, each.subject))
 
 
-def best_of_each(entries: Sequence[Entry], context: int) -> dict[tuple[str, ...], Entry]:
+def best_of_each(entries: Sequence[Entry], context: int) -> dict[Subject, Entry]:
     """Each subject's fastest row at that context, the fastest subject first."""
-    best: dict[tuple[str, ...], Entry] = {}
+    best: dict[Subject, Entry] = {}
     for each in fastest_first([each for each in entries if each.context == context]):
         best.setdefault(each.subject, each)
     return best

@@ -154,14 +154,14 @@ TARGET = Target(
     _only,
 )
 _TABLES = (
-    Derived("summary", "steadybench.models.summary:summary_table", NAMES),
+    Derived("summary", "steadybench.models.summary:summary_table", (*NAMES, "quality")),
     Derived("serving", "steadybench.models.serving:serving_table", ("batch",), section="serving"),
 )
 _PLOTS = tuple(
     Derived(name, f"steadybench.models.plots:{name}", tables)
     for name, tables in {
         **{f"{suite}_scaling": (suite,) for suite in ("decode", "prefill", "batch")},
-        **{"kv_cache": ("decode",), "pareto": ("decode",), "devices": NAMES},
+        **{"kv_cache": ("decode",), "pareto": ("decode", "quality", "prefill", "batch"), "devices": NAMES},
     }.items()
 )
 

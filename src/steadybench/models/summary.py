@@ -1,11 +1,12 @@
-"""summary.csv: one row for each checkpoint, engine, dtype, device and hardware, in DantinoX's columns."""
+"""summary.csv: one row for each variant of a checkpoint, device and hardware, in DantinoX's columns."""
 
 import math
 from typing import Any
 
 import pandas as pd
 
-from steadybench.models.ranking import SUBJECT, by_subject, cache_kb_per_token, completed
+from steadybench.models.ranking import by_subject, cache_kb_per_token, completed
+from steadybench.models.tradeoff import QUALITY
 from steadybench.report.paced import usual_pacer
 
 DANTINOX_COLUMNS = (
@@ -16,14 +17,19 @@ DANTINOX_COLUMNS = (
     *(f"tps_bs{size}" for size in (1, 4, 16, 64, 128, 256)),
 )
 OWN_COLUMNS = (
-    *(*SUBJECT, "hardware", "status", "note", "failed_points", "flags", "weights", "weights_file"),
+    *("checkpoint", "engine", "dtype", "device", "hardware"),
+    *("status", "note", "failed_points", "flags", "weights", "weights_file"),
     *("active_params_m", "weights_mb", "cache_kb_per_token", "prefill_tokens", "decode_context"),
     *("batch_context", "xla_decode_gflops", "xla_prefill_gflops", "measured_at"),
 )
+FORMAT_COLUMNS = ("format", "bits_per_weight", "cache_type", "compute_type", "check")
+QUALITY_COLUMNS = ("bits_per_byte", "perplexity", "kl", "top1", "text")
+_LAST_COLUMNS = ("settings", *FORMAT_COLUMNS, *QUALITY_COLUMNS)
 DANTINOX_PREFILL_TOKENS = 256
 _DESCRIPTION = (
     *("type", "params_m", "moe", "num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv"),
     *("theoretical_cache_mb", "val_loss", "weights", "weights_file", "active_params_m", "weights_mb"),
+    *FORMAT_COLUMNS,
 )
 # Suite: (the prefix of a point's column, the parameter that ends its name, what it holds).
 _SWEEPS = {
@@ -36,11 +42,13 @@ _STEADY = {"tokens_per_s": "rank_tokens_per_s", "median_ms": "rank_ms"}
 Row = dict[str, Any]
 
 
-def summary_table(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) -> pd.DataFrame:
-    tables = {"prefill": prefill, "decode": decode, "batch": batch}
+def summary_table(
+    prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame, quality: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    tables = {"prefill": prefill, "decode": decode, "batch": batch, QUALITY: pd.DataFrame(quality)}
     filled = [completed(table).assign(suite=name) for name, table in tables.items() if len(table)]
     if not filled:
-        return pd.DataFrame(columns=[*DANTINOX_COLUMNS, *OWN_COLUMNS])
+        return pd.DataFrame(columns=[*DANTINOX_COLUMNS, *OWN_COLUMNS, *_LAST_COLUMNS])
     points = pd.concat(filled, ignore_index=True).copy()
     points["cache_kb_per_token"] = cache_kb_per_token(points)
     values = [
@@ -56,7 +64,7 @@ def summary_table(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFra
     rows = [
         names | _summarise(own.to_dict("records")) | _paced_cells(own) for names, own in by_subject(points)
     ]
-    return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
+    return pd.DataFrame(rows, columns=list(dict.fromkeys([*columns, *_LAST_COLUMNS])))
 
 
 def _paced_cells(points: pd.DataFrame) -> Row:
@@ -78,6 +86,9 @@ def _summarise(points: list[Row]) -> Row:
     dates = [point.get("measured_at") for point in points]
     row["measured_at"] = max((date for date in dates if isinstance(date, str)), default=None)
     for point in measured:
+        if point["suite"] == QUALITY:
+            row |= {name: point.get(name) for name in QUALITY_COLUMNS}
+            continue
         prefix, parameter, value = _SWEEPS[point["suite"]]
         row[f"{prefix}{point[parameter]:.0f}"] = point[value]
     prefill, decode, batch = (
@@ -109,6 +120,8 @@ def _outcome(points: list[Row]) -> Row:
 
 
 def _point_name(point: Row) -> str:
+    if point["suite"] == QUALITY:
+        return QUALITY
     return f"{point['suite']} {point[_SWEEPS[point['suite']][1]]:.0f}"
 
 

@@ -9,14 +9,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.transforms import Bbox
 
-from steadybench.report import flagged, lettering, style
+from steadybench.report import flagged, style
 
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
 DODGE_SHARE = 0.012  # of the axis, between lines, so that their bars do not hide each other
-MARK_PIXELS = 4
+MAX_DODGE_SHARE = 0.085  # for all lines together, so that none leaves the panel
 TITLE_CHARS = 60
 SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
 TINY_LABEL_CHARS = 10  # four of these do
@@ -35,7 +34,7 @@ def draw_lines(
     for name in lines.keys() - looks.keys():
         axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
     handles = {}
-    step = (rows[x].max() / rows[x].min()) ** DODGE_SHARE if dodge else 1.0
+    step = (rows[x].max() / rows[x].min()) ** min(DODGE_SHARE, MAX_DODGE_SHARE / len(looks)) if dodge else 1.0
     for number, (name, look) in enumerate(looks.items()):
         if (line := lines.get(name)) is not None:
             line = line.assign(**{x: line[x] * step ** (number - (len(looks) - 1) / 2)})
@@ -91,26 +90,3 @@ def listed_panels(
         axes.set_yticks(range(len(names)), labels if axes is panels[0] else [""] * len(names))
         axes.set_ylim(len(names) - 0.4, -0.6)
     return figure, panels
-
-
-@lettering.quietly()
-def annotate_apart(figure: Figure, wanted: Sequence[tuple[Axes, str, float, float]]) -> None:
-    """Write each text beside its mark, where it covers nothing and cannot be taken for another mark's."""
-    figure.draw_without_rendering()
-    lines = [line for axes in figure.axes for line in axes.lines if line.get_linestyle() == "None"]
-    marks = np.concatenate([line.get_transform().transform(line.get_xydata()) for line in lines])
-    taken = [Bbox([mark - MARK_PIXELS, mark + MARK_PIXELS]) for mark in marks]
-    for axes, text, x, y in wanted:
-        frame, own = axes.get_window_extent(), axes.transData.transform((x, y))
-        for dx, dy in ((6, -4), (-6, -4), (6, 4), (-6, 4)):
-            align: dict[str, Any] = {"ha": "left" if dx > 0 else "right", "va": "bottom" if dy > 0 else "top"}
-            note = axes.annotate(text, (x, y), (dx, dy), textcoords="offset points", size="x-small", **align)
-            box = note.get_window_extent()
-            start = np.array([box.x0 if dx > 0 else box.x1, (box.y0 + box.y1) / 2])
-            is_nearest = np.allclose(marks[np.linalg.norm(marks - start, axis=1).argmin()], own)
-            is_inside = frame.contains(*box.min) and frame.contains(*box.max)
-            if is_nearest and is_inside and not box.count_overlaps(taken):
-                note.set_in_layout(False)
-                taken.append(box.padded(1))
-                break
-            note.remove()

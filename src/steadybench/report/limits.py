@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+from steadybench.report.formats import usual_name
+
 COLUMNS = ("pct_of_peak_compute", "pct_of_peak_bandwidth", "binding_limit")
 OVER_PEAK_FLAG = "over_peak"
 # A shared machine's peaks move by a quarter from minute to minute. More than that is a fault.
@@ -67,9 +69,9 @@ def is_peak(row: Mapping[str, Any]) -> bool:
 
 
 def dtype_of(row: Mapping[str, Any]) -> str:
-    """A row that names no dtype counts as float32."""
-    dtype = row.get("dtype")
-    return dtype.removeprefix("torch.") if isinstance(dtype, str) and dtype else "float32"
+    """What the row multiplies in: a model's `dtype` may name only how it is stored. With neither, float32."""
+    names = (name for name in (row.get("compute_type"), row.get("dtype")) if isinstance(name, str) and name)
+    return usual_name(next(names, "float32").removeprefix("torch."))
 
 
 def device_peaks(calibration: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], Peaks]:
@@ -100,6 +102,9 @@ def _limits(row: Mapping[str, Any], seconds: float, peaks: Peaks) -> dict[str, A
     binding = None
     if transfer and bandwidth_pct and (compute_pct or row.get("flops") == 0):
         binding = "compute" if (compute_pct or 0) > bandwidth_pct else f"{transfer[1]} bandwidth"
+    elif transfer and flops and row.get("compute_type") == "int8" and (least := peaks.compute("float32")):
+        # No int8 peak is measured. It is no lower than float32's, which is enough to show that bandwidth binds.
+        binding = f"{transfer[1]} bandwidth" if transfer[0] >= flops / least else None
     return dict(zip(COLUMNS, (compute_pct, bandwidth_pct, binding), strict=True))
 
 
