@@ -53,7 +53,7 @@ def test_without_data_there_is_a_stand_in(name, rows):
 @pytest.mark.parametrize("name", MODEL_PLOTS)
 def test_one_point_of_one_round_is_enough(name, tmp_path):
     rows = [model_row(ci_low_ms=None, ci_high_ms=None, val_loss=2.0), unmeasured("b", "oom")]
-    figure = draw(name, {"prefill" if "prefill" in name else PLOTS[name].tables[-1]: frame(rows)})
+    figure = draw(name, {PLOTS[name].tables[0]: frame(rows)})
     style.save(figure, tmp_path / "plot.pdf")
     assert "Not drawn: 1 oom" in words(figure)
 

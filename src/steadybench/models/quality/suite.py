@@ -34,7 +34,7 @@ COLUMNS = (
     *NAMING,
     *("bits_per_byte", "bits_per_byte_se", "perplexity", "kl", "kl_se", "top1", "reference_perplexity"),
     *("format", "bits_per_weight", "weights_mb", "cache_type", "compute_type", "check"),
-    *("text", "window", "scored_tokens", "scored_bytes"),
+    *("text", "window", "scored_tokens", "scored_bytes", "max_loss"),
 )
 RANDOM = "random weights have no quality. Give a trained checkpoint"
 NO_REFERENCE = "no kl or top1: set `quality.reference` to the checkpoint that this file was made from"
@@ -63,6 +63,7 @@ class Inputs:
         self.text = self._text(Path(os.path.abspath(os.path.expanduser(given))) if given else OWN_TEXT)
         self.text_name = storable(os.path.basename(given)) if given else OWN_NAME
         self.window = self._section["window"] or (WINDOW if given else OWN_WINDOW)
+        self.max_loss = self._section["max_loss"]
         self.libraries = software(_LIBRARIES)["libraries"]
 
     def _text(self, path: Path) -> Part:
@@ -115,7 +116,7 @@ class Inputs:
 
 def _subject(variant: Variant, inputs: Inputs) -> Subject:
     checkpoint, source = variant.checkpoint, variant.checkpoint.found.source
-    point = Point(NAME, columns={"text": inputs.text_name})
+    point = Point(NAME, columns={"text": inputs.text_name, "max_loss": inputs.max_loss})
 
     def declined(status: str, cause: object) -> Subject:
         subject = variant.subject(NAME, [replace(point, outcome=(status, storable(str(cause))))], 0)
