@@ -37,6 +37,8 @@ def _restate(config: Any) -> None:
     # It windows only the layers that are listed, and Mistral and Phi-3 list none.
     if getattr(config, "sliding_window", None) and not getattr(config, "layer_types", None):
         config.layer_types = ["sliding_attention"] * config.num_hidden_layers
+    if config.model_type == "phi3":
+        config.rope_parameters["type"] = config.rope_parameters["rope_type"]
     if config.model_type == "gemma3_text":
         config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
         config.rope_parameters = config.rope_parameters["full_attention"]
@@ -48,6 +50,8 @@ def _is_head(building: Any, module: Any) -> bool:
 
 
 def convert(source: Source, out: Path, precision: str, provider: str) -> None:
+    if (precision, provider) == ("fp32", "cuda"):
+        raise Unsupported("onnxruntime-genai's builder gives a float32 graph for CUDA no cache. Use float16.")
     from onnxruntime_genai.models import builder
 
     logging.getLogger("onnxruntime.quantization.matmul_nbits_quantizer").setLevel(logging.CRITICAL)

@@ -29,6 +29,7 @@ _TABLE_NAME = re.compile(r"(^|[._/])(cos|sin|rotary|inv_freq|mask|constants)([._
 _TABLE_READERS = {"Expand", "RotaryEmbedding", "Shape", "Slice", "Tile", "Where"}
 _ROTARY_INPUTS = (7, 8)  # of GroupQueryAttention
 _SCALE_NAME = re.compile(r"[._](scales?|zero_points?|qzeros|absmax|g_idx)$")
+_POSITIONS_NAME = re.compile("wpe|position")
 _TIE_ROWS = 256
 
 
@@ -103,7 +104,7 @@ class Inventory:
     @property
     def embedding(self) -> Matrix | None:
         tables = [each for each in self.matrices if each.is_table and each.parameters == self.head.parameters]
-        return next(iter(tables), None)
+        return next((each for each in tables if not _POSITIONS_NAME.search(each.tensor.name)), None)
 
     def is_tied(self, stated: bool | None) -> bool:
         """A head that is rounded apart from the embedding still resembles it."""

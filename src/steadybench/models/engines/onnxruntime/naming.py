@@ -13,7 +13,8 @@ from steadybench.models.engines.runtime import Unreadable
 
 Shapes = Mapping[str, tuple[int, ...]]
 BUILDER = "onnxruntime-genai"
-_BUILDERS_NAMES = (
+_RENAMED = (
+    (r"_merged_\d+$", ""),  # by optimum's merged decoders; the rest are the builder's
     (r"\.(MatMul|Add|layernorm)\.(weight|bias)$", r".\2"),
     (r"^model\.layers\.\d+\.final_norm_layernorm\.", "model.norm."),
     (r"^(model\.layers\.\d+)\.attn\.", r"\1.self_attn."),
@@ -27,7 +28,7 @@ _PLAIN_FAMILIES = ("gpt2", "llama", "mistral", "phi", "phi3", "qwen2", "qwen3", 
 
 
 def _as_transformers(name: str) -> str:
-    for pattern, replacement in _BUILDERS_NAMES:
+    for pattern, replacement in _RENAMED:
         name = re.sub(pattern, replacement, name)
     return name
 
