@@ -19,7 +19,8 @@ def _head(graph: Graph, scope: Any, logits: str) -> tuple[list[int], str] | None
     """The places of the nodes from the last hidden states to the logits, and the name of those states."""
     fixed = fixed_values(scope.node, {*graph.stored, *(each.name for each in scope.initializer)})
     fixed |= fixed_values(graph.model.graph.node, set(graph.stored))
-    needed, places, multiplied = {logits}, [], False
+    places: list[int] = []
+    needed, multiplied = {logits}, False
     for place, node in reversed(list(enumerate(scope.node))):
         if needed.isdisjoint(node.output):
             continue

@@ -110,12 +110,12 @@ class Inventory:
         """A head that is rounded apart from the embedding still resembles it."""
         if self.embedding is None or self.embedding.tensor.name == self.head.tensor.name:
             return self.embedding is not None
-        if stated is not None:
-            return stated
+        if stated is False:
+            return False
         try:
             head, table = (self.values(each, _TIE_ROWS) for each in (self.head, self.embedding))
         except Unreadable:
-            return False
+            return bool(stated)
         return head.shape == table.shape and bool(np.linalg.norm(head - table) < 0.5 * np.linalg.norm(table))
 
     def parameters(self, tied: bool) -> int:
@@ -156,7 +156,7 @@ class Inventory:
 
     def _blocks(self, matrix: Matrix, rows: int | None) -> np.ndarray:
         node, stored = matrix.node, self.evaluate(matrix.value)
-        _, _, scales, zeros, order, *_ = [*node.input, "", ""]
+        scales, zeros, order = (list(node.input) + [""] * 2)[2:5]
         along_rows = attribute(node, "gather_axis", 0) == 0 and attribute(node, "quantize_axis", 1) in (1, -1)
         if order or not along_rows or attribute(node, "weight_prepacked"):
             raise Unreadable(f"the layout of {matrix.tensor.name} is not read")
