@@ -19,6 +19,7 @@ dependencies:
   - safetensors
   - scipy
   - seaborn
+  - tokenizers
   - tqdm
   - pip:
       - laspy>=2.7

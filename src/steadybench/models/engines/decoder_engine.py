@@ -127,6 +127,8 @@ class DecoderEngine:
 
     def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
         """A short last window is padded, which no earlier position sees, so that it compiles nothing."""
+        if cause := self.stored.unfaithful:
+            raise SkipCase(f"{cause}, so it cannot be scored. Put the run's true `seed` in its config.")
         model, count = self.model, len(tokens)
         ids, length = model.checked(tokens)[0], max(count, *self._scoring, 1)
         if length not in self._scoring:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -51,7 +51,7 @@ def open_encoder(kind: str, files: Sequence[str]) -> Encoder:
             raise ValueError(f"its type is {saved['type']!r:.40}, and not char, bpe or t5")
         return Characters(saved["vocab"]) if saved["type"] == "char" else Fast(saved["tokenizer"])
     except ImportError as error:
-        package = (error.name or "sentencepiece").partition(".")[0].replace("llama_cpp", "llama-cpp-python")
+        package = (error.name or "sentencepiece").partition(".")[0]
         raise SkipCase(
             f"{path}: reading it needs a package: pip install {package}", transient=True
         ) from error
@@ -149,13 +149,14 @@ class Gguf:
     changes_text = False
 
     def __init__(self, path: Path) -> None:
-        import llama_cpp
+        from steadybench.models.engines.llama_cpp.library import api, logged
 
-        self._library = llama_cpp
+        self._library = llama_cpp = api()
         params = llama_cpp.llama_model_default_params()
         params.vocab_only = True
-        if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(path), params)):
-            raise ValueError("llama.cpp cannot load its vocabulary")
+        with logged() as log:
+            if not (model := llama_cpp.llama_model_load_from_file(os.fsencode(path), params)):
+                raise ValueError(log.cause)
         self._vocabulary = vocabulary = llama_cpp.llama_model_get_vocab(model)
         if llama_cpp.llama_vocab_type(vocabulary) == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
             raise SkipCase(f"{path}: it holds no tokenizer. Convert the model again, with its tokenizer.")
@@ -177,12 +178,15 @@ class Gguf:
         count = self._library.llama_tokenize(self._vocabulary, raw, len(raw), ids, len(ids), False, False)
         tokens, reached = [], 0
         for number in ids[:count]:
-            token, spelling = Token(number, reached, reached, False), self._spelling(number)
-            if not raw.startswith(spelling, reached):
-                spelling = spelling.removeprefix(b" ")  # one that the tokenizer put there
-            with contextlib.suppress(ValueError):
-                start = raw.index(spelling, reached, reached + _MOST_SKIPPED + len(spelling))
-                token = Token(number, start, start + len(spelling), bool(self._spelling(number)))
-            tokens.append(token)
+            tokens.append(token := _placed(number, self._spelling(number), raw, reached))
             reached = token.end
         return tokens
+
+
+def _placed(number: int, spelling: bytes, raw: bytes, reached: int) -> Token:
+    """A space may stand for SentencePiece's own mark of one, or for nothing if the tokenizer put it there."""
+    if spelling and raw.startswith(spelling, reached):
+        return Token(number, reached, reached + len(spelling))
+    pattern = re.escape(spelling).replace(b"\\ ", "(?: |▁)?".encode())
+    found = re.compile(pattern).search(raw, reached, reached + _MOST_SKIPPED + 3 * len(spelling))
+    return Token(number, *found.span(), bool(spelling)) if found else Token(number, reached, reached, False)

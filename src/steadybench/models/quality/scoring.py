@@ -151,7 +151,8 @@ class Scoring:
         except Exception as error:
             if not (isinstance(error, BenchmarkError | SkipCase | WrongOutput) or is_out_of_memory(error)):
                 raise
-            self._drop_reference(f"the float32 weights did not run beside the engine ({error})")
+            again = ". With more memory free, run again with `-R quality`" * ("memory" in str(error).lower())
+            self._drop_reference(f"the float32 weights did not run beside the engine ({error}){again}")
 
     def _review_coverage(self) -> None:
         name, size = self._given["text"]["path"], self._given["text"]["bytes"]

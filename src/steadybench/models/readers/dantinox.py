@@ -64,6 +64,7 @@ class _Run:
         self.arrays = index_msgpack(weights_path)
         self.unused = set(self.arrays)
         self.notes = dantinox_config.config_notes(config)
+        self.unfaithful: str | None = None
         self.new_layout = "embed/embedding" in self.arrays
         if not self.new_layout and "wte/embedding" not in self.arrays:
             if any(name.startswith(("time_proj/", "unembed/")) for name in self.arrays):
@@ -78,7 +79,7 @@ class _Run:
         shapes = weight_shapes(self.model)
         fills = {name: self._fill(name, shape) for name, shape in shapes.items()}
         self._review_unused()
-        return StoredModel(self.model, fills, tuple(dict.fromkeys(self.notes)))
+        return StoredModel(self.model, fills, tuple(dict.fromkeys(self.notes)), self.unfaithful)
 
     def _architecture(self) -> Architecture:
         heads, size = dantinox_config.head_sizes(self.config)
@@ -209,10 +210,8 @@ class _Run:
         if fill := replay_head(self.model, seed, embedding):
             self.notes.append(f"the tied head was not saved, and was rebuilt from seed {seed}")
             return fill
-        self.notes.append(
-            f"the tied head was not saved, and seed {seed} does not rebuild it: "
-            "the times hold, but the logits are not the trained model's"
-        )
+        self.unfaithful = f"the tied head was not saved, and seed {seed} does not rebuild it"
+        self.notes.append(f"{self.unfaithful}: the times hold, but the logits are not the trained model's")
         return reshaped(embedding)
 
     def _review_unused(self) -> None:

@@ -36,6 +36,7 @@ class StoredModel:
     architecture: Architecture
     fills: Mapping[str, Fill]
     notes: tuple[str, ...] = ()
+    unfaithful: str | None = None  # why its logits are not the trained model's
 
 
 @dataclass(frozen=True)
