@@ -24,21 +24,19 @@ def _variant_looks(rows: pd.DataFrame) -> list[dict[str, Any]]:
     lines = rows.drop_duplicates("line").sort_values(["engine", "dtype", "settings"])
     if lines["engine"].nunique() == 1:
         return [style.styles(part) for part in _dealt(list(lines["line"]))]
-    colours, looks = style.styles(lines["engine"]), {}
-    for engine, own in lines.groupby("engine"):
-        # An engine with settings has several lines in a dtype, and counts its own.
-        kinds = sorted(set(lines["dtype"])) if own["dtype"].is_unique else None
-        for count, (line, dtype) in enumerate(zip(own["line"], own["dtype"], strict=True)):
-            place = kinds.index(dtype) if kinds else count
-            marker, dash = style.MARKERS[place % len(style.MARKERS)], style.DASHES[place % 3]
-            looks[line] = colours[engine] | {"marker": marker, "linestyle": dash}
+    colours, dtypes, looks = style.styles(lines["engine"]), sorted(set(lines["dtype"])), {}
+    for line, engine, dtype in zip(lines["line"], lines["engine"], lines["dtype"], strict=True):
+        place = dtypes.index(dtype)
+        looks[line] = colours[engine] | {"marker": style.MARKERS[place], "linestyle": style.DASHES[place % 3]}
     return [looks]
 
 
 def _variant_groups(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """The rows of each device and checkpoint; if those are crowded, of each engine."""
+    """The rows of each device and checkpoint; if those are crowded or sweep settings, of each engine."""
     for _, own in rows.groupby(["place", "checkpoint"], sort=False):
-        fits = own["line"].nunique() <= VARIANTS_PER_PANEL and own["engine"].nunique() <= len(style.COLOURS)
+        lines = own.drop_duplicates("line")
+        fits = len(lines) <= VARIANTS_PER_PANEL and not lines.duplicated(["engine", "dtype"]).any()
+        fits &= max(lines["engine"].nunique(), lines["dtype"].nunique()) <= LINES_PER_PANEL
         for group in [own] if fits else (group for _, group in own.groupby("engine")):
             yield group.assign(line=ranking.named(group)["name"])
 

@@ -104,8 +104,9 @@ class Reference:
 def _reference(variants: Sequence[Variant]) -> Reference:
     """For those of one origin."""
 
-    def order(each: Variant) -> tuple[bool, bool, float]:
-        return not each.float32_perplexity, not each.is_float32, float(each.score["bits_per_byte"])
+    def order(each: Variant) -> tuple[bool, bool, float, float]:
+        distance = (amount(each.score, "kl") or 0) * each.is_float32
+        return not each.float32_perplexity, not each.is_float32, distance, float(each.score["bits_per_byte"])
 
     best = min(variants, key=order)
     perplexity, bits = float(best.score["perplexity"]), float(best.score["bits_per_byte"])

@@ -46,7 +46,7 @@ def _naming(found: Tradeoff) -> dict[str, Column]:
         "settings": settings if SETTINGS in found.names.varied else (),
     }
     return {
-        name: text_column(name, own, int(name == "dtype" and found.names.formats_suffice))
+        name: text_column(name, own, 2 * (name == "dtype" and found.names.formats_suffice))
         for name, own in texts.items()
         if own
     }
@@ -74,8 +74,8 @@ def _speeds(found: Tradeoff, certainty: Certainty) -> Iterator[Column]:
     for suite in sorted(found.timed, key=("prefill", "decode", "batch").index):
         shortest, *_, longest = shared_contexts(found.timed[suite]) * 2
         if suite == deciding and shortest != longest:
-            yield _rates(found, suite, shortest, 2)
-        yield _rates(found, suite, longest, 3 * (suite == "batch" != deciding))
+            yield _rates(found, suite, shortest, 3)
+        yield _rates(found, suite, longest, 4 * (suite == "batch" != deciding))
         if suite == deciding:
             yield from certainty.columns(
                 [each.timed for each in found.variants], f"{suite} {'@' * (suite != 'prefill')}{longest:,}"
@@ -125,8 +125,14 @@ def _columns(found: Tradeoff, certainty: Certainty) -> tuple[list[Column], list[
         marks = {choice.fastest: CHOSEN} | dict.fromkeys(choice.ties, TIED)
         columns.append(text_column("", [marks.get(each.subject, "") for each in found.variants]))
     notes: list[str] = []
-    for each in filter(None, map(naming.get, ("settings", "checkpoint", "format", "engine"))):
-        if span([column for column in columns if not column.spare]) > COLUMNS:
+    # What gives way, in order, if the table is too wide without its spare columns.
+    bits = next(each for each in columns if each.heading[1] == "bits")
+    for each in (naming.get("settings"), naming.get("checkpoint"), bits, naming["format"], naming["engine"]):
+        if each is None or span([column for column in columns if not column.spare]) <= COLUMNS:
+            continue
+        if each is bits:
+            each.spare = 1
+        else:
             notes += each.to_notes(len(notes) + 1)
     return without_spare(columns, lambda kept: span(kept) <= COLUMNS), notes
 
