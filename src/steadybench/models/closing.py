@@ -60,7 +60,8 @@ def _laid_out(columns: list[Column], naming: Mapping[int, Column]) -> Iterator[s
 
     notes = naming[SETTINGS].to_notes() if SETTINGS in naming and not fits(columns) else []
     columns = without_spare(columns, fits)
-    names.cells = [shortened(name, max(min(room(columns), MAX_NAME), 10)) for name in names.cells]
+    limit = max(min(room(columns), MAX_NAME), 10)
+    names.cells = [shortened(name, limit) for name in names.cells]
     yield from printed(columns)
     yield from wrapped("; ".join(notes))
 

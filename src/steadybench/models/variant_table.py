@@ -98,11 +98,13 @@ def _perplexity(value: float) -> str:
 
 def _qualities(found: Tradeoff) -> Iterator[Column]:
     variants, losses = found.variants, found.choice.losses
-    if len(found.choice.origins) > 1:  # perplexities of different tokenizers do not compare
-        heading, name, show = ("bits/", "byte"), "bits_per_byte", "{:.3f}".format
-    else:
-        heading, name, show = ("", "ppl"), "perplexity", _perplexity
-    yield Column(heading, [show(float(e.score[name])) if e.score else _failure(e, QUALITY) for e in variants])
+    several = len(found.choice.origins) > 1  # perplexities of different tokenizers do not compare
+    heading = ("bits/", "byte") if several else ("", "ppl")
+
+    def show(score: Cells) -> str:
+        return f"{float(score['bits_per_byte']):.3f}" if several else _perplexity(float(score["perplexity"]))
+
+    yield Column(heading, [show(e.score) if e.score else _failure(e, QUALITY) for e in variants])
     yield Column(
         ("", "loss"), [percent(losses[e.subject]) if e.subject in losses else ABSENT for e in variants]
     )

@@ -63,7 +63,10 @@ def write(figure: Figure, wanted: Sequence[Callout]) -> None:
     for each in sorted(wanted, key=lambda each: not each.is_bold):
         weight = "bold" if each.is_bold else "normal"
         note = each.axes.text(0, 0, each.text, size="small", color=each.colour, weight=weight, zorder=6)
-        half, own = note.get_window_extent().size / 2 + 1, each.axes.transData.transform((each.x, each.y))
+        half, own = (
+            np.array(note.get_window_extent().size) / 2 + 1,
+            each.axes.transData.transform((each.x, each.y)),
+        )
         ends = own + ways * reach[:, None]
         middles = ends + half * np.sign(ways.round(6))
         boxes, paths = _as_boxes(middles, half), _as_boxes(own + _STEPS * (ends - own), 0.5)
