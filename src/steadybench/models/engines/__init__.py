@@ -1,5 +1,6 @@
 """Engines: ways to run a checkpoint."""
 
+from steadybench.files.settings import Setting, choice
 from steadybench.plugin.kinds import Engine
 from steadybench.toolchain.build import compiler_version
 
@@ -13,11 +14,24 @@ NATIVE = Engine(
     identity=lambda device: {"compiler": compiler_version(cxx=True)},
     ops=f"{__name__}.native.engine:make_ops",
 )
+TORCH_DTYPES = {name: name for name in ("float32", "bfloat16", "float16", "int8", "int4")}
+ATTENTION = Setting("auto", choice("auto", "sdpa", "eager"), "auto is sdpa where the model has it")
+# What transformers runs quantised models with.
+_QUANTISERS = (
+    "torchao",
+    "accelerate",
+    "bitsandbytes",
+    "compressed-tensors",
+    "gptqmodel",
+    "optimum",
+    "auto-round",
+)
 TRANSFORMERS = Engine(
     "transformers",
     f"{__name__}.hf_transformers:build",
-    ("torch", "transformers"),
+    ("torch", "transformers", *_QUANTISERS),
     formats=("huggingface", "peft", "quantised"),
     devices=("cpu", "cuda"),
-    dtypes={name: name for name in ("float32", "bfloat16", "float16")},
+    dtypes=TORCH_DTYPES,
+    settings={"attention": ATTENTION},
 )

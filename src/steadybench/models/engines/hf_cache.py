@@ -26,14 +26,14 @@ def _values(container: Any) -> list[Any]:
     return list(container.values() if isinstance(container, dict) else container)
 
 
-def _contents(cache: Any) -> list[Any]:
+def contents(cache: Any) -> list[Any]:
     holders = [] if cache is None else [cache, *getattr(cache, "layers", ())]
     return [each for holder in holders for each in _walk(vars(holder))]
 
 
 def tensor_bytes(cache: Any) -> int:
     return sum(
-        each.nbytes for each in _contents(cache) if hasattr(each, "nbytes") and each.is_floating_point()
+        each.nbytes for each in contents(cache) if hasattr(each, "nbytes") and each.is_floating_point()
     )
 
 
@@ -52,10 +52,10 @@ class Rewinder:
     def __init__(self, cache: Any, step: Callable[[], Any]) -> None:
         """`step` returns the cache after it."""
         self._cache, self._crops = cache, _layer_kinds(cache) == {"DynamicLayer"}
-        contents = [] if self._crops else _contents(cache)
+        held = [] if self._crops else contents(cache)
         # A window that has dropped a token cannot be cropped. A step replaces its tensors, so keep the old ones.
-        saved = [(each, copy.copy(each)) for each in contents if isinstance(each, dict | list)]
-        tensors = [] if holds_only_keys_and_values(cache) else [x for x in contents if hasattr(x, "nbytes")]
+        saved = [(each, copy.copy(each)) for each in held if isinstance(each, dict | list)]
+        tensors = [] if holds_only_keys_and_values(cache) else [x for x in held if hasattr(x, "nbytes")]
         clones = [(each, each.clone()) for each in tensors]
         self.allocated = tensor_bytes(step())
         self._replaced = [(now, old) for now, old in saved if _ids(now) != _ids(old)]

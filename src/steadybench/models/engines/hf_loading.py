@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 import json
+import logging
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.models import lookalikes
@@ -20,9 +22,33 @@ from steadybench.models.weight_files import some
 
 # These keys name code, kernels or weight files to fetch in place of the library's own.
 _REDIRECTS = ("auto_map", "attn_implementation", "experts_implementation", "transformers_weights")
+LOADING = {"ignore_mismatched_sizes": True, "output_loading_info": True, "use_kernels": False}
+
+
+def _no_kernel(name: str, *_: Any, **__: Any) -> NoReturn:
+    """With this error, those that have code of their own fall back on it."""
+    raise FileNotFoundError(f"it needs the kernel {name} from the Hub, and steadybench fetches no code")
+
+
+@functools.cache
+def prepare_libraries() -> None:
+    """Call it before a model's module is imported, which also imports torchao."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    for name in ("torchao", "torch.utils._pytree", "bitsandbytes"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    # Some layers and quantisers fetch a kernel whatever `use_kernels` says, and so does bitsandbytes.
+    from transformers.integrations import hub_kernels
+
+    for module, name in [(hub_kernels, "get_kernel_hub"), (sys.modules.get("kernels"), "get_kernel")]:
+        if hasattr(module, name):
+            setattr(module, name, _no_kernel)
 
 
 def make_config(path: Path, values: Mapping[str, Any], has_weights: bool) -> Any:
+    prepare_libraries()
     from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
     require_decoder(path, values)
@@ -79,9 +105,13 @@ def load(outline: Any, weights: Weights, dtype: str) -> tuple[Any, list[str]]:
         config=copy.deepcopy(outline.config),
         state_dict=tensors,
         dtype=getattr(torch, dtype),
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
+        **LOADING,
     )
+    return model, review(report, weights)
+
+
+def review(report: Mapping[str, Any], weights: Weights) -> list[str]:
+    """Notes on what `from_pretrained` reports. Raises unless every weight was found."""
     unused = sorted(name for name in report["unexpected_keys"] if not name.endswith(BUFFERS))
     if report["mismatched_keys"]:
         name, stored, implied = min(report["mismatched_keys"])
@@ -91,4 +121,4 @@ def load(outline: Any, weights: Weights, dtype: str) -> tuple[Any, list[str]]:
         )
     if report["missing_keys"]:
         raise weights.missing(sorted(report["missing_keys"]), unused)
-    return model, [f"stored weights that this config does not use: {some(unused)}"] if unused else []
+    return [f"stored weights that this config does not use: {some(unused)}"] if unused else []

@@ -19,7 +19,7 @@ from steadybench.models.engines import hf_loading
 from steadybench.models.engines.hf_cache import Rewinder, holds_only_keys_and_values, tensor_bytes
 from steadybench.models.readers import huggingface
 from steadybench.models.readers.hf_support import other_task
-from steadybench.models.readers.hf_weights import BUFFERS, open_weights
+from steadybench.models.readers.hf_weights import BUFFERS, Weights, open_weights
 from steadybench.models.readers.lora import Merged
 from steadybench.plugin.kinds import Source
 from steadybench.plugin.logits import (
@@ -39,20 +39,27 @@ _ACTIVATION_COPIES = 24
 _CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "n_positions", "max_target_positions")
 # A recurrent state up to this share of the weights is copied back after each step. More would show in the time.
 _FREE_COPY_SHARE = 0.005
-_SCORED_TOKENS = 128  # at a time: the logits of a large vocabulary take 1 MB a token
+SCORED_TOKENS = 128  # at a time: the logits of a large vocabulary take 1 MB a token
 MOVING_STATE = (
     "the recurrent state moves on with each repeated step, as copying it back would add to the time"
 )
 
 
-def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> TransformersEngine:
+def open_engine(
+    source: Source, dtype: str, contexts: list[int], device: Device, attention: str = "auto"
+) -> TransformersEngine:
     try:
         import transformers  # noqa: F401
     except ImportError as error:
         raise SkipCase(
             "transformers is not installed: pip install 'transformers>=5'", transient=True
         ) from error
-    return TransformersEngine(source, dtype, device)
+    if dtype in DTYPE_BYTES:
+        return TransformersEngine(source, dtype, device, attention)
+    from steadybench.models.engines import hf_quantised  # it builds on this module
+
+    kind = hf_quantised.StoredEngine if source.ready_made else hf_quantised.TorchaoEngine
+    return kind(source, dtype, device, attention)
 
 
 build = engine_builder(open_engine)
@@ -61,15 +68,12 @@ build = engine_builder(open_engine)
 class TransformersEngine:
     framework = "torch"
 
-    def __init__(self, source: Source, dtype: str, device: Device) -> None:
+    def __init__(self, source: Source, dtype: str, device: Device, attention: str = "auto") -> None:
         import torch
-        import transformers
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         self.source, self.dtype, self.device = source, dtype, device
         path, files = source.config_path, source.weight_files
-        self._weights = open_weights(path, source.config, files) if files else None
+        self._weights = self._open_weights() if files else None
         values = self._weights.config if self._weights else source.config
         self._notes = list(self._weights.notes) if self._weights else []
         self.config = hf_loading.make_config(path, values, bool(files))
@@ -81,28 +85,51 @@ class TransformersEngine:
             self.architecture = huggingface.architecture(path, values)
         except BenchmarkError:
             self.architecture = None  # it still runs, without the analytic columns
-        with torch.device("meta"):
-            self._outline = self._from_config()
+        self._attention = {} if attention == "auto" else {"attn_implementation": attention}
+        try:
+            with torch.device("meta"):
+                self._outline = self._from_config()
+        except ValueError as error:
+            if not self._attention:
+                raise
+            raise Unsupported(
+                f"{path}: in transformers, this model has no `attention: {attention}`."
+            ) from error
         self._accepted = inspect.signature(self._outline.forward).parameters
         self._cache_argument = next((name for name in _CACHE_NAMES if name in self._accepted), "")
         if not self._cache_argument or (self._setting("is_decoder") is False and other_task(values)):
             cause = other_task(values) or "this model keeps no cache"
             raise Unsupported(f"{path}: {cause}, so it has no decode step to time.")
-        self._tolerance = tolerance(dtype, self._has_experts())
+
+    def _open_weights(self) -> Weights:
+        return open_weights(self.source.config_path, self.source.config, self.source.weight_files)
 
     @functools.cached_property
     def model(self) -> Any:
+        return self._load()
+
+    def _load(self) -> Any:
+        require_memory(self._outline.num_parameters() * DTYPE_BYTES[self.dtype], self.device, "the model")
+        return self._on_host().to(self.device.torch)
+
+    def _on_host(self) -> Any:
         import torch
 
-        size = self._outline.num_parameters() * DTYPE_BYTES[self.dtype]
-        require_memory(size, Device(), "the model")  # it passes through the host
-        require_memory(size, self.device, "the model")
+        require_memory(self._outline.num_parameters() * DTYPE_BYTES[self.dtype], Device(), "the model")
         if self._weights is None:
             torch.manual_seed(0)
-            return self._from_config().to(self.device.torch).eval()
+            return self._from_config().eval()
         model, unused = hf_loading.load(self._outline, self._weights, self.dtype)
         self._notes += unused
-        return model.to(self.device.torch).eval()
+        return model.eval()
+
+    @property
+    def tolerance(self) -> float:
+        return tolerance(self.dtype, self.has_experts())
+
+    @property
+    def _widths(self) -> str | costs.Widths:
+        return self.dtype
 
     @property
     def stored_dtype(self) -> str:
@@ -119,17 +146,16 @@ class TransformersEngine:
         length = min(LOAD_CHECK_TOKENS, self.max_context or LOAD_CHECK_TOKENS)
         tokens = prompt(self.text_config.vocab_size, length)[None]
         try:
-            full, _ = self._forward(self._tensor(tokens), None, last_only=False)
+            full, _ = self.forward(self.tensor(tokens), None, last_only=False)
         except SkipCase:  # it may yet fit an accelerator, or in bfloat16
-            return self._description(
-                None, "too large to check in float32 on the host; each point checks its own output"
-            )
+            remark = f"too large to check in {self.dtype} on the host; each point checks its own output"
+            return self._description(None, remark) | {"check": "own_pass"}
         cache, stepped = None, []
         for position in range(length):
-            logits, cache = self._forward(self._tensor(tokens[:, position : position + 1]), cache)
-            stepped.append(_numpy(logits))
+            logits, cache = self.forward(self.tensor(tokens[:, position : position + 1]), cache)
+            stepped.append(as_numpy(logits))
         what = "cached decoding disagrees with the full pass"
-        require_agreement(np.concatenate(stepped, axis=1), _numpy(full), self._tolerance, what)
+        require_agreement(np.concatenate(stepped, axis=1), as_numpy(full), self.tolerance, what)
         return self._description(self._cache_sizes[0]) | {"check": "own_pass"}
 
     def stored_as(self) -> dict[str, Any]:
@@ -137,43 +163,41 @@ class TransformersEngine:
         return costs.stored_as(self.dtype, size, parameters, self.dtype, self.dtype)
 
     def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
-        self._require_memory(1, len(tokens))
-        cache, done, size = None, 0, _SCORED_TOKENS
+        self.require_memory(1, len(tokens))
+        cache, done, size = None, 0, SCORED_TOKENS
         while done < len(tokens):
-            logits, cache = self._forward(self._tensor(tokens[None, done : done + size]), cache, False)
-            yield _numpy(logits)[0]
+            logits, cache = self.forward(self.tensor(tokens[None, done : done + size]), cache, False)
+            yield as_numpy(logits)[0]
             done += size
             if not holds_only_keys_and_values(cache):  # some recurrent layers go on by one token only
                 size = 1
 
     def prefill(self, length: int) -> Call:
-        self._require_memory(1, length)
-        tokens = self._tensor(prompt(self.text_config.vocab_size, length)[None])
-        allocated = tensor_bytes(self._forward(tokens, None)[1])
+        self.require_memory(1, length)
+        tokens = self.tensor(prompt(self.text_config.vocab_size, length)[None])
+        allocated = tensor_bytes(self.forward(tokens, None)[1])
 
         def check(logits: Any) -> None:
-            stepped, _ = self._forward(tokens[:, -1:], self._filled_cache(1, length - 1))
+            stepped, _ = self.forward(tokens[:, -1:], self._filled_cache(1, length - 1))
             what = "the prefill disagrees with a decode step"
-            require_agreement(_numpy(logits), _numpy(stepped), self._tolerance, what)
+            require_agreement(as_numpy(logits), as_numpy(stepped), self.tolerance, what)
 
-        work = {"tokens": length}
-        if self.architecture:
-            work = costs.prefill_work(self.architecture, self.dtype, length)
-        return Call(lambda: self._forward(tokens, None)[0], check, work, self._details(1, length, allocated))
+        work = self.prefill_work(length)
+        return Call(lambda: self.forward(tokens, None)[0], check, work, self.details(1, length, allocated))
 
     def decode(self, batch_size: int, context: int) -> Call:
-        self._require_memory(batch_size, context)
+        self.require_memory(batch_size, context)
         vocab_size = self.text_config.vocab_size
-        expected = _numpy(self._forward(self._tensor(prompt(vocab_size, context)[None]), None)[0])[0]
+        expected = self.last_logits(context)
         cache = self._filled_cache(batch_size, context - 1)
-        tokens = self._tensor(step_tokens(vocab_size, batch_size, context)[:, None])
-        rewinder = Rewinder(cache, lambda: self._forward(tokens, cache)[1])
+        tokens = self.tensor(step_tokens(vocab_size, batch_size, context)[:, None])
+        rewinder = Rewinder(cache, lambda: self.forward(tokens, cache)[1])
         rewinds = rewinder.state_bytes <= _FREE_COPY_SHARE * self._weight_bytes()
         steps = 0
 
         def run() -> Any:
             nonlocal steps
-            logits, _ = self._forward(tokens, cache)
+            logits, _ = self.forward(tokens, cache)
             rewinder.rewind(state=rewinds)
             steps += 1
             return logits
@@ -184,13 +208,31 @@ class TransformersEngine:
             ):  # of a later state, which nothing predicts
                 rewinder.rewind()
                 logits = run()
-            require_step_agreement(_numpy(logits)[:, 0], expected, self._tolerance)
+            require_step_agreement(as_numpy(logits)[:, 0], expected, self.tolerance)
 
-        work = {"tokens": batch_size}
-        if self.architecture:
-            work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
+        work = self.decode_work(batch_size, context)
         remarks = () if rewinds else (MOVING_STATE,)
-        return Call(run, check, work, self._details(batch_size, context, rewinder.allocated, *remarks))
+        return Call(run, check, work, self.details(batch_size, context, rewinder.allocated, *remarks))
+
+    def prefill_work(self, length: int) -> dict[str, int]:
+        model = self.architecture
+        return costs.prefill_work(model, self._widths, length) if model else {"tokens": length}
+
+    def decode_work(self, batch_size: int, context: int) -> dict[str, int]:
+        model = self.architecture
+        return (
+            costs.decode_work(model, self._widths, batch_size, context) if model else {"tokens": batch_size}
+        )
+
+    def last_logits(self, length: int) -> np.ndarray:
+        """After the prompt of that length."""
+        tokens = self.tensor(prompt(self.text_config.vocab_size, length)[None])
+        return as_numpy(self.forward(tokens, None)[0])[0]
+
+    def options(self, cache: Any, last_only: bool = True) -> dict[str, Any]:
+        """For a forward pass."""
+        kept = {"logits_to_keep": 1} if last_only and "logits_to_keep" in self._accepted else {}
+        return {self._cache_argument: cache, "use_cache": True, **kept}
 
     def _from_config(self) -> Any:
         import torch
@@ -198,23 +240,20 @@ class TransformersEngine:
 
         dtype = getattr(torch, self.dtype)
         return AutoModelForCausalLM.from_config(
-            copy.deepcopy(self.config), dtype=dtype, trust_remote_code=False
+            copy.deepcopy(self.config), dtype=dtype, trust_remote_code=False, **self._attention
         )
 
-    def _tensor(self, tokens: np.ndarray) -> Any:
+    def tensor(self, tokens: np.ndarray) -> Any:
         import torch
 
         return torch.tensor(tokens, dtype=torch.long, device=self.device.torch)
 
-    def _forward(self, tokens: Any, cache: Any, last_only: bool = True) -> tuple[Any, Any]:
+    def forward(self, tokens: Any, cache: Any, last_only: bool = True) -> tuple[Any, Any]:
         import torch
 
         model = self.model
-        options = {self._cache_argument: cache, "use_cache": True}
-        if last_only and "logits_to_keep" in self._accepted:
-            options["logits_to_keep"] = 1
         with torch.inference_mode():
-            output = model(input_ids=tokens, **options)
+            output = model(input_ids=tokens, **self.options(cache, last_only))
         cache = next((value for name, value in output.items() if name in _CACHE_NAMES), None)
         if cache is None:
             raise SkipCase("this model returns no cache, so it is not set up for decoding")
@@ -223,13 +262,13 @@ class TransformersEngine:
     def _filled_cache(self, batch_size: int, length: int) -> Any:
         if length == 0:
             return None
-        tokens = self._tensor(prompt(self.text_config.vocab_size, length)[None])
-        cache = self._forward(tokens, None)[1]
+        tokens = self.tensor(prompt(self.text_config.vocab_size, length)[None])
+        cache = self.forward(tokens, None)[1]
         if batch_size > 1 and holds_only_keys_and_values(cache):
             cache.batch_repeat_interleave(batch_size)
         elif batch_size > 1:
             require_memory(batch_size * self._activation_bytes(length), self.device, "filling the cache")
-            cache = self._forward(tokens.repeat(batch_size, 1), None)[1]
+            cache = self.forward(tokens.repeat(batch_size, 1), None)[1]
         return cache
 
     @functools.cached_property
@@ -247,18 +286,19 @@ class TransformersEngine:
     def _activation_bytes(self, length: int) -> int:
         return length * self.text_config.hidden_size * _ACTIVATION_COPIES * DTYPE_BYTES[self.dtype]
 
-    def _require_memory(self, batch_size: int, context: int) -> None:
+    def require_memory(self, batch_size: int, context: int) -> None:
         """Set-up holds the cache twice."""
         assert self.model is not None  # the weights count as used
         logits = batch_size * self.text_config.vocab_size * DTYPE_BYTES["float32"]
         needed = 2 * self._cache_bytes(batch_size, context) + self._activation_bytes(context) + logits
         require_memory(needed, self.device)
 
-    def _details(self, batch_size: int, context: int, allocated: int, *remarks: str) -> dict[str, Any]:
+    def details(self, batch_size: int, context: int, allocated: int, *remarks: str) -> dict[str, Any]:
         # The load check cannot name unused weights of a model that is too large for it.
         notes = [self._description(None)["note"]] if self._notes else []
         return self.stored_as() | {
             "note": "; ".join([*notes, *remarks]),
+            "attention": self.model.config.get_text_config(decoder=True)._attn_implementation,
             "kv_cache_mb": self._cache_bytes(batch_size, context) / costs.MB,
             "kv_cache_allocated_mb": allocated / costs.MB,
         }
@@ -273,7 +313,7 @@ class TransformersEngine:
         except RuntimeError:
             return vars(self.text_config).get(name)
 
-    def _has_experts(self) -> bool:
+    def has_experts(self) -> bool:
         return any(".experts." in name for name, _ in self._outline.named_parameters())
 
     def _description(self, values_per_token: int | None, *remarks: str) -> dict[str, Any]:
@@ -289,7 +329,7 @@ class TransformersEngine:
         has_cache_size = values_per_token is not None and self.max_context is not None
         return {
             "type": "MLA" if latent else heads and ("GQA" if kv_heads < heads else "MHA"),
-            "moe": self._has_experts(),
+            "moe": self.has_experts(),
             "num_blocks": setting("num_hidden_layers"),
             "dim": setting("hidden_size"),
             "n_heads": heads,
@@ -297,7 +337,7 @@ class TransformersEngine:
             "max_context": self.max_context,
             "down_dim_kv": latent,
             "params_m": parameters / 1e6,
-            "active_params_m": None if self._has_experts() else parameters / 1e6,
+            "active_params_m": None if self.has_experts() else parameters / 1e6,
             "cache_values_per_token": values_per_token,
             "theoretical_cache_mb": (
                 (values_per_token or 0) * (self.max_context or 0) * DTYPE_BYTES["float32"] / costs.MB
@@ -308,5 +348,5 @@ class TransformersEngine:
         }
 
 
-def _numpy(tensor: Any) -> np.ndarray:
+def as_numpy(tensor: Any) -> np.ndarray:
     return tensor.float().cpu().numpy()

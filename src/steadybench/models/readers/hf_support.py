@@ -17,7 +17,7 @@ QUANTISATION_FILES = (
     *("hf_quant_config.json", "quantize_config.json", "quant_config.json", "quantization_config.json"),
     *("quantization_map.json", "quanto_qmap.json"),
 )
-_QUANTISATION_KEYS = ("quantization_config", "quantization", "compression_config", "quantize_config")
+QUANTISATION_KEYS = ("quantization_config", "quantization", "compression_config", "quantize_config")
 # transformers has these, but they return no cache that it can go on from.
 _WITHOUT_CACHE = ("openai-gpt", "recurrent_gemma", "reformer", "rwkv", "xlm", "xlnet")
 _GENERATIVE = ("CausalLM", "LMHeadModel", "ConditionalGeneration")
@@ -41,7 +41,7 @@ def quantised(where: Path, sign: str) -> Unsupported:
 def quantisation(config: Mapping[str, Any]) -> str | None:
     """What declares the model quantised, if anything does."""
     for prefix, section in sections(config):
-        for key in _QUANTISATION_KEYS:
+        for key in QUANTISATION_KEYS:
             if section.get(key):
                 return f"`{prefix}{key}`"
     return f"says {config[SIDE_FILE_KEY]}" if config.get(SIDE_FILE_KEY) else None
