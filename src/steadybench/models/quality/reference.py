@@ -24,6 +24,7 @@ MAX_KEPT_BYTES = 900_000_000  # below what a run's scratch folder is trimmed to
 class Reference:
     def __init__(self, source: Source, identity: Json, device: Device) -> None:
         self._source, self._identity, self._device = source, identity, device
+        self._taken: int | None = None  # bytes, in the folder
 
     @functools.cached_property
     def _model(self) -> Any:
@@ -32,7 +33,7 @@ class Reference:
 
         try:
             return xla.open_engine(self._source, "float32", [], self._device)
-        except Unsupported:
+        except BenchmarkError:
             if self._source.format not in ("huggingface", "peft"):
                 raise
             return hf_transformers.open_engine(self._source, "float32", [], Device())
@@ -45,7 +46,8 @@ class Reference:
             pieces = self._computed(tokens)
             first = next(pieces)
             pieces = itertools.chain([first], pieces)
-            if _size(folder) + len(tokens) * first[0].nbytes > MAX_KEPT_BYTES:
+            self._taken = (self._taken or _size(folder)) + len(tokens) * first[0].nbytes
+            if self._taken > MAX_KEPT_BYTES:
                 return pieces
             full_disk = contextlib.suppress(BenchmarkError)  # it costs only time
             with full_disk, replacing(path) as temporary, temporary.open("wb") as file:

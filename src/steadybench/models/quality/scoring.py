@@ -39,7 +39,7 @@ class Scoring:
                 f"the engine {subject.identity['engine']} cannot score a text. "
                 "Give its model `scores`, or use another engine."
             )
-        self._window = min(subject.identity["window"], self._model.max_context or math.inf)
+        self._window: int = min(filter(None, [subject.identity["window"], self._model.max_context]))
         self._vocab_size = getattr(self._model, "vocab_size", None) or self._width_of_logits()
         self._require_in_vocabulary(self._encoder.size - 1)
         self._windows = self._windows_of(self._encoder)

@@ -38,6 +38,7 @@ COLUMNS = (
 )
 RANDOM = "random weights have no quality. Give a trained checkpoint"
 NO_REFERENCE = "no kl or top1: set `quality.reference` to the checkpoint that this file was made from"
+NOT_UTF8 = "the text is not UTF-8, and was read as Windows-1252"
 _LIBRARIES = ("tokenizers", "jax", "transformers")  # of the tokenizer and the reference
 # Estimates for a scheduler.
 _REFERENCE_MEMORY_PER_FILE_MB, _SECONDS_PER_BYTE_AND_FILE_MB = 2, 5e-6
@@ -137,12 +138,12 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
     base = variant.subject(NAME, [point], min(inputs.window, inputs.text.source["bytes"]))
     notes = [
         base.columns.get("note"),
-        original is None and NO_REFERENCE,
-        inputs.text.source["encoding"] == WESTERN and "the text is not UTF-8, and was read as Windows-1252",
+        None if original else NO_REFERENCE,
+        NOT_UTF8 if inputs.text.source["encoding"] == WESTERN else None,
     ]
     columns = {"note": "; ".join(filter(None, notes))}
     columns |= {"reference": original.found.name} if original and source.ready_made else {}
-    reader = original and original.found.source and original.found.source.reader
+    reader = reference.source["source"]["reader"] if reference else None
     work = inputs.text.source["bytes"] * (checkpoint.file_mb + (original.file_mb if original else 0))
     return replace(
         base,
