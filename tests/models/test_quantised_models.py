@@ -87,6 +87,13 @@ def test_gpt2s_transposed_layers_are_quantised_too(torchao, save_tiny, tmp_path)
     assert engine.stored_as()["bits_per_weight"] < 11
 
 
+def test_random_weights_are_quantised_and_checked(torchao, save_tiny, tmp_path):
+    shutil.copy(save_tiny("llama")[1] / "config.json", tmp_path)
+    assert (
+        open_in(tmp_path, tmp_path / "scratch", "transformers", "int8").validate()["check"] == "dequantised"
+    )
+
+
 def test_a_model_that_int4_does_not_fit_is_skipped(torchao, save_tiny, tmp_path):
     engine = open_in(save_tiny("llama")[1], tmp_path, "transformers", "int4")
     assert engine.validate()["check"] == "own_pass"  # another device might run it

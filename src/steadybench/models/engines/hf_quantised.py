@@ -153,6 +153,14 @@ class TorchaoEngine(_QuantisedEngine):
         super().__init__(source, "bfloat16", device, attention)
         self._wanted = dtype
 
+    def _on_host(self) -> Any:
+        if self._weights is not None:
+            return super()._on_host()
+        model = TransformersEngine(self.source, "float32", Device(), self.attention).model
+        for weight in model.parameters():  # drawn in bfloat16, they would not be those that the check has
+            weight.data = weight.data.bfloat16()
+        return model
+
     def _quantised(self) -> Any:
         model = hf_torchao.quantise(self._on_host(), self._wanted, self.device)
         if not hf_tensors.wrapped_type(model):

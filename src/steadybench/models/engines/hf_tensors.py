@@ -97,7 +97,7 @@ def dequantised(layer: Any, name: str, may_probe: bool) -> Any:
     """
     import torch
 
-    weight = getattr(layer, name, None)
+    weight: Any = getattr(layer, name, None)
     if _is_plain(weight):
         return weight.detach().float()
     if type(weight).__name__ in ("Params4bit", "Int8Params"):

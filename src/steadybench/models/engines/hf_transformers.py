@@ -71,7 +71,7 @@ class TransformersEngine:
     def __init__(self, source: Source, dtype: str, device: Device, attention: str = "auto") -> None:
         import torch
 
-        self.source, self.dtype, self.device = source, dtype, device
+        self.source, self.dtype, self.device, self.attention = source, dtype, device, attention
         path, files = source.config_path, source.weight_files
         self._weights = self._open_weights() if files else None
         values = self._weights.config if self._weights else source.config
@@ -85,12 +85,11 @@ class TransformersEngine:
             self.architecture = huggingface.architecture(path, values)
         except BenchmarkError:
             self.architecture = None  # it still runs, without the analytic columns
-        self._attention = {} if attention == "auto" else {"attn_implementation": attention}
         try:
             with torch.device("meta"):
                 self._outline = self._from_config()
         except ValueError as error:
-            if not self._attention:
+            if attention == "auto":
                 raise
             raise Unsupported(
                 f"{path}: in transformers, this model has no `attention: {attention}`."
@@ -239,8 +238,9 @@ class TransformersEngine:
         from transformers import AutoModelForCausalLM
 
         dtype = getattr(torch, self.dtype)
+        chosen = {} if self.attention == "auto" else {"attn_implementation": self.attention}
         return AutoModelForCausalLM.from_config(
-            copy.deepcopy(self.config), dtype=dtype, trust_remote_code=False, **self._attention
+            copy.deepcopy(self.config), dtype=dtype, trust_remote_code=False, **chosen
         )
 
     def tensor(self, tokens: np.ndarray) -> Any:
