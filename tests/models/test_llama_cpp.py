@@ -174,6 +174,7 @@ def test_contexts_end_at_a_window_that_is_ignored(save_tiny, tmp_path):
 def test_a_format_that_no_tensor_got_is_not_reported(save_tiny, tmp_path):
     model = load(converted(save_tiny("llama")[1], tmp_path, "q8_0"))
     assert (model.facts.format, model.facts.compute_type) == ("F16", "float16")
+    assert model.facts.notes[-1].startswith("this Q8_0 holds 9")
 
 
 def test_an_architecture_that_the_converter_lacks_is_unsupported(save_tiny, tmp_path):

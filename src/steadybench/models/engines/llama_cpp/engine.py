@@ -37,14 +37,6 @@ class LlamaCpp:
         if window and window < (max_context or window + 1):
             notes.append(f"llama.cpp ignores this model's sliding window, so its contexts end at {window}")
             max_context = window
-        if not stored.format.startswith(stored.main_type):
-            total = stored.shares.total()
-            mix = [
-                f"{count / total:.0%} {kind}"
-                for kind, count in stored.shares.most_common()
-                if count > total / 100
-            ]
-            notes.append(f"this {stored.format} holds {', '.join(mix)}")
         cache_type = cache.type or "f32"
         self.facts = Facts(
             format=stored.format,
@@ -63,7 +55,7 @@ class LlamaCpp:
                 "ubatch": settings.ubatch,
                 "repack": "on" if model.is_repacked else "off",
             },
-            notes=tuple(notes),
+            notes=(*notes, *stored.notes),
         )
 
     def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:

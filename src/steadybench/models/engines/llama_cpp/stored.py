@@ -13,6 +13,7 @@ from steadybench.models.engines.llama_cpp.library import api, type_bytes, type_n
 from steadybench.models.readers.gguf_header import read_gguf_header
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
+_LABEL = "LLAMA_FTYPE_MOSTLY_"
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,23 @@ class Stored:
         return inside.most_common(1)[0][0]
 
     @property
+    def label(self) -> str:
+        """The format that the file says it has, if any."""
+        names = {each: name for name, each in vars(api()).items() if name.startswith(_LABEL)}
+        return names.get(self.metadata.get("general.file_type"), "").removeprefix(_LABEL)
+
+    @property
     def format(self) -> str:
-        """The name that the file gives itself, if its tensors bear that out."""
-        names = {
-            number: name for name, number in vars(api()).items() if name.startswith("LLAMA_FTYPE_MOSTLY_")
-        }
-        label = names.get(self.metadata.get("general.file_type"), "").removeprefix("LLAMA_FTYPE_MOSTLY_")
+        """The label, if the tensors bear it out."""
+        label = self.label
         # Mixes are named after a type: Q4_K_M has Q4_K, and IQ3_M has IQ3_S.
         stem = label.partition("_")[0] if label.startswith("IQ") else label[:4]
         return label if label and any(kind.startswith(stem) for kind in self.shares) else self.main_type
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.label or self.label.startswith(self.main_type):
+            return []
+        shares = [(kind, count / self.shares.total()) for kind, count in self.shares.most_common()]
+        mix = ", ".join(f"{share:.0%} {kind}" for kind, share in shares if share >= 0.01)
+        return [f"this {self.label} holds {mix}"]
