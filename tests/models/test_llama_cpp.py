@@ -276,3 +276,11 @@ def test_a_ready_made_file_needs_no_converter(sources, monkeypatch, tmp_path):
     monkeypatch.setattr(installation, "converter_folder", lambda: tmp_path)
     assert ENGINE.missing(ready_made(file_of(sources["int8"])), Device()) is None
     assert ENGINE.missing(sources["int8"], Device()) == "llama.cpp's converter is not installed"
+
+
+def test_a_shift_of_all_logits_is_no_fault(sources):
+    model = load(sources["int8"])
+    for call in (model.prefill(9), model.decode(2, 9)):
+        call.check((logits := call.run()) + logits.std())
+        with pytest.raises(WrongOutput):
+            call.check(np.roll(logits, 1, axis=1))

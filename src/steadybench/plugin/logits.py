@@ -32,11 +32,18 @@ def tolerance(dtype: str, has_experts: bool) -> float:
     return ROUTED_BFLOAT16_TOLERANCE if has_experts and dtype != "float32" else TOLERANCES[dtype]
 
 
-def require_agreement(logits: np.ndarray, expected: np.ndarray, allowed: float, what: str) -> None:
-    """Both are [..., vocabulary]; every token's logits must agree."""
+def require_agreement(
+    logits: np.ndarray, expected: np.ndarray, allowed: float, what: str, may_shift: bool = False
+) -> None:
+    """Both are [..., vocabulary]; every token's logits must agree.
+
+    With `may_shift`, what is added to all of a token's logits does not count. That changes no prediction, and
+    with 8-bit activations it can be five times the rest of the error.
+    """
     if not (np.isfinite(logits).all() and np.isfinite(expected).all()):
         raise WrongOutput("the logits are not finite: the weights hold NaN or overflow")
-    error = np.sqrt(np.square(logits - expected, dtype=np.float64).mean(-1))
+    apart = np.subtract(logits, expected, dtype=np.float64)
+    error = apart.std(-1) if may_shift else np.sqrt(np.square(apart).mean(-1))
     # Logits that are all alike have no spread, but are rounded all the same.
     spread = np.maximum(expected.std(-1, dtype=np.float64), 0.01 * np.abs(expected).max(-1))
     if (error > allowed * spread).any():
@@ -46,8 +53,12 @@ def require_agreement(logits: np.ndarray, expected: np.ndarray, allowed: float, 
         )
 
 
-def require_step_agreement(logits: np.ndarray, expected: np.ndarray, allowed: float) -> None:
+def require_step_agreement(
+    logits: np.ndarray, expected: np.ndarray, allowed: float, may_shift: bool = False
+) -> None:
     """For the logits [batch, vocabulary] of `step_tokens`."""
     if not np.isfinite(logits).all():
         raise WrongOutput("the logits are not finite: the weights hold NaN or overflow")
-    require_agreement(logits[[0, -1]], expected, allowed, "the decode step disagrees with the full pass")
+    require_agreement(
+        logits[[0, -1]], expected, allowed, "the decode step disagrees with the full pass", may_shift
+    )

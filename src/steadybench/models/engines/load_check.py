@@ -72,12 +72,16 @@ def _own_pass(runtime: Runtime, tokens: np.ndarray, allowed: float) -> np.ndarra
     """The logits of the full pass, once the calls that get timed agree with it."""
     full = np.concatenate([np.array(piece) for piece in runtime.scores(tokens)])
     require_agreement(
-        runtime.prefill(tokens).run(), full[-1:], allowed, "the prefill disagrees with the full pass"
+        runtime.prefill(tokens).run(),
+        full[-1:],
+        allowed,
+        "the prefill disagrees with the full pass",
+        may_shift=True,
     )
     for length in sorted({min(2, len(tokens)), len(tokens) // 2 or 1, len(tokens)}):
         stepped = runtime.step(tokens[: length - 1], tokens[length - 1 : length]).run()
         what = "cached decoding disagrees with the full pass"
-        require_agreement(stepped, full[length - 1 : length], allowed, what)
+        require_agreement(stepped, full[length - 1 : length], allowed, what, may_shift=True)
     return full
 
 

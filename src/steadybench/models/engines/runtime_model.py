@@ -66,7 +66,7 @@ class RuntimeModel:
             work = costs.prefill_work(self.architecture, self._widths(self.architecture), length)
         return self._call(
             self.runtime.prefill(tokens),
-            lambda logits: require_agreement(logits, expected, self._tolerance, what),
+            lambda logits: require_agreement(logits, expected, self._tolerance, what, may_shift=True),
             work,
             (1, length),
         )
@@ -80,7 +80,7 @@ class RuntimeModel:
             work = costs.decode_work(self.architecture, self._widths(self.architecture), batch_size, context)
         return self._call(
             self.runtime.step(tokens[:-1], step_tokens(self.facts.vocab_size, batch_size, context)),
-            lambda logits: require_step_agreement(logits, expected, self._tolerance),
+            lambda logits: require_step_agreement(logits, expected, self._tolerance, may_shift=True),
             work,
             (batch_size, context),
         )
