@@ -74,7 +74,8 @@ def _download(scratch: Path) -> Path:
     _pip("download", "download", "--no-binary", PACKAGE, "--dest", scratch, f"{PACKAGE}=={VERSION}")
     (path,) = scratch.glob("*.tar.gz")
     with tarfile.open(path) as archive:
-        archive.extractall(scratch, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+        archive.extractall(scratch)
     return scratch / path.name.removesuffix(".tar.gz")
 
 
