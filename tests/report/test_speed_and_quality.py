@@ -27,6 +27,7 @@ from steadybench.models.summary import summary_table
 from steadybench.pipeline.registry import SUITES
 from steadybench.report import style
 from steadybench.report.limits import add_limits
+from steadybench.report.page import render
 from steadybench.report.page.answers import answers
 
 BENCH = ("prefill", "decode", "quality")
@@ -186,6 +187,7 @@ def test_the_page_opens_with_the_choice_and_keeps_caches_apart(tmp_path):
     tables = {name: through_csv(table, tmp_path) for name, table in frames(deployed_rows()).items()}
     first, *rest = answers(tables, SUITES.values())
     assert f"{first.lines[0].question}: {first.lines[0].name}" == CHOICE
+    assert "<details open>\n    <summary>quality.csv" in render(tables, {}, [], list(SUITES.values()))
     (cache,) = [each for each in rest if each.title == "Smallest cache"]
     assert cache.lines[0].name.count("llama.cpp") == 3 and cache.lines[0].detail == "23.04 kB a token."
 

@@ -13,6 +13,7 @@ from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device
 
 TITLE = "Roofline"
 CROWD = 200  # a suite with more points gets smaller marks, under the others
+_BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # a slope may pass behind a label
 _OVER_PEAK_LOOK: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": "black", "ls": "none"}
 
 
@@ -99,7 +100,15 @@ def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
         axes.plot(
             [roof / max(slopes.values()) if slopes else left, right], [roof, roof], color="0.2", zorder=3.5
         )
-        axes.annotate(f"{', '.join(dtypes)}: {roof:,.0f} GFLOP/s", (right, roof), (-4, 3), ha="right", **text)
+        axes.annotate(
+            f"{', '.join(dtypes)}: {roof:,.0f} GFLOP/s",
+            (right, roof),
+            (-4, 3),
+            ha="right",
+            bbox=_BACKING,
+            zorder=3.6,
+            **text,
+        )
     for name, slope in slopes.items():
         # Bandwidth still bounds the rows that no flat line does.
         ends = np.array([left, (top if _roofless(rows, peaks) else max(roofs)) / slope])

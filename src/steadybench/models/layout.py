@@ -128,5 +128,5 @@ class Certainty:
     def legend(self, checkpoint: str = "") -> str:
         """The pacer's name leaves out `checkpoint`, which the title has."""
         pacer = shortened(printable(without_checkpoint(self.pacer, checkpoint)), 2 * MAX_NAME)
-        pacer = f"the pacer, {pacer}" if width(self.pacer) > MAX_PACER else pacer
+        pacer = f"the pacer{':' if checkpoint else ','} {pacer}" if width(self.pacer) > MAX_PACER else pacer
         return f"(a-b): 95% interval, from timing in turns with {pacer}." if pacer else ""

@@ -110,6 +110,8 @@ def pareto(
 def _validation_fronts(decode: pd.DataFrame, advice: str) -> Figure:
     title = "Validation loss against speed and cache"
     measured = ranking.timed(decode)
+    if decode.empty:
+        return style.empty(title, f"No decode step was timed: add `decode` to `suites`. {advice}")
     if measured.empty:
         return captions.no_data(title, decode)
     scored = measured[np.isfinite(measured["val_loss"])]

@@ -12,6 +12,7 @@ from steadybench.report import lettering
 
 # In points. From the second ring on, a line leads to the mark.
 RINGS = (5.5, 11, 18, 27, 38, 52, 70)
+MAX_BOXES = 1000  # along one line, as a wild interval reaches far outside its panel
 _ANGLES = np.arange(16) * np.pi / 8
 _STEPS = np.linspace(0.15, 0.95, 12)[:, None, None]  # along a line, to see what it crosses
 
@@ -37,12 +38,13 @@ def _as_boxes(points: np.ndarray, half: float | np.ndarray) -> np.ndarray:
 
 
 def _strokes(axes: Axes) -> np.ndarray:
-    """Small boxes along the lines of a panel."""
+    """Small boxes along the lines and bars of a panel."""
     found = [np.empty((0, 2))]
-    for line in axes.lines:
-        corners = line.get_transform().transform(line.get_path().vertices)
-        for start, end in pairwise(corners) if line.get_linestyle() != "None" else ():
-            found.append(np.linspace(start, end, 2 + int(np.abs(end - start).max() / 6)))
+    drawn = [(line, line.get_path()) for line in axes.lines if line.get_linestyle() != "None"]
+    for artist, path in [*drawn, *((bars, path) for bars in axes.collections for path in bars.get_paths())]:
+        corners = artist.get_transform().transform(path.vertices)
+        for start, end in pairwise(corners) if np.isfinite(corners).all() else ():
+            found.append(np.linspace(start, end, 2 + int(min(np.abs(end - start).max() / 6, MAX_BOXES))))
     return _as_boxes(np.concatenate(found), 0.5)
 
 

@@ -42,6 +42,7 @@ def render(
         answers=answers(tables, suites),
         plots=[_image(name, path) for name, path in plots.items()],
         tables={name: grid(table) for name, table in tables.items()},
+        untimed={suite.name for suite in suites if not suite.timed},  # no plot of times shows these
         failures=grid(caveats.causes(points, failed=True)),
         skips=grid(caveats.causes(points, failed=False)),
         warnings=caveats.warnings(points),

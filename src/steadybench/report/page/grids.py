@@ -20,7 +20,7 @@ _DETAILS = frozenset(
         *("num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv", "cache_values_per_token"),
     )
 )
-_FIRST = ("run", "checkpoint", "case", "engine", "dtype", "settings", "device", "status")
+_FIRST = ("run", "checkpoint", "case", "engine", "dtype", "settings", "format", "device", "status")
 _LAST = ("flags", "note")  # long text, which would push the figures out of sight
 _PACED = ("relative", "steady_")  # how the names of the figures to rank by begin
 _UNPACED = ("median_ms", "tokens_per_s", "prefill_ms")
