@@ -127,8 +127,10 @@ class OpenVino:
     def weights(self, names: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[str, np.ndarray]]:
         if self._rounds_activations:
             raise Unreadable("its activations are quantised with stored scales")
+        if graph.rounds_rope(model := graph.read(self._files)):
+            raise Unreadable("its RoPE frequencies are rounded to 16 bits")
         model_type = str(self._source.config.get("model_type")) if self._source.ready_made else None
-        return naming.named(graph.weights(graph.read(self._files)), names, model_type)
+        return naming.named(graph.weights(model), names, model_type)
 
 
 def _properties(core: ov.Core, stored: str, device: Device, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -164,6 +164,17 @@ def weights(model: ov.Model) -> list[Weight]:
     return [each for each in found if each.size > 1 and math.prod(each.stored.shape) > 1]
 
 
+def rounds_rope(model: ov.Model) -> bool:
+    """As optimum's `--weight-format fp16` does. The angles then drift with the position."""
+    constants = (node for node in model.get_ops() if node.get_type_name() == "Constant")
+    return any(
+        "rotary" in each.get_friendly_name()
+        and each.get_element_type() == ov.Type.f16
+        and math.prod(each.shape) > 1
+        for each in constants
+    )
+
+
 def slice_before_head(model: ov.Model) -> ov.Model:
     """Adds an input that says from which position on logits are wanted, so that one compiled model serves all."""
     node = model.output("logits").get_node().input_value(0).get_node()
