@@ -121,6 +121,16 @@ def test_families_converted_and_ready_made(converted, save_tiny, family, options
         assert (model.facts.parameters, model.max_context) == (original.num_parameters(), 64)
 
 
+def test_long_rope_is_scored_in_one_pass_and_skipped_where_it_switches(converted, save_tiny, monkeypatch):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
+    folder = save_tiny("phi3", original_max_position_embeddings=16, rope_parameters=rope, **SIZES)[1]
+    monkeypatch.setattr(calls, "_PIECE_TOKENS", 12)
+    model = opened(converted(folder, "float32"))
+    assert model.validate()["check"] == "float32"
+    with pytest.raises(SkipCase, match="LongRoPE"):
+        model.decode(1, 17)
+
+
 def test_a_graph_for_cuda_can_be_checked_on_the_cpu(converted, save_tiny):
     folder = save_tiny("qwen3", head_dim=16, **SIZES)[1]
     assert opened(converted(folder, "int4", "cuda")).validate()["check"] == "dequantised"

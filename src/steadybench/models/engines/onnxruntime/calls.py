@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from steadybench.errors import Unsupported
+from steadybench.errors import SkipCase, Unsupported
 from steadybench.measure.devices import Device
 from steadybench.models.engines.onnxruntime.graph import BRANCH_INPUT
 from steadybench.models.engines.onnxruntime.head import POSITIONS
@@ -77,6 +77,8 @@ class Calls:
         return self._prepared(tokens[None], 0, self._empty(1, len(tokens)))
 
     def step(self, history: np.ndarray, tokens: np.ndarray) -> Prepared:
+        if len(history) == self._resumable != 0:
+            raise SkipCase("LongRoPE changes its factors at this token, so no cache is valid for it")
         cache = self._empty(1, len(history) + 1)
         if len(history):
             binding = self._bind(history[None], 0, cache)
