@@ -37,6 +37,7 @@ _STEP_TOLERANCES = {
     "int8": 0.5,
     "int4": 1.0,
 }
+_ONE_SCALE_TOLERANCE = 0.9  # distilgpt2 gives up to 0.45
 _EXPERTS = re.compile(r"(num|n)_(local_|routed_)?experts")
 
 
@@ -47,6 +48,8 @@ def has_experts(config: Mapping[str, Any] | None) -> bool:
 
 
 def step_tolerance(rounding: Rounding, routed: bool) -> float:
+    if rounding.one_scale:
+        return _ONE_SCALE_TOLERANCE
     kinds = [rounding.floats, rounding.cache, "float32" if rounding.activation_block is None else "int8"]
     allowed = max(_STEP_TOLERANCES.get(kind, _STEP_TOLERANCES["int4"]) for kind in kinds)
     # Any rounding can send a token to another expert.

@@ -24,6 +24,8 @@ class Rounding:
     cache_block: int = 32
     # Where products differ: given transformers' name of a module, its own `activation_block`.
     block_of: Callable[[str], int | None] | None = field(default=None, compare=False)
+    # All tokens of a call share one scale, so that each token's logits depend on what else is in the call.
+    one_scale: bool = False
 
 
 @dataclass(frozen=True)
