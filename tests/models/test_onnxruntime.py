@@ -123,12 +123,15 @@ def test_families_converted_and_ready_made(converted, save_tiny, family, options
 
 def test_long_rope_is_scored_in_one_pass_and_skipped_where_it_switches(converted, save_tiny, monkeypatch):
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
-    folder = save_tiny("phi3", original_max_position_embeddings=16, rope_parameters=rope, **SIZES)[1]
-    monkeypatch.setattr(calls, "_PIECE_TOKENS", 12)
+    lengths = {"original_max_position_embeddings": 300, "max_position_embeddings": 600}
+    folder = save_tiny("phi3", rope_parameters=rope, **SIZES | lengths)[1]
+    monkeypatch.setattr(calls, "_PIECE_TOKENS", 200)
     model = opened(converted(folder, "float32"))
     assert model.validate()["check"] == "float32"
+    last = list(model.scores(prompt(128, 320)))[-1][-1:]
+    np.testing.assert_allclose(last, model.prefill(320).run(), atol=1e-4)
     with pytest.raises(SkipCase, match="LongRoPE"):
-        model.decode(1, 17)
+        model.decode(1, 301)
 
 
 def test_a_graph_for_cuda_can_be_checked_on_the_cpu(converted, save_tiny):
@@ -245,7 +248,13 @@ def test_quantised_exports_are_read_back(tmp_path, kind):
         inventory.matrices, (onnx_graphs.TABLE, onnx_graphs.LAYER.T, onnx_graphs.TABLE), strict=True
     ):
         assert np.linalg.norm(inventory.values(matrix) - exact) < 0.12 * np.linalg.norm(exact)
-    facts = opened(ready_made(path)).facts
+    model = opened(ready_made(path))
+    facts, step = model.facts, model.decode(2, 9)
+    step.check(step.run())
+    if kind == "dynamic":  # a shift is honest there, and other logits are not
+        step.check(step.run() + 1000)
+        with pytest.raises(WrongOutput):
+            step.check(step.run()[:, ::-1])
     assert facts.format == ("int8" if kind == "dynamic" else "int4")
     assert facts.parameters == onnx_graphs.TABLE.size + onnx_graphs.LAYER.size
 

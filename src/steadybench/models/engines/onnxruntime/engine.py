@@ -64,7 +64,9 @@ class OnnxRuntime:
             cache_type=cache.name,
             cache_value_bytes=cache.itemsize,
             compute_type=compute_type,
-            rounding=Rounding(numpy_type(float_type(inventory)).name, block, cache.name),
+            rounding=Rounding(
+                numpy_type(float_type(inventory)).name, block, cache.name, one_scale=block == 0
+            ),
             config=config or about.outline(inventory, vocab_size, tied),
             columns={
                 "graph_optimization": sessions.graph_optimization,
@@ -88,7 +90,7 @@ class OnnxRuntime:
     def weights(self, names: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[str, np.ndarray]]:
         if not self._about.config:
             raise Unreadable("it has no config.json")
-        if self.facts.rounding.activation_block == 0:
+        if self.facts.rounding.one_scale:
             raise Unreadable("all tokens' activations share one scale, which the check cannot imitate")
         family = str(self._about.config.get("model_type"))
         return naming.named(Inventory(Graph(self._path)), names, family, whole=self._ready_made)
