@@ -72,7 +72,8 @@ def activation_group(
     One quantised matrix of each kind is multiplied with the setting and without it.
     """
     size = int(compiled.get_property(GROUP_SIZE))
-    kinds = {(each.kind, each.row_length): each for each in weights if each.is_quantised and each.products}
+    matrices = (each for each in weights if each.is_quantised and each.products and len(each.shape) == 2)
+    kinds = {(each.kind, each.row_length): each for each in matrices}
     options = {**asked, "INFERENCE_PRECISION_HINT": own_type(compiled, "INFERENCE_PRECISION_HINT")}
     for weight in kinds.values() if size else ():
         inputs = np.random.default_rng(0).normal(size=(1, _PROBE_ROWS, weight.row_length)).astype(np.float32)
