@@ -5,10 +5,12 @@ import pytest
 
 from steadybench import BenchmarkError, SkipCase
 from steadybench.cli.main import main
+from steadybench.errors import SkipCase
 from steadybench.measure import memory, nvml
 from steadybench.measure.devices import Device, bound_environment
 from steadybench.measure.environment import machine
 from steadybench.measure.lock import lock_path
+from steadybench.measure.memory import require_memory
 from steadybench.pipeline.config import parse_config
 
 
@@ -61,6 +63,13 @@ def test_a_gpu_is_counted_among_those_that_the_scheduler_gave(two_gpus, monkeypa
     assert machine(Device.named("cuda:0")).hardware.accelerator == "Card 1"
     with pytest.raises(BenchmarkError, match="gives this job 1 GPUs"):
         machine(Device.named("cuda:1"))
+
+
+def test_an_engine_without_jax_or_torch_learns_the_free_memory_from_the_driver(two_gpus, monkeypatch):
+    monkeypatch.delitem(sys.modules, "jax", raising=False)
+    sys.modules["pynvml"].nvmlDeviceGetMemoryInfo = lambda gpu: SimpleNamespace(total=8e9, free=1e9)
+    with pytest.raises(SkipCase, match="needs about 2,000 MB"):
+        require_memory(2e9, Device.named("cuda:0"))
 
 
 def test_a_gpu_that_is_not_there_is_an_error(two_gpus):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
+from steadybench.measure.nvml import gpu_memory
 
 USABLE_SHARE = 0.85  # leaves room for the compiler's temporaries and the rest of the machine
 
@@ -53,6 +54,8 @@ def _accelerator_memory(device: Device) -> tuple[int, int]:
         return total, free + torch.cuda.memory_reserved(device.torch) - torch.cuda.memory_allocated(
             device.torch
         )
+    if device.kind == "cuda" and "jax" not in sys.modules:  # an engine that uses neither
+        return gpu_memory(device.index)
     stats = device.jax().memory_stats()
     return stats["bytes_limit"], stats["bytes_limit"] - stats["bytes_in_use"]
 

@@ -58,6 +58,13 @@ def describe_gpu(index: int) -> dict[str, Any]:
         return found
 
 
+def gpu_memory(index: int) -> tuple[int, int]:
+    """(total, free) bytes."""
+    with _library() as nvml:
+        memory = nvml.nvmlDeviceGetMemoryInfo(_handle(nvml, index))
+        return memory.total, memory.free
+
+
 def list_gpus() -> list[dict[str, Any]]:
     """The visible GPUs, in order."""
     gpus: list[dict[str, Any]] = []

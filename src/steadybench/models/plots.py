@@ -95,14 +95,8 @@ def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
     return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
 
 
-def pareto(
-    decode: pd.DataFrame,
-    quality: pd.DataFrame | None = None,
-    prefill: pd.DataFrame | None = None,
-    batch: pd.DataFrame | None = None,
-) -> Figure:
-    tables = {"decode": decode, "quality": quality, "prefill": prefill, "batch": batch}
-    if places := ranking.tradeoffs(tables):
+def pareto(decode: pd.DataFrame, quality: pd.DataFrame | None = None) -> Figure:
+    if places := ranking.tradeoffs({"decode": decode, "quality": quality}):
         return quality_fronts(places, decode, pd.DataFrame(quality))
     return _validation_fronts(decode, captions.how_to_score(quality))
 

@@ -161,7 +161,7 @@ _PLOTS = tuple(
     Derived(name, f"steadybench.models.plots:{name}", tables)
     for name, tables in {
         **{f"{suite}_scaling": (suite,) for suite in ("decode", "prefill", "batch")},
-        **{"kv_cache": ("decode",), "pareto": ("decode", "quality", "prefill", "batch"), "devices": NAMES},
+        **{"kv_cache": ("decode",), "pareto": ("decode", "quality"), "devices": NAMES},
     }.items()
 )
 

@@ -188,7 +188,7 @@ def _variant(
         files=checkpoint.files,
         configs=(str(source.config_path),) if source else (),
         memory_mb=round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb),
-        seconds_per_point=_SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
+        seconds_per_point=engine.compile_s + _SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
         products=(product,) if product else (),
     )
     load = replace(common, points=(Point("load"),), timed=False)

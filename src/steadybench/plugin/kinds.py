@@ -171,6 +171,7 @@ class Engine:
     missing: Callable[[Source, Device], str | None] = lambda source, device: None
     # Names a function `(folder, constraints file or None)` that installs what its extra cannot.
     installer: str | None = None
+    compile_s: float = 0.0  # what a point may spend compiling, for a scheduler's time limit
     forks: bool = True  # whether a worker that was forked from a warm parent runs as a fresh one does
 
 

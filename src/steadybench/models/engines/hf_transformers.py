@@ -45,6 +45,12 @@ MOVING_STATE = (
 )
 
 
+def cache_argument(model: Any) -> str:
+    """Empty if it takes no cache."""
+    accepted = inspect.signature(model.forward).parameters
+    return next((name for name in _CACHE_NAMES if name in accepted), "")
+
+
 def open_engine(
     source: Source, dtype: str, contexts: list[int], device: Device, attention: str = "auto"
 ) -> TransformersEngine:
@@ -95,7 +101,7 @@ class TransformersEngine:
                 f"{path}: in transformers, this model has no `attention: {attention}`."
             ) from error
         self._accepted = inspect.signature(self._outline.forward).parameters
-        self._cache_argument = next((name for name in _CACHE_NAMES if name in self._accepted), "")
+        self._cache_argument = cache_argument(self._outline)
         if not self._cache_argument or (self._setting("is_decoder") is False and other_task(values)):
             cause = other_task(values) or "this model keeps no cache"
             raise Unsupported(f"{path}: {cause}, so it has no decode step to time.")

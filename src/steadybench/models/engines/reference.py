@@ -13,7 +13,7 @@ from steadybench.errors import BenchmarkError, WrongOutput
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.models.engines import hf_loading
-from steadybench.models.engines.hf_transformers import TransformersEngine
+from steadybench.models.engines.hf_transformers import TransformersEngine, cache_argument
 from steadybench.models.engines.runtime import Rounding, Runtime, Unreadable
 from steadybench.models.weight_files import some
 from steadybench.plugin.kinds import Source
@@ -99,7 +99,7 @@ def from_stored(runtime: Runtime, source: Source, config: Mapping[str, Any] | No
 def logits(model: Any, tokens: np.ndarray, cache: Any = None) -> np.ndarray:
     import torch
 
-    options = {"use_cache": False} if cache is None else {"use_cache": True, "past_key_values": cache}
+    options = {"use_cache": False} if cache is None else {"use_cache": True, cache_argument(model): cache}
     with torch.inference_mode():
         return model(input_ids=torch.tensor(tokens[None], dtype=torch.long), **options).logits[0].numpy()
 

@@ -23,5 +23,6 @@ ENGINE = Engine(
         "attention": ATTENTION,
     },
     missing=lambda source, device: absent("transformers"),
+    compile_s=120.0,
     forks=False,  # Inductor is told of its cache by an environment variable
 )
