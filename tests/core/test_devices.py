@@ -5,7 +5,6 @@ import pytest
 
 from steadybench import BenchmarkError, SkipCase
 from steadybench.cli.main import main
-from steadybench.errors import SkipCase
 from steadybench.measure import memory, nvml
 from steadybench.measure.devices import Device, bound_environment
 from steadybench.measure.environment import machine

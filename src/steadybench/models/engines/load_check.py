@@ -24,8 +24,8 @@ from steadybench.plugin.logits import ROUTED_BFLOAT16_TOLERANCE, TOLERANCES, pro
 FLOAT32, DEQUANTISED, OWN_PASS = "float32", "dequantised", "own_pass"  # the column `check`
 TOKENS = 256  # a halved RoPE base shows over this many
 # Every error here is a share of the logits' spread. The engine's may be a multiple of the imitation's, plus a floor.
-# On SmolLM2 with 8-bit activations, a halved RoPE base gives 2.8 times the imitation's.
-MARGIN, LOOSE_MARGIN = 1.75, 3.0
+# On SmolLM2 with 8-bit activations, honest engines have about the imitation's, and a halved RoPE base twice that.
+MARGIN, LOOSE_MARGIN = 1.5, 3.0
 FLOOR = 0.005  # for approximate functions, such as a table for GELU
 # Against the original weights. Unrelated logits give 1.4.
 GROSS_LIMIT = 1.0
