@@ -82,7 +82,7 @@ COLUMNS = (
     "kv_cache_allocated_mb",
     "val_loss",
     "weights",
-    *("settings", "format", "bits_per_weight", "weights_mb", "cache_type", "compute_type", "check"),
+    *("settings", "format", "bits_per_weight", "cache_type", "compute_type", "check"),
 )
 
 
