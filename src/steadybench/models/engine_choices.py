@@ -9,24 +9,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.bundle import bundle
-from steadybench.files.settings import Setting, choice, list_of, parse_section
+from steadybench.files.settings import Setting, UnknownKey, choice, list_of, parse_section
 from steadybench.files.terminal import shown
 from steadybench.measure.suite import Json
 from steadybench.plugin.kinds import Engine
 from steadybench.plugin.registry import installed, named
+from steadybench.report.formats import SPELLINGS
 
 AUTO = "auto"
-STORED = "stored"  # the dtype of a ready-made file, which runs as it is
 USUAL_DTYPES = ("float32", "bfloat16", "float16", "int8", "int4")
 MAX_COMBINATIONS = 1000  # of one engine's settings
-_DTYPE_ALIASES = {
-    "fp32": "float32",
-    "f32": "float32",
-    "bf16": "bfloat16",
-    "fp16": "float16",
-    "f16": "float16",
-}
 
 
 def engine_name(value: Any, *others: str) -> str:
@@ -42,7 +34,7 @@ def engine_name(value: Any, *others: str) -> str:
 
 def _dtype(value: Any) -> str:
     own = (name for engine in installed(Engine).working.values() for name in engine.dtypes)
-    return choice(*dict.fromkeys([*USUAL_DTYPES, *own]), aliases=_DTYPE_ALIASES)(value)
+    return choice(*dict.fromkeys([*USUAL_DTYPES, *own]), aliases=SPELLINGS)(value)
 
 
 def _engine_settings(given: Any) -> dict[str, dict[str, list[Any]]]:
@@ -53,6 +45,8 @@ def _engine_settings(given: Any) -> dict[str, dict[str, list[Any]]]:
         )
     found: dict[str, dict[str, list[Any]]] = {}
     for key, values in given.items():
+        if owners := [name for name, each in installed(Engine).working.items() if key in each.settings]:
+            raise ValueError(f"`{key}` belongs under its engine, as in {{{owners[0]}: {{{key}: ...}}}}")
         if (name := engine_name(key)) in found:
             raise ValueError(f"{name} is given twice; keep one")
         if (engine := installed(Engine).working.get(name)) is None:
@@ -64,6 +58,10 @@ def _engine_settings(given: Any) -> dict[str, dict[str, list[Any]]]:
         }
         try:
             parsed = parse_section(values, schema, f"{name}.")
+        except UnknownKey as error:
+            raise ValueError(
+                f"{name} has no setting {shown(error.name)}; it has {', '.join(schema)}"
+            ) from error
         except BenchmarkError as error:
             raise ValueError(str(error).removesuffix(".")) from error
         found[name] = {key: each for key, each in parsed.items() if each is not None}
@@ -83,10 +81,6 @@ def label(settings: Json) -> str:
         for name, value in settings.items()
     }
     return " ".join(f"{name}={word}" for name, word in words.items())
-
-
-def setup_command(engine: str) -> str:
-    return f"scripts/setup {engine}" if (bundle() / "scripts").is_dir() else f"steadybench setup {engine}"
 
 
 SETTINGS = {

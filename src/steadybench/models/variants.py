@@ -16,12 +16,14 @@ from steadybench.models import engine_choices
 from steadybench.models.configs import regular
 from steadybench.models.conversions import product_of
 from steadybench.models.discovery import discover
-from steadybench.models.engine_choices import AUTO, STORED
+from steadybench.models.engine_choices import AUTO
+from steadybench.models.engines.installed import setup_command
 from steadybench.models.losses import val_loss
 from steadybench.models.search import Found, storable
 from steadybench.models.source import PEFT, missing_weights, review
 from steadybench.plugin.kinds import PLAIN_DTYPES, Engine, PlanContext, Source
 from steadybench.plugin.registry import blame, installed, on_device
+from steadybench.report.formats import STORED
 
 NAMING = ("checkpoint", "engine", "dtype", "settings")
 # Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
@@ -119,14 +121,14 @@ def _reads(engine: Engine, source: Source) -> bool:
     return source.reader is not None if engine.formats is None else source.format in engine.formats
 
 
-def _readers(source: Source) -> list[str]:
+def readers(source: Source) -> list[str]:
     return [name for name, engine in installed(Engine).working.items() if _reads(engine, source)]
 
 
 def _engine_names(source: Source | None, device: Device, context: PlanContext) -> list[str]:
     """Unless engines are named, a ready-made file goes to the first that reads it."""
     names = context.config["engines"]
-    own = _readers(source)[:1] if source and source.ready_made else []
+    own = readers(source)[:1] if source and source.ready_made else []
     if own and names is engine_choices.SETTINGS["engines"].default:
         return own
     if AUTO in names and not own:
@@ -145,14 +147,14 @@ def _engine(name: str, device: Device, context: PlanContext) -> tuple[Engine, Js
 def _why_not(engine: Engine, source: Source, dtype: str, device: Device) -> str | None:
     if not _reads(engine, source):
         readable = f"; it reads only {', '.join(engine.formats)}" if engine.formats else ""
-        others = f". Use the engine {' or '.join(_readers(source))}" * source.ready_made
+        others = f". Use the engine {' or '.join(readers(source))}" * source.ready_made
         return f"the engine {engine.name} does not read the format {source.format}{readable}{others}"
     if device.kind not in engine.devices:
         return f"the engine {engine.name} runs only on {' or '.join(engine.devices)}"
     if dtype != STORED and dtype not in engine.dtypes:
         return f"the engine {engine.name} has no {dtype}"
     if lacks := engine.missing(source, device):
-        return f"{lacks}: run `{engine_choices.setup_command(engine.name)}`"
+        return f"{lacks}: run `{setup_command(engine.name)}`"
     return None
 
 

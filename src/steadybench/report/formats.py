@@ -1,7 +1,7 @@
 """A row's dtype and real format, as people read them."""
 
 STORED = "stored"  # the dtype of a ready-made file
-_SPELLINGS = {
+SPELLINGS = {
     **dict.fromkeys(("f32", "fp32"), "float32"),
     **dict.fromkeys(("f16", "fp16"), "float16"),
     "bf16": "bfloat16",
@@ -10,7 +10,7 @@ _SPELLINGS = {
 
 def usual_name(name: str) -> str:
     """Engines spell one type in several ways."""
-    return _SPELLINGS.get(name.lower(), name.lower())
+    return SPELLINGS.get(name.lower(), name.lower())
 
 
 def with_format(dtype: str, format: str) -> str:

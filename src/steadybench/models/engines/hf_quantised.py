@@ -14,9 +14,9 @@ from steadybench.measure.devices import Device
 from steadybench.measure.memory import release_freed_memory, require_memory
 from steadybench.models import costs
 from steadybench.models.architecture import DTYPE_BYTES
-from steadybench.models.engine_choices import setup_command
 from steadybench.models.engines import hf_stored, hf_tensors, hf_torchao, load_check
 from steadybench.models.engines.hf_transformers import TransformersEngine, as_numpy
+from steadybench.models.engines.installed import setup_command
 from steadybench.models.engines.runtime import Facts, Prepared, Rounding, Unreadable
 from steadybench.models.readers.hf_weights import Weights
 from steadybench.plugin.kinds import Source

@@ -12,8 +12,8 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase, Unsupported
 from steadybench.measure.devices import Device
-from steadybench.models.engine_choices import setup_command
 from steadybench.models.engines import hf_loading
+from steadybench.models.engines.installed import setup_command
 from steadybench.models.readers.hf_support import QUANTISATION_KEYS, SIDE_FILE_KEY, sections
 from steadybench.models.readers.hf_weights import Weights
 from steadybench.models.readers.safetensors_index import index_safetensors

@@ -12,7 +12,7 @@ from typing import Any
 from steadybench.errors import Unsupported
 from steadybench.files.terminal import clipped, printable
 from steadybench.measure.devices import Device
-from steadybench.models.engine_choices import setup_command
+from steadybench.models.engines.installed import setup_command
 from steadybench.toolchain.cpu import cpu_flags
 
 _ERROR = 4  # a level of ggml's log
