@@ -12,6 +12,7 @@ import pytest
 from steadybench.cli import bench
 from steadybench.cli.main import main
 from steadybench.files.bundle import bundle
+from steadybench.files.text import read_settings
 
 RUN = bundle() / "tests" / "fixtures" / "runs" / "v010_mha"
 QUICK = ("--engines", "xla", "--suites", "decode", "--rounds", "1")
@@ -73,6 +74,10 @@ def test_it_fails_if_nothing_was_measured():
         ([RUN, "--dtypes", "bfloat"], "--dtypes: 'bfloat' is not one of"),
         ([RUN, "--suites", "sparse"], "--suites: 'sparse' is not one of prefill, decode, batch"),
         ([RUN, "--rounds", "0"], "--rounds: expected a whole number"),
+        ([RUN, "--set", "llama.cpp.cache_type="], "is not ENGINE.KEY=VALUES"),
+        ([RUN, "--set", "llama.cpp.cache_type=q8_0"], "Add `--engines llama.cpp`"),
+        ([RUN, "--set", "llama.cpp.cache=q8_0"], "no setting 'cache'; it has flash_attention, cache_type"),
+        ([RUN, "--set", "ubatch.size=8"], "`ubatch` belongs under its engine, as in {llama.cpp:"),
         (["bare"], "add --random-weights"),
     ],
 )
@@ -91,3 +96,19 @@ def test_the_projects_config_fills_in_but_cannot_name_what_is_absent():
     assert len(found["checkpoints"]) == 3
     assert (found["suites"], found["baseline"], "engines" in found) == (["prefill", "decode"], None, False)
     assert [(device["name"], device["threads"]) for device in found["devices"]] == [("one", 1)]
+
+
+def test_quality_joins_where_it_matters_at_a_length_that_the_model_holds():
+    shutil.copytree(RUN, "short", copy_function=shutil.copyfile)
+    Path("short/config.yaml").write_text(json.dumps(read_settings(RUN / "config.yaml") | {"max_context": 99}))
+    assert "quality" not in settings(RUN)["suites"]
+    swept = ("--engines", "llama.cpp", "--set", "llama_cpp.cache_type=f16", "q8_0", "llama.cpp.ubatch=[8,16]")
+    for options in (("--dtypes", "int8"), ("--reference", RUN), swept):
+        found = settings(RUN, "short", *options)
+        assert "quality" in found["suites"]
+        assert found["decode"]["contexts"] == found["prefill"]["lengths"] == [99]
+    assert found["engine_settings"] == {"llama.cpp": {"cache_type": ["f16", "q8_0"], "ubatch": [8, 16]}}
+    write_config(quality={"text": __file__})
+    assert "quality" in settings(RUN)["suites"] and settings(RUN, "--suites", "decode")["suites"] == [
+        "decode"
+    ]

@@ -7,7 +7,9 @@ and plots there as they are. If config/config.yaml exists, it gives the settings
 import argparse
 import json
 import os
+import re
 import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from steadybench.cli.run import run_workflow
@@ -16,11 +18,14 @@ from steadybench.files.settings import choice, key_name, list_of
 from steadybench.files.terminal import shown
 from steadybench.files.text import read_settings
 from steadybench.models.discovery import discover
+from steadybench.models.engine_choices import AUTO
+from steadybench.models.pacer import stated_context
 from steadybench.models.source import missing_weights
 from steadybench.models.suite import NAMES
+from steadybench.models.variants import readers
 from steadybench.pipeline import BENCH_VARIABLE
 from steadybench.pipeline.config import DEFAULT_FILE, load_config, parse_config
-from steadybench.plugin.kinds import PLAIN_DTYPES
+from steadybench.plugin.kinds import PLAIN_DTYPES, Source
 
 _SUITES = (*NAMES, "quality")
 # The table that sets formats side by side has one column for each suite.
@@ -32,7 +37,7 @@ _KEYS = {
     "contexts": ["decode.contexts", "prefill.lengths"],
     "lengths": ["prefill.lengths"],
     "batch_sizes": ["batch.sizes"],
-    "text": ["quality.text"],
+    **{name: [f"quality.{name}"] for name in ("text", "reference")},
     **{name: [name] for name in ("rounds", "precision", "pacer", "random_weights", "remeasure")},
 }
 
@@ -64,12 +69,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an engine's setting, such as llama.cpp.cache_type=f16,q8_0",
     )
     add("--text", metavar="FILE", help="score quality on this text, and not on steadybench's own")
+    add("--reference", metavar="CHECKPOINT", help="the model that ready-made files were made from, for KL")
     add_list("--contexts", metavar="N", help="tokens that a decode step attends over, and prompt lengths")
     add_list("--lengths", metavar="N", help="prompt lengths, if they differ from --contexts")
     add_list(
         "--suites",
         metavar="NAME",
-        help=f"of {', '.join(_SUITES)}; default: prefill and decode, and quality if a format may lose some",
+        help=f"of {', '.join(_SUITES)}; default: prefill and decode, and quality where some may be lost",
     )
     add_list(
         "--batch-sizes", metavar="N", help="for the suite batch, which runs at the shortest of --contexts"
@@ -113,18 +119,20 @@ def _from_options(args: argparse.Namespace) -> dict[str, Any]:
         raise BenchmarkError(f"--suites: {error}.") from error
 
 
-def _engine_settings(given: list[str], project: dict[str, Any]) -> dict[str, Any]:
-    """The project's, under those of `--set`."""
-    found = {engine: dict(values) for engine, values in project.items()}
-    for entry in given:
-        key, equals, values = entry.partition("=")
+def _engine_settings(given: list[str]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    # A word without `=` is one more value, and a comma may also come before the next setting.
+    for entry in re.split(r",(?=[^,=]*=)", ",".join(given)) if given else ():
+        key, _, values = entry.partition("=")
         engine, _, name = key.rpartition(".")
-        if not (engine and equals):
+        if not (engine and values.strip()):
             raise BenchmarkError(
                 f"--set: {shown(entry)} is not ENGINE.KEY=VALUES, such as llama.cpp.cache_type=q8_0."
             )
         try:
-            parsed = parse_config({"engine_settings": {engine: {name: values}}})["engine_settings"]
+            parsed = parse_config({"engine_settings": {engine: {name: values.strip("[]")}}})[
+                "engine_settings"
+            ]
         except BenchmarkError as error:
             raise BenchmarkError(f"--set: {str(error).removeprefix('`engine_settings`: ')}") from error
         for engine, own in parsed.items():
@@ -132,13 +140,34 @@ def _engine_settings(given: list[str], project: dict[str, Any]) -> dict[str, Any
     return found
 
 
-def _with_quality(settings: dict[str, Any], config: dict[str, Any]) -> None:
-    """Sweeps that nobody chose shrink to the one point that the table shows."""
+def _require_run(engines: Iterable[str], config: dict[str, Any], sources: Sequence[Source]) -> None:
+    """The settings of an engine that does not run would be ignored."""
+    running = set(config["engines"])
+    if AUTO in running:
+        running |= {
+            "native",
+            "xla",
+            *(name for each in sources if each.ready_made for name in readers(each)[:1]),
+        }
+    if idle := [name for name in engines if name not in running]:
+        raise BenchmarkError(f"--set: {idle[0]} is not among the engines. Add `--engines {idle[0]}`.")
+
+
+def _wants_quality(args: argparse.Namespace, config: dict[str, Any], sources: Sequence[Source]) -> bool:
+    if args.text or args.reference or "quality" in config["suites"]:
+        return True
+    may_lose = args.set or set(config["dtypes"]) - set(PLAIN_DTYPES) or any(e.ready_made for e in sources)
+    return not args.suites and bool(may_lose or config["quality"]["text"])
+
+
+def _with_quality(settings: dict[str, Any], config: dict[str, Any], sources: Sequence[Source]) -> None:
+    """Sweeps that nobody chose shrink to the one point that the table shows, which every model must hold."""
+    context = min([_ONE_CONTEXT, *map(stated_context, sources)])
     settings["suites"] = list(dict.fromkeys([*settings["suites"], "quality"]))
     defaults = parse_config({})
     for suite, key in (("prefill", "lengths"), ("decode", "contexts")):
         if config[suite][key] is defaults[suite][key]:
-            settings[suite] = {key: [_ONE_CONTEXT]}
+            settings[suite] = {key: [context]}
 
 
 def _devices(given: list[str]) -> list[Any]:
@@ -168,8 +197,9 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     )
     if project.get("engines") is None:
         settings.setdefault("engines", ["auto"])
-    if args.set:
-        settings["engine_settings"] = _engine_settings(args.set, load_config()["engine_settings"])
+    if given := _engine_settings(args.set or []):
+        own = load_config()["engine_settings"]
+        settings["engine_settings"] = own | {name: own.get(name, {}) | given[name] for name in given}
     config = load_config(overrides=settings)
     try:
         found = discover(settings["checkpoints"])
@@ -178,11 +208,10 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     for each in () if config["random_weights"] else found:
         if each.source and not (each.source.weight_files or each.is_demo) and len(found) == 1:
             raise missing_weights(each.source, "add --random-weights")
-    may_lose = set(config["dtypes"]) - set(PLAIN_DTYPES) or any(
-        each.source and each.source.ready_made for each in found
-    )
-    if args.text or "quality" in settings["suites"] or (may_lose and not args.suites):
-        _with_quality(settings, config)
+    sources = [each.source for each in found if each.source]
+    _require_run(given, config, sources)
+    if _wants_quality(args, config, sources):
+        _with_quality(settings, config, sources)
     # The project's choices may name a checkpoint that is not among these.
     names = {each.name for each in found}
     if str(project.get("baseline")) not in names:

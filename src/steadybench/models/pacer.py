@@ -42,12 +42,23 @@ SETTINGS: Schema = {
 
 
 def max_context(subject: Subject) -> float:
+    return stated_context(Source.from_json(subject.source) if subject.source else None)
+
+
+def stated_context(source: Source | None) -> float:
     """Infinite where the config does not tell; the worker then says what is wrong with it."""
     from steadybench.models.readers.formats import read_architecture
+    from steadybench.models.readers.gguf_header import read_gguf_header
 
-    if subject.source:
-        with contextlib.suppress(Exception):
-            return read_architecture(Source.from_json(subject.source)).max_context
+    if source is None:
+        return math.inf
+    with contextlib.suppress(Exception):
+        if source.format == "gguf":
+            metadata = read_gguf_header(source.weight_files[0]).metadata
+            return int(metadata[f"{metadata['general.architecture']}.context_length"]) or math.inf
+        if source.ready_made:
+            return int(source.config.get("n_positions") or source.config["max_position_embeddings"])
+        return read_architecture(source).max_context
     return math.inf
 
 
