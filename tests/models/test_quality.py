@@ -16,6 +16,7 @@ from steadybench.compare.sides import kind_of
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.measure.devices import Device
 from steadybench.models.engines.decoder_engine import DecoderEngine
+from steadybench.models.pacer import max_context
 from steadybench.models.quality import reference, suite
 from steadybench.models.quality.scoring import Scoring
 from steadybench.pipeline.assignments import Assignments
@@ -23,7 +24,9 @@ from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
 from steadybench.pipeline.registry import enabled_suites
-from steadybench.plugin import PlanContext
+from steadybench.plugin import Engine, PlanContext
+from steadybench.plugin.registry import installed, is_own
+from steadybench.runner.code import Code
 from steadybench.runner.supervisor import supervise
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -179,6 +182,7 @@ def test_a_gguf_file_brings_its_tokenizer_and_is_compared_with_a_reference(saved
     assert "kl" not in own and own["perplexity"] == row["perplexity"]
     assert row["perplexity"] == pytest.approx(row["reference_perplexity"], rel=1e-3) and row["kl"] < 1e-4
     assert row["scored_bytes"] == len(TEXT.encode()) - 1
+    assert row["perplexity"] > 512 and "no better than chance" in row["note"] and max_context(alone) == 512
 
     (folder / "tokenizer.json").write_text(described("llama"))
     other = scored(path, "llama.cpp", reference=str(folder))
@@ -230,6 +234,13 @@ def test_the_text_the_window_and_the_tokenizer_are_in_its_key_alone(folder, tmp_
     assert "quality" in enabled_suites(configured(folder)) and "quality" not in enabled_suites(
         parse_config({})
     )
+
+
+def test_no_key_holds_the_code_that_finds_checkpoints_or_parses_their_settings(folder):
+    subject, hashes = planned(folder), PlanContext({}, Path("work")).hashes
+    builders = [each.builder for each in installed(Engine).working.values() if is_own(each.builder)]
+    files = Code(hashes)._files([subject.builder, subject.method, *builders], timed=True)["steadybench"]
+    assert {path.stem for path in files} & {"scoring", "engine_choices", "search"} == {"scoring"}
 
 
 def test_the_workflow_scores_once_whatever_the_timeout(saved, folder, tmp_path):

@@ -22,6 +22,7 @@ from steadybench.compare.plots import forest_plot
 from steadybench.files.terminal import width
 from steadybench.models import plots, ranking
 from steadybench.models.closing import closing_lines
+from steadybench.models.quality import AS_CHANCE
 from steadybench.models.serving import serving_table
 from steadybench.models.summary import summary_table
 from steadybench.pipeline.registry import SUITES
@@ -84,7 +85,7 @@ def test_one_table_has_every_variant_and_names_the_choice_and_its_tie(bench):
         tables["decode"].append(skip)
     lines = said(tables, bench=bench)
     fastest_first = sorted(DEPLOYED, key=lambda each: each[4])
-    assert lines[0].startswith(SMOL) and SMOL not in " ".join(lines[1:])
+    assert lines[0].startswith(SMOL) and SMOL not in " ".join(lines[1:13])
     assert [line.split()[:2] for line in lines[3:13]] == [[each[0], each[2]] for each in fastest_first]
     expected = "llama.cpp Q8_0 8.5 143 618 114 2.11x (2.04-2.18) 26.40 +0.6% 0.0037 96.0% *"
     assert " ".join(lines[5].split()) == expected
@@ -145,6 +146,22 @@ def test_ready_made_files_lose_against_their_reference():
     own = {"dtype": "stored", "reference": SMOL, "reference_perplexity": 26.25}
     files = [deployed_rows([each], f"{each[2]}.gguf", **own) for each in DEPLOYED[2:4]]
     assert f"of {SMOL} in float32: Q8_0.gguf Q8_0 (+0.6%)" in prose(together(*files))
+
+
+def test_bench_prints_the_points_that_a_row_has_no_room_for():
+    tables = deployed_rows()
+    assert "decode @128 " in prose(tables) and "decode @128" not in prose(tables, BENCH, False)
+    single = {
+        name: [each for each in rows if each.get("context", 256) == 256] for name, rows in tables.items()
+    }
+    assert prose(single).count("engine") == 1
+
+
+def test_what_is_amiss_with_a_score_is_said():
+    tables = change(deployed_rows(), "quality", "Q8_0", note=f"of the load; {AS_CHANCE}, so it is broken")
+    text = prose(change(tables, "quality", "int4", status="skipped", note="it has no tokenizer"))
+    assert f"Note on llama.cpp Q8_0: {AS_CHANCE}, so it is broken." in text and "of the load" not in text
+    assert text.endswith("No quality for onnxruntime, int4: it has no tokenizer")
 
 
 def test_another_choice_at_the_shortest_context_is_said():

@@ -224,14 +224,15 @@ def _doubts(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
 
 def _skips(entries: Sequence[Entry]) -> Iterator[str]:
     """A line for each reason. Reasons that differ only in the dtype that they name are one."""
-    skipped: dict[tuple[str, ...], list[Subject]] = defaultdict(list)
+    skipped: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
     for each in entries:
         if each.status == "skipped":
             note, dtype = each.cells.get("note", ""), each.subject[DTYPE]
-            skipped[tuple(re.split(rf"(?<=has no ){re.escape(dtype)}$", note))].append(each.subject)
+            skipped[tuple(re.split(rf"(?<=has no ){re.escape(dtype)}$", note))].append(each)
     everyone = {each.subject for each in entries}
-    for parts, subjects in list(skipped.items())[:MAX_SKIPS]:
-        own = [list(dict.fromkeys(each[place] for each in subjects)) for place in (CHECKPOINT, ENGINE, DTYPE)]
+    for parts, rows in list(skipped.items())[:MAX_SKIPS]:
+        own = [list(dict.fromkeys(e.subject[place] for e in rows)) for place in (CHECKPOINT, ENGINE, DTYPE)]
+        what = "No quality" if all(each.suite == tradeoff.QUALITY for each in rows) else "Skipped"
         reason = joined(own[DTYPE], len(own[DTYPE]), "or").join(parts)
         who = [
             joined([shortened(printable(name), MAX_NAME) for name in names], 4)
@@ -239,7 +240,7 @@ def _skips(entries: Sequence[Entry]) -> Iterator[str]:
             if len(names) < len({each[place] for each in everyone})
             and not (place != CHECKPOINT and all(name in reason for name in names))
         ]
-        yield f"Skipped{' for ' * bool(who)}{', '.join(who)}: {reason}"
+        yield f"{what}{' for ' * bool(who)}{', '.join(who)}: {reason}"
     if len(skipped) > MAX_SKIPS:
         yield f"Skipped for {len(skipped) - MAX_SKIPS:,} more reasons."
 
@@ -247,9 +248,13 @@ def _skips(entries: Sequence[Entry]) -> Iterator[str]:
 def _place_lines(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
     if found := tradeoff.weighed(entries):
         yield from variant_table.lines(found)
-        batches = [each for each in entries if each.suite == "batch"]
-        if bench and any(each.is_timed for each in batches):
-            yield from ["", *_Place(batches).full_table()]
+        # `bench` writes no table, so the sweeps that a row has no room for follow it.
+        swept = [
+            name for name, own in found.timed.items() if name == "batch" or len({e.test for e in own}) > 1
+        ]
+        if bench and swept:
+            points = [e for each in found.variants for e in each.entries if e.suite in swept]
+            yield from ["", *_Place(points).full_table()]
         return
     if not any(each.is_timed for each in entries):
         return

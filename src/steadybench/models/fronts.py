@@ -114,7 +114,11 @@ def _labels(rows: pd.DataFrame, sides: list[str]) -> tuple["pd.Series[str]", boo
 def _heading(found: Tradeoff, chars: int) -> str:
     choice = found.choice
     ties = f", too close to call against {len(choice.ties)} more" * bool(choice.ties)
-    answer = f"{choice.question}: {choice.answer}{ties}" if found.timed else "No speed was measured."
+    answer = (
+        f"{choice.question}: {choice.answer}{ties}"
+        if found.timed
+        else "For speeds, add `decode` to `suites`."
+    )
     return textwrap.fill(clipped(printable(answer), 2 * chars - 20), chars)
 
 
@@ -148,9 +152,8 @@ def quality_fronts(places: list[Tradeoff], *tables: pd.DataFrame) -> Figure:
         title = panels[0].set_title(
             f"{printable(found.place)}\n{_heading(found, 72 * len(sides))}", loc="left"
         )
-        panels[-1].set_title(
-            "\n" * title.get_text().count("\n") + " "
-        )  # keeps the room, as it spans the panels
+        # It spans the panels, so a blank title keeps its room.
+        panels[-1].set_title("\n" * title.get_text().count("\n") + " ")
         title.set_in_layout(False)
         if are_numbers:
             keys[panels[-1]] = [

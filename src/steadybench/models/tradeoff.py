@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from steadybench.models.layout import figure, joined, times
 from steadybench.models.names import CHECKPOINT, DTYPE, Names
+from steadybench.models.quality import AS_CHANCE, NO_KL
 from steadybench.models.quality import suite as quality
 from steadybench.models.standings import (
     Cells,
@@ -25,7 +26,7 @@ from steadybench.models.standings import (
 from steadybench.report.formats import usual_name
 
 QUALITY = quality.NAME
-DEFAULT_MAX_LOSS = 5.0  # for rows that name none
+DEFAULT_MAX_LOSS = quality.MAX_LOSS  # for rows that name none
 MAX_NAMED = 3
 _MAX_LOG_RATIO = 600  # a float holds no more
 
@@ -252,7 +253,16 @@ class Tradeoff:
         if short.fastest and self.choice.fastest not in (short.fastest, *short.ties):
             task = next(each.timed.task for each in short.variants if each.timed)
             other = f"For {task}, the choice is {short.answer}."
-        return " ".join(filter(None, [other, self.unscored, self.wrong]))
+        return " ".join(filter(None, [other, *self._noted(), self.unscored, self.wrong]))
+
+    def _noted(self) -> list[str]:
+        """The scores' notes that a reader of the figures must not miss."""
+        names = defaultdict(list)
+        for each in self.variants:
+            for note in each.score.get("note", "").split("; "):
+                if note.startswith((AS_CHANCE, NO_KL)):
+                    names[note].append(self.names.brief(each.subject))
+        return [f"Note on {joined(own, MAX_NAMED)}: {note}." for note, own in names.items()]
 
     @property
     def unscored(self) -> str:

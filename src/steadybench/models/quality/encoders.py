@@ -15,7 +15,7 @@ import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.text import read_json, read_text
-from steadybench.models.quality import tokenizer_files as kinds
+from steadybench.models import quality as kinds
 
 MAX_TOKENIZER_BYTES = 200_000_000
 _MOST_SKIPPED = 8  # bytes that may lie before a GGUF token's spelling

@@ -57,9 +57,8 @@ def rows_of(pieces: Iterable[np.ndarray], skipped: int, count: int, rows: int) -
             break
         while start < len(piece):
             room = rows - sum(map(len, held))
-            held.append(
-                piece[start : start + room].astype(np.float64)
-            )  # a copy: the engine may reuse its own
+            # A copy: the engine may reuse its own.
+            held.append(piece[start : start + room].astype(np.float64))
             if len(held[-1]) == room:
                 yield held[0] if len(held) == 1 else np.concatenate(held)
                 held = []

@@ -14,7 +14,7 @@ from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import is_out_of_memory
 from steadybench.measure.suite import Json, Point, Subject, resolve
-from steadybench.models.quality import figures, text
+from steadybench.models.quality import AS_CHANCE, NO_KL, figures, text
 from steadybench.models.quality.encoders import Encoder, open_encoder
 from steadybench.models.quality.figures import Ratio
 from steadybench.models.quality.reference import Reference
@@ -23,8 +23,8 @@ from steadybench.plugin.kinds import Source
 from steadybench.plugin.model import opened, opener_of
 
 MOST_LEFT_OUT = 0.25  # of the text's bytes. Beyond it, what is scored is another text
+CHANCE = 0.99  # of the loss of a blind guess
 NORMALISED = "the tokenizer normalises the text, so bits_per_byte may be lower than for one that keeps it"
-NO_REFERENCE = "no kl or top1"
 
 
 class Scoring:
@@ -32,6 +32,7 @@ class Scoring:
 
     def __init__(self, subject: Subject, device: Device) -> None:
         self._given = given = subject.source["quality"]
+        self._is_ready_made = Source.from_json(subject.source).ready_made
         self._encoder = open_encoder(**given["tokenizer"])
         self._model: Any = opened(opener_of(resolve(given["builder"])), subject, [], device)
         if not hasattr(self._model, "scores"):
@@ -91,6 +92,9 @@ class Scoring:
         while self.advance():
             pass
         self._review_coverage()
+        # Nothing else would show it, since no original weights check such a file.
+        if self._is_ready_made and self._loss.value >= CHANCE * math.log(self._vocab_size):
+            self._notes.append(f"{AS_CHANCE}, so its weights or its tokenizer may be broken")
         found = {
             **{"bits_per_byte": self._bits.value, "bits_per_byte_se": self._bits.error},
             "perplexity": figures.perplexity(self._loss.value),
@@ -125,7 +129,7 @@ class Scoring:
 
     def _drop_reference(self, cause: str) -> None:
         self._reference = self._their_windows = None
-        self._notes.append(f"{NO_REFERENCE}: {cause.removesuffix('.')}")
+        self._notes.append(f"{NO_KL}: {cause.removesuffix('.')}")
 
     def _require_same_tokens(self, own: Window | None) -> None:
         if self._their_windows is None:

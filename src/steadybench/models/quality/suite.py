@@ -12,6 +12,7 @@ from steadybench.files.settings import Schema, Setting, integer, percent, text
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
 from steadybench.measure.suite import Json, Point, Subject
+from steadybench.models.quality import NO_KL
 from steadybench.models.quality.text import OWN_TEXT, WESTERN, text_survey
 from steadybench.models.quality.tokenizer_files import TokenizerFinder
 from steadybench.models.search import storable
@@ -22,13 +23,14 @@ from steadybench.plugin.kinds import PlanContext, Suite
 NAME = "quality"
 OWN_NAME = "built-in"
 WINDOW, OWN_WINDOW = 4096, 16384  # the second holds our text even at a token for each byte
+MAX_LOSS = 5.0
 SECTION: Schema = {
     "text": Setting(None, text, "a text file to score; turns the suite on. Unset: our own short text"),
     "window": Setting(
         None, integer(8, MAX_CONTEXT), f"tokens that are scored together; unset: {WINDOW}, or our text whole"
     ),
     "reference": Setting(None, text, "the checkpoint that ready-made files, such as GGUF, are compared with"),
-    "max_loss": Setting(5.0, percent, "the rise in perplexity, in percent, that the report accepts"),
+    "max_loss": Setting(MAX_LOSS, percent, "the rise in perplexity, in percent, that the report accepts"),
 }
 COLUMNS = (
     *NAMING,
@@ -37,7 +39,9 @@ COLUMNS = (
     *("text", "window", "scored_tokens", "scored_bytes", "max_loss"),
 )
 RANDOM = "random weights have no quality. Give a trained checkpoint"
-NO_REFERENCE = "no kl or top1: set `quality.reference` to the checkpoint that this file was made from"
+NO_REFERENCE = (
+    f"{NO_KL}: set `quality.reference`, or bench's `--reference`, to the model that it was made from"
+)
 NOT_UTF8 = "the text is not UTF-8, and was read as Windows-1252"
 _LIBRARIES = ("tokenizers", "jax", "transformers")  # of the tokenizer and the reference
 # Estimates for a scheduler.

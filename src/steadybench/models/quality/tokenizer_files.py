@@ -9,11 +9,10 @@ from pathlib import Path
 
 from steadybench.errors import BenchmarkError, Unsupported, warn
 from steadybench.files.text import read_json
+from steadybench.models.quality import DANTINOX, FAST, GGUF, HUGGINGFACE, OLDER, T5
 from steadybench.models.search import Found
 from steadybench.models.weight_files import entries
 
-FAST = "tokenizer.json"
-GGUF, DANTINOX, HUGGINGFACE, OLDER, T5 = "gguf", "dantinox", "huggingface", "older", "t5"
 _VOCABULARIES = ("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json", "vocab.txt")
 _BESIDE = ("merges.txt", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 _TRAINERS_STEP = re.compile(r"checkpoint-\d+")
