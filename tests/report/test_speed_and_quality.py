@@ -128,6 +128,12 @@ def test_without_a_float32_row_the_loss_is_against_the_reference_or_says_that_it
     )
 
 
+def test_a_lone_rounded_variant_has_no_loss_and_is_no_choice():
+    tables = deployed_rows(DEPLOYED[3:4])
+    text = prose(tables) + words(plots.pareto(frame(tables["decode"]), frame(tables["quality"])))
+    assert " 28.10 - " in text and "+0.0%" not in text and "Fastest" not in text and "not known" in text
+
+
 def test_checkpoints_compare_by_bits_per_byte_and_not_by_perplexity():
     # Its tokens are short, so it has the lower perplexity though it predicts the text worse.
     letters = [("native", "float32", "float32", 538, 1, 10, 3.0, 0, 1)]
@@ -146,6 +152,12 @@ def test_ready_made_files_lose_against_their_reference():
     own = {"dtype": "stored", "reference": SMOL, "reference_perplexity": 26.25}
     files = [deployed_rows([each], f"{each[2]}.gguf", **own) for each in DEPLOYED[2:4]]
     assert f"of {SMOL} in float32: Q8_0.gguf Q8_0 (+0.6%)" in prose(together(*files))
+
+
+@pytest.mark.parametrize(("perplexity", "against"), [(26.2, SMOL), (20, "a.gguf")])
+def test_a_file_that_is_better_by_luck_is_not_the_reference(perplexity, against):
+    file = deployed_rows([(*DEPLOYED[2][:6], perplexity, None, None)], "a.gguf", dtype="stored")
+    assert choice(together(deployed_rows(DEPLOYED[:1]), file)).against.startswith(against)
 
 
 def test_bench_prints_the_points_that_a_row_has_no_room_for():

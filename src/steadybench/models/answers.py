@@ -39,7 +39,7 @@ def _choices(scored: Sequence[Tradeoff]) -> Answer:
             lines.append(Line(f"Speed{place}", "Not measured", "Add decode to the suites."))
         lines += [Line("", "", caveats)] if (caveats := found.caveats) else []
         only = f"Variants of {found.checkpoint}." if found.checkpoint else ""
-        remarks += [only, f"A percentage is a loss: {found.choice.meaning}", found.source]
+        remarks += [only, f"Loss in percent: {found.choice.meaning}", found.source]
     remark = " ".join(dict.fromkeys(filter(None, remarks)))
     return Answer("Speed and quality", lines, remark, rank=-10, max_lines=None)
 

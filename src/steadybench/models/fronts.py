@@ -119,6 +119,7 @@ def _heading(found: Tradeoff, chars: int) -> str:
         if found.timed
         else "For speeds, add `decode` to `suites`."
     )
+    answer = "There is nothing to compare it with." if choice.is_moot else answer
     return textwrap.fill(clipped(printable(answer), 2 * chars - 20), chars)
 
 

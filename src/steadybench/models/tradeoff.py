@@ -28,6 +28,7 @@ from steadybench.report.formats import usual_name
 QUALITY = quality.NAME
 DEFAULT_MAX_LOSS = quality.MAX_LOSS  # for rows that name none
 MAX_NAMED = 3
+LUCK = 1.005  # rounding may lower the bits per byte by this factor, and must not displace float32
 _MAX_LOG_RATIO = 600  # a float holds no more
 
 
@@ -124,11 +125,16 @@ class Choice:
         self.origins: dict[str, list[Variant]] = defaultdict(list)
         for each in variants:
             self.origins[each.origin].append(each)
-        self.reference = min(map(_reference, self.origins.values()), key=lambda each: each.bits_per_byte)
+        self.reference = min(
+            map(_reference, self.origins.values()),
+            key=lambda each: each.bits_per_byte * (LUCK if each.stand_in else 1),
+        )
+        # A lone variant that stands in for its own reference would seem to lose nothing.
+        self.is_moot = len(variants) == 1 and self.reference.stand_in is not None
         self.losses = {each.subject: self.reference.loss(each) for each in variants}
         self._timed = {each.subject: each.timed for each in variants if each.timed}
         within = [subject for subject in self._timed if round(self.losses[subject], 9) <= max_loss]
-        self.fastest = within[0] if within else None
+        self.fastest = within[0] if within and not self.is_moot else None
         self.ties = [
             each for each in within[1:] if not lead(self._timed[within[0]], self._timed[each]).is_clear
         ]
@@ -150,6 +156,8 @@ class Choice:
     @property
     def meaning(self) -> str:
         """Of a loss."""
+        if self.is_moot:
+            return "not known, as neither float32 nor another variant was scored."
         text = f"how much higher the perplexity is than that of {self.against}"
         if len(self.origins) > 1:
             between = "Between checkpoints it comes from bits per byte, as their tokens may differ."
@@ -217,7 +225,7 @@ class Tradeoff:
     def choices(self) -> Iterator[tuple[str, Choice]]:
         """Each with its question: the choice among all, then among each checkpoint's own variants."""
         overall = self.choice
-        if not self.timed:
+        if not self.timed or overall.is_moot:
             return
         yield overall.question, overall
         for name, own in overall.origins.items() if len(overall.origins) > 1 else ():

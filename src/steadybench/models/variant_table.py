@@ -97,7 +97,7 @@ def _perplexity(value: float) -> str:
 
 
 def _qualities(found: Tradeoff) -> Iterator[Column]:
-    variants, losses = found.variants, found.choice.losses
+    variants, losses = found.variants, {} if found.choice.is_moot else found.choice.losses
     several = len(found.choice.origins) > 1  # perplexities of different tokenizers do not compare
     heading = ("bits/", "byte") if several else ("", "ppl")
 

@@ -15,14 +15,13 @@ from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.files.atomic import replacing
 from steadybench.files.hashing import digest
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Json
 from steadybench.plugin.kinds import Source
 
 MAX_KEPT_BYTES = 900_000_000  # below what a run's scratch folder is trimmed to
 
 
 class Reference:
-    def __init__(self, source: Source, identity: Json, device: Device) -> None:
+    def __init__(self, source: Source, identity: str, device: Device) -> None:
         self._source, self._identity, self._device = source, identity, device
         self._taken: int | None = None  # bytes, in the folder
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError, Unsupported
+from steadybench.files.hashing import digest
 from steadybench.files.settings import Schema, Setting, integer, percent, text
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
@@ -113,7 +114,10 @@ class Inputs:
         """A reference that is another checkpoint brings its `tokenizer`, which must give the same tokens."""
         assert checkpoint.found.source is not None
         return Part(
-            {"checkpoint": checkpoint.identity, "tokenizer": tokenizer and tokenizer.identity},
+            {
+                "checkpoint": digest(checkpoint.identity),
+                "tokenizer": tokenizer and digest(tokenizer.identity),
+            },
             {"source": checkpoint.found.source.to_json(), "tokenizer": tokenizer and tokenizer.source},
             checkpoint.files | (tokenizer.files if tokenizer else {}),
         )
