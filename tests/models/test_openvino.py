@@ -184,10 +184,15 @@ def test_timed_steps_stay_near_the_context_and_never_follow_a_restore(
     call.check(first)
 
 
-def test_a_prefill_scores_only_its_last_token(exported):
+def test_a_timed_prefill_starts_afresh_and_scores_only_its_last_token(exported):
     sequences = exported.runtime._sequences
-    exported.prefill(40).run()
-    assert list(sequences._request.get_tensor("logits").shape) == [1, 1, 512]
+    assert exported.prefill(40).timer(2) > 0
+    assert (sequences.length, list(sequences._request.get_tensor("logits").shape)) == (40, [1, 1, 512])
+
+
+def test_a_max_context_that_the_config_leaves_out_is_the_exports(exported):
+    config = {key: each for key, each in exported.source.config.items() if key != "max_position_embeddings"}
+    assert opened(replace(exported.source, config=config)).max_context == 512
 
 
 def test_columns_give_the_settings_in_effect(source_in):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ import openvino as ov
 from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
+from steadybench.measure.timers import refreshing_timer, wall_timer
+from steadybench.models.engines.limits import max_context, text_part
 from steadybench.models.engines.openvino import AUTO, CACHES, FLOATS, effective, graph, naming
 from steadybench.models.engines.openvino.steps import Sequences, Steps
 from steadybench.models.engines.runtime import Facts, Prepared, Rounding, Unreadable
@@ -25,7 +28,6 @@ from steadybench.plugin.model import engine_builder
 SCORED_AT_ONCE = 32
 _OUR_NAMES = {own: name for name, own in CACHES.items()}
 _CAPABILITIES = {"bf16": "BF16", "f16": "FP16"}
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _PROBE_TOKENS = 4
 
 
@@ -57,8 +59,11 @@ class OpenVino:
     def _facts(
         self, compiled: ov.CompiledModel, weights: Sequence[graph.Weight], asked: Mapping[str, Any]
     ) -> Facts:
-        config, main = self._source.config, _main_weight(weights)
-        text = config.get("text_config") or config
+        source, main = self._source, _main_weight(weights)
+        # The export's config also states what the checkpoint's leaves to a default.
+        config = (
+            json.loads((source.converted / "config.json").read_bytes()) if source.converted else source.config
+        )
         vocab_size = compiled.output("logits").partial_shape[-1].get_length()
         floats = _OUR_NAMES[effective.own_type(compiled, "INFERENCE_PRECISION_HINT")]
         cache, cache_bytes, cache_block = effective.cache(
@@ -82,8 +87,9 @@ class OpenVino:
         return Facts(
             format=_quantised_format(main) if main.is_quantised else held or main.kind,
             vocab_size=vocab_size,
-            max_context=next((text[key] for key in _CONTEXT_KEYS if isinstance(text.get(key), int)), None),
-            parameters=sum(each.size for each in weights) - _tied_copy(weights, text, vocab_size),
+            max_context=max_context(config),
+            parameters=sum(each.size for each in weights)
+            - _tied_copy(weights, text_part(config), vocab_size),
             weight_bytes=sum(map(size, weights)),
             lookup_bytes=sum(size(each) for each in weights if each.is_table),
             cache_type=_OUR_NAMES[cache],
@@ -118,7 +124,10 @@ class OpenVino:
             yield sequences.feed(tokens[None, start : start + SCORED_AT_ONCE], first_scored=0)[0]
 
     def prefill(self, tokens: np.ndarray) -> Prepared:
-        return Prepared(lambda: self._cleared().feed(tokens[None])[:, -1], None)
+        timer = refreshing_timer(
+            wall_timer(self._sequences.infer), lambda: self._cleared().give(tokens[None])
+        )
+        return Prepared(lambda: self._cleared().feed(tokens[None])[:, -1], None, timer)
 
     def step(self, history: np.ndarray, tokens: np.ndarray) -> Prepared:
         steps = Steps(self._sequences, history, tokens, self.facts.max_context)

@@ -12,9 +12,8 @@ from steadybench.models.engines.runtime import Unreadable
 
 _TRACED = re.compile(r"__module\.([^/]+)/(.*)")
 _CONV1D = re.compile(r"addmm|conv1d")  # GPT-2's layers, whose matrices are [inputs, outputs]
-_GATE_OR_UP = re.compile(
-    r"__module\.([^/]+\.experts)/.*VariadicSplit\.([01])(_compressed)?"
-)  # the export splits the two
+# The export splits the two.
+_GATE_OR_UP = re.compile(r"__module\.([^/]+\.experts)/.*VariadicSplit\.([01])(_compressed)?")
 # Their norms multiply by 1 + weight, which the export has summed.
 _NORMS_FROM_ONE = re.compile(r"gemma($|2|3$|3_text)|nemotron|qwen3_next|qwen3_5")
 
