@@ -50,11 +50,11 @@ def converted(folder, out, name):
 
 def require_repeatable(call):
     call.check(first := call.run())
-    assert call.timer(2) > 0
+    assert 0 < (reading := call.timer(2)) < reading.spent_s  # the undoing is off the clock, but in the budget
     assert np.array_equal(call.run(), first)
 
 
-def rewrite(path, out, changes=None, **options):
+def rewrite(path, out, changes=None, halved=None, **options):
     """A copy with other metadata, or in several files."""
     reader = gguf.GGUFReader(path)
     values = {
@@ -65,7 +65,10 @@ def rewrite(path, out, changes=None, **options):
     for key, (value, kind) in values.items():
         writer.add_key_value(key, value, kind)
     for tensor in reader.tensors:
-        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+        if tensor.name == halved:
+            writer.add_tensor(tensor.name, tensor.data.astype(np.float16))
+        else:
+            writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -172,7 +175,9 @@ def test_contexts_end_at_a_window_that_is_ignored(save_tiny, tmp_path):
 
 
 def test_a_format_that_no_tensor_got_is_not_reported(save_tiny, tmp_path):
-    model = load(converted(save_tiny("llama")[1], tmp_path, "q8_0"))
+    with pytest.raises(Unsupported, match=r"blocks of Q8_0 do not divide .* in F16"):
+        converted(save_tiny("llama")[1], tmp_path, "q8_0")
+    model = load(ready_made(tmp_path / installation.FILE))
     assert (model.facts.format, model.facts.compute_type) == ("F16", "float16")
     assert model.facts.notes[-1].startswith("this Q8_0 holds 9")
 
@@ -246,6 +251,12 @@ def test_metadata_that_is_not_understood_gives_the_weaker_check(sources, tmp_pat
 def test_a_refused_file_gets_the_logged_cause(sources, tmp_path, changes, error, cause):
     with pytest.raises(error, match=rf"bad\.gguf: .*{cause}"):
         load(ready_made(*rewrite(file_of(sources["int8"]), tmp_path / "bad.gguf", changes)))
+
+
+def test_a_norm_that_would_abort_the_library_is_unsupported(sources, tmp_path):
+    files = rewrite(file_of(sources["int8"]), tmp_path / "bad.gguf", halved="output_norm.weight")
+    with pytest.raises(Unsupported, match=r"bad\.gguf: its output_norm\.weight is F16"):
+        load(ready_made(*files))
 
 
 def test_the_cpu_never_runs_under_a_gpus_name(sources, monkeypatch):

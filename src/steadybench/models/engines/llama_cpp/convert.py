@@ -15,12 +15,13 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.measure.devices import available_cores
+from steadybench.models.engines.llama_cpp import FLOATS
 from steadybench.models.engines.llama_cpp.installation import FILE, converter_folder
 from steadybench.models.engines.llama_cpp.library import api, logged
+from steadybench.models.engines.llama_cpp.stored import Stored
 from steadybench.plugin.kinds import Source
 
 _FORMAT_FILE = "format"
-_FLOATS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 
 
 def _file_type(name: str) -> str:
@@ -65,7 +66,7 @@ def to_gguf(source: Source, out: Path) -> None:
         if config["model_type"].startswith("gemma3"):  # it cuts the embedding to the length of this list
             tokens = {"vocab": [0] * config.get("text_config", config)["vocab_size"]}
             (folder / "tokenizer.json").write_text(json.dumps({"model": tokens, "added_tokens": []}))
-        name, family = _FLOATS.get(config.get("dtype", ""), "f32"), f"`model_type: {config['model_type']}`"
+        name, family = FLOATS.get(config.get("dtype", ""), "f32"), f"`model_type: {config['model_type']}`"
         try:
             kind = conversion.get_model_class(
                 conversion.get_model_architecture(config, conversion.ModelType.TEXT)
@@ -110,4 +111,8 @@ def to_format(source: Source, out: Path, name: str) -> None:
     if status:
         raise BenchmarkError(
             f"{source.config_path}: llama.cpp cannot make {name.upper()} of it ({log.cause})."
+        )
+    if name not in FLOATS.values() and (kind := Stored([out / FILE]).main_type).lower() in FLOATS.values():
+        raise Unsupported(
+            f"the blocks of {name.upper()} do not divide this model's rows, so llama.cpp leaves it in {kind}"
         )

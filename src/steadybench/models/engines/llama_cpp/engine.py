@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from steadybench.measure.devices import Device
-from steadybench.models.engines.llama_cpp import library
+from steadybench.measure.timers import refreshing_timer, wall_timer
+from steadybench.models.engines.limits import sliding_window
+from steadybench.models.engines.llama_cpp import FLOATS, library
 from steadybench.models.engines.llama_cpp.hf_config import config_of
 from steadybench.models.engines.llama_cpp.installation import FILE
 from steadybench.models.engines.llama_cpp.session import Batch, Cache, Loaded, Settings, text_batch
@@ -21,7 +22,7 @@ from steadybench.models.engines.runtime_model import RuntimeModel
 from steadybench.plugin.kinds import Source
 from steadybench.plugin.model import engine_builder
 
-_FLOATS = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_OUR_NAMES = {own.upper(): name for name, own in FLOATS.items()}
 _MOST_LOGITS = 2**24  # in a piece of scores
 
 
@@ -32,8 +33,9 @@ class LlamaCpp:
         self._is_converted = not source.ready_made
         self._model = model = Loaded(files, device, settings)
         self._stored = stored = Stored(files)
+        stored.require_float32_vectors()
         cache, max_context = Cache(model, 1, 1), model.max_context
-        window = None if source.ready_made or model.has_window else _window(source.config)
+        window = None if source.ready_made or model.has_window else sliding_window(source.config)
         if window and window < (max_context or window + 1):
             notes.append(f"llama.cpp ignores this model's sliding window, so its contexts end at {window}")
             max_context = window
@@ -45,9 +47,9 @@ class LlamaCpp:
             parameters=stored.shares.total(),
             weight_bytes=sum(each.bytes for each in stored.weights.values()),
             lookup_bytes=stored.lookup_bytes,
-            cache_type=_FLOATS.get(cache_type.upper(), cache_type),
+            cache_type=_OUR_NAMES.get(cache_type.upper(), cache_type),
             cache_value_bytes=library.type_bytes(library.type_number(cache_type)),
-            compute_type=_FLOATS.get(stored.main_type, "int8"),
+            compute_type=_OUR_NAMES.get(stored.main_type, "int8"),
             rounding=_rounding(stored, cache_type.upper(), device),
             config=config_of(stored, model.vocab_size) if source.ready_made else None,
             columns={
@@ -87,24 +89,7 @@ def _repeatable(cache: Cache, batches: Sequence[Batch], undo: Callable[[], None]
         undo()
         return cache.logits(batches)
 
-    def timer(calls: int) -> float:
-        seconds = 0.0
-        for _ in range(calls):
-            undo()
-            start = perf_counter()
-            cache.decode(batches)
-            seconds += perf_counter() - start
-        return seconds
-
-    return Prepared(run, cache.bytes, timer)
-
-
-def _window(config: Mapping[str, Any]) -> int | None:
-    """The sliding window of a Hugging Face config, if any layer has one."""
-    slides = config.get("use_sliding_window", not str(config.get("model_type")).startswith("qwen"))
-    window = config.get("sliding_window")
-    has_layer = "sliding_attention" in (config.get("layer_types") or ["sliding_attention"])
-    return window if slides and has_layer and isinstance(window, int) else None
+    return Prepared(run, cache.bytes, refreshing_timer(wall_timer(partial(cache.decode, batches)), undo))
 
 
 def _rounding(stored: Stored, cache_type: str, device: Device) -> Rounding:
@@ -113,7 +98,7 @@ def _rounding(stored: Stored, cache_type: str, device: Device) -> Rounding:
     return Rounding(
         "bfloat16" if is_coarse else "float16",
         activation_block(stored),
-        _FLOATS.get(cache_type, "int8" if cache_type == "Q8_0" else "int4"),
+        _OUR_NAMES.get(cache_type, "int8" if cache_type == "Q8_0" else "int4"),
         block_of=partial(activation_block, stored),
     )
 

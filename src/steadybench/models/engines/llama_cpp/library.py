@@ -98,9 +98,8 @@ def _pool(threads: int) -> int | None:
 
 def attach_pool(context: int, threads: int) -> None:
     """As llama-bench does. Without one, each call makes and ends its own."""
-    with contextlib.suppress(
-        AttributeError
-    ):  # a build that loads its CPU back end at run time has no such name
+    # A build that loads its CPU back end at run time has no such name.
+    with contextlib.suppress(AttributeError):
         unbound("llama_attach_threadpool", None, *[ctypes.c_void_p] * 3)(context, _pool(threads), None)
 
 

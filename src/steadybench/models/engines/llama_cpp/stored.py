@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from steadybench.errors import Unsupported
 from steadybench.models.engines.llama_cpp.library import api, type_bytes, type_name
 from steadybench.models.readers.gguf_header import read_gguf_header
 
@@ -45,6 +46,15 @@ class Stored:
         self.shares: Counter[str] = Counter()  # how many values each type holds
         for each in self.weights.values():
             self.shares[type_name(each.type).upper()] += each.values
+
+    def require_float32_vectors(self) -> None:
+        """llama.cpp loads others, and then aborts in the first call."""
+        for name, each in self.weights.items():
+            if name.endswith(("norm.weight", ".bias")) and (kind := type_name(each.type).upper()) != "F32":
+                raise Unsupported(
+                    f"{each.path}: its {name} is {kind}, and llama.cpp needs norms and biases in F32. "
+                    "Write the file again with those in F32."
+                )
 
     def own(self, key: str, default: Any = None) -> Any:
         """A setting of the architecture."""
