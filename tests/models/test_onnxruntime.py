@@ -59,6 +59,7 @@ def run_calls(model):
     for call in (model.prefill(9), model.decode(1, 1), model.decode(3, 9)):
         first = np.array(call.run())
         call.check(first)
+        assert call.timer(2) > 0
         assert np.array_equal(call.run(), first)
 
 
@@ -104,7 +105,7 @@ def test_accuracy_level_4_is_int8_arithmetic_and_1_is_exact(converted, tiny_llam
         ("qwen2", {}),
         ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
         ("mistral", {"sliding_window": 8}),
-        ("phi3", {"original_max_position_embeddings": 64}),
+        ("phi3", {}),
         ("gemma", {"head_dim": 16}),
         (
             "gemma3_text",
@@ -119,6 +120,25 @@ def test_families_converted_and_ready_made(converted, save_tiny, family, options
         model = opened(each)
         assert model.validate()["check"] == "dequantised"
         assert (model.facts.parameters, model.max_context) == (original.num_parameters(), 64)
+
+
+@pytest.mark.parametrize(("head_size", "in_place"), [(8, True), (12, False)])
+def test_sizes_that_no_block_or_fused_kernel_fits(converted, save_tiny, monkeypatch, head_size, in_place):
+    monkeypatch.setattr(calls, "_PIECE_TOKENS", 40)
+    options = {"hidden_size": 48, "head_dim": head_size, "tie_word_embeddings": True}
+    original, folder = save_tiny("llama", **SIZES | options)
+    model = opened(converted(folder, "int4"))
+    row = model.validate()
+    assert (row["check"], row["cache_in_place"]) == ("dequantised", in_place)
+    assert model.facts.parameters == original.num_parameters()
+    run_calls(model)
+
+
+@pytest.mark.parametrize(("family", "kind"), [("llama", "linear"), ("qwen2", "yarn")])
+def test_a_rope_scaling_that_the_builder_lacks_is_unsupported(converted, save_tiny, family, kind):
+    rope = {"rope_type": kind, "rope_theta": 1e4, "factor": 2.0}
+    with pytest.raises(Unsupported, match=f"RoPE scaling `{kind}`"):
+        converted(save_tiny(family, rope_parameters=rope)[1], "float32")
 
 
 def test_long_rope_is_scored_in_one_pass_and_skipped_where_it_switches(converted, save_tiny, monkeypatch):

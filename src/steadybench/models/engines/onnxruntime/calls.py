@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnxruntime as ort
 
 from steadybench.errors import SkipCase, Unsupported
 from steadybench.measure.devices import Device
+from steadybench.measure.timers import wall_timer
 from steadybench.models.engines.onnxruntime.graph import BRANCH_INPUT
 from steadybench.models.engines.onnxruntime.head import POSITIONS
 from steadybench.models.engines.onnxruntime.interface import LOGITS, Interface
@@ -71,7 +73,10 @@ class Calls:
         states, (batch_size, length) = self._interface.states, tokens.shape
         size = sum(each.bytes(start + length) + (not each.in_place) * each.bytes(start) for each in states)
         note = EVERY_POSITION if length > 1 and not (self._sliced or self._only_last) else ""
-        return Prepared(lambda: self._run(binding)[:, -1], batch_size * size, note=note)
+        timer = wall_timer(
+            partial(self._session.run_with_iobinding, binding)
+        )  # without our copy of the logits
+        return Prepared(lambda: self._run(binding)[:, -1], batch_size * size, timer, note)
 
     def prefill(self, tokens: np.ndarray) -> Prepared:
         return self._prepared(tokens[None], 0, self._empty(1, len(tokens)))
@@ -82,7 +87,10 @@ class Calls:
         cache = self._empty(1, len(history) + 1)
         if len(history):
             binding = self._bind(history[None], 0, cache)
-            self._run(binding)
+            # Or the prompt's working memory would count in the peak of this step, and of later points.
+            options = ort.RunOptions()
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+            self._session.run_with_iobinding(binding, options)
             cache = self._after(binding, cache)
         cache = [self._place(each.numpy().repeat(len(tokens), axis=0)) for each in cache]
         return self._prepared(tokens[:, None], len(history), cache)

@@ -10,11 +10,13 @@ from typing import Any
 from unittest import mock
 
 from steadybench.errors import Unsupported
+from steadybench.models.engines.limits import sliding_window
 from steadybench.models.engines.staging import staged
 from steadybench.plugin.kinds import Source
 
 GRAPH = "model.onnx"
 _KEPT = (GRAPH, f"{GRAPH}.data", "genai_config.json")
+_USE_OPTIMUM = "Export it with optimum-onnx, and give that folder as a checkpoint."
 _OPTIONS = [
     "prune_lm_head=true",
     "hf_token=false",
@@ -35,18 +37,47 @@ def _add_tokenizer(folder: Path) -> None:
 def _restate(config: Any) -> None:
     """Puts settings where the builder looks for them."""
     # It windows only the layers that are listed, and Mistral and Phi-3 list none.
-    if getattr(config, "sliding_window", None) and not getattr(config, "layer_types", None):
+    if sliding_window(config.to_dict()) and not getattr(config, "layer_types", None):
         config.layer_types = ["sliding_attention"] * config.num_hidden_layers
     if config.model_type == "phi3":
         config.rope_parameters["type"] = config.rope_parameters["rope_type"]
+        if config.rope_parameters["type"] == "default":  # it takes two lengths to mean LongRoPE
+            config.original_max_position_embeddings = config.max_position_embeddings
     if config.model_type == "gemma3_text":
         config.rope_local_base_freq = config.rope_parameters["sliding_attention"]["rope_theta"]
         config.rope_parameters = config.rope_parameters["full_attention"]
 
 
-def _is_head(building: Any, module: Any) -> bool:
-    """The builder's own test takes any layer as wide as the vocabulary for the head."""
-    return module is building.weights.get_output_embeddings()
+def _require_rope_kept(config: Any) -> None:
+    rope = getattr(config, "rope_parameters", None) or {}
+    kind = rope.get("rope_type")
+    if config.model_type == "llama" and kind in ("linear", "yarn", "longrope"):
+        cause = f"ignores a Llama's RoPE scaling `{kind}`"
+    elif kind == "yarn" and not (rope.get("beta_fast") and rope.get("beta_slow")):
+        cause = "has no defaults for the RoPE scaling `yarn`"
+    else:
+        return
+    raise Unsupported(f"onnxruntime-genai's builder {cause}. {_USE_OPTIMUM}")
+
+
+def _corrected(kind: Any, config: Any) -> Any:
+    """Mends the builder's own tests, in its base class."""
+    # The other attention would drop a cap, and SmolLM3's RoPE.
+    needs_gqa = getattr(config, "attn_logit_softcapping", None) or config.model_type == "smollm3"
+
+    def only_for_heads_of(multiple: int, test: Any) -> Any:
+        return lambda self: test(self) and self.head_size % multiple == 0
+
+    return mock.patch.multiple(
+        kind,
+        # It takes any layer as wide as the vocabulary for the head.
+        has_lm_head=lambda self, module: module is self.weights.get_output_embeddings(),
+        # It chooses kernels that refuse other head sizes.
+        is_gqa_supported=only_for_heads_of(1 if needs_gqa else 8, kind.is_gqa_supported),
+        is_fused_rope_supported=only_for_heads_of(16, kind.is_fused_rope_supported),
+        is_packed_matmul_supported=only_for_heads_of(16, kind.is_packed_matmul_supported),
+        is_packed_attn_supported=lambda self: False,  # that kernel keeps no cache
+    )
 
 
 def convert(source: Source, out: Path, precision: str, provider: str) -> None:
@@ -63,19 +94,16 @@ def convert(source: Source, out: Path, precision: str, provider: str) -> None:
             options = builder.parse_extra_options(*arguments, _OPTIONS)
             config = options["hf_details"]["hf_config"]
             name = config.architectures[0]
+            _require_rope_kept(config)
             _restate(config)
             try:
-                with mock.patch.object(builder.Model, "has_lm_head", _is_head):
+                with _corrected(builder.Model, config):
                     builder.create_model(*arguments, **options)
-            except (
-                NotImplementedError,
-                AttributeError,
-                KeyError,
-            ) as error:  # the last two, for a config's layout
+            # All but the first come of a config that it did not expect.
+            except (NotImplementedError, AttributeError, KeyError, AssertionError) as error:
                 detail = "" if str(folder) in str(error) else f" as it is configured ({error!r})"
                 raise Unsupported(
-                    f"onnxruntime-genai's builder cannot convert {name}{detail}. "
-                    "Export it with optimum-onnx, and give that folder as a checkpoint."
+                    f"onnxruntime-genai's builder cannot convert {name}{detail}. {_USE_OPTIMUM}"
                 ) from error
     for file in out.iterdir():
         if file.name not in _KEPT and file.is_file():

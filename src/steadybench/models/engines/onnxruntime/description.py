@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.models.engines.limits import max_context, positive, sliding_window, text_part
 from steadybench.models.engines.onnxruntime.graph import Graph, attribute
 from steadybench.models.engines.onnxruntime.inventory import Inventory
 from steadybench.models.engines.onnxruntime.naming import BUILDER
 
-_CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len")
 _ROTARY_TABLE = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
 
 
@@ -20,15 +20,11 @@ def _section(values: Any, name: str) -> dict[str, Any]:
     return values[name] if isinstance(values, Mapping) and isinstance(values.get(name), dict) else {}
 
 
-def _count(*values: Any) -> int | None:
-    return next((each for each in values if type(each) is int and each > 0), None)
-
-
 class Description:
     """From Hugging Face's config, which may be empty, and from the builder's, if there is one."""
 
     def __init__(self, graph: Path, config: Mapping[str, Any]) -> None:
-        self.config = {**config, **_section(config, "text_config")}
+        self.config = text_part(config)
         path, self._model = graph.with_name("genai_config.json"), {}
         if path.is_file():
             try:
@@ -42,14 +38,14 @@ class Description:
     @property
     def cache_sizes(self) -> dict[str, int | None]:
         config, own = self.config, self._decoder
-        heads = _count(config.get("num_attention_heads"), config.get("n_head"))
-        width = _count(config.get("hidden_size"), config.get("n_embd"))
-        kv_heads = _count(own.get("num_key_value_heads"), config.get("num_key_value_heads"), heads)
-        head_size = _count(own.get("head_size"), config.get("head_dim"), heads and width and width // heads)
+        heads = positive(config.get("num_attention_heads"), config.get("n_head"))
+        width = positive(config.get("hidden_size"), config.get("n_embd"))
+        kv_heads = positive(own.get("num_key_value_heads"), config.get("num_key_value_heads"), heads)
+        head_size = positive(own.get("head_size"), config.get("head_dim"), heads and width and width // heads)
         return {"num_key_value_heads": kv_heads, "head_size": head_size}
 
     def max_context(self, graph: Graph) -> int | None:
-        limits = [_count(self._model.get("context_length"), *map(self.config.get, _CONTEXT_NAMES))]
+        limits = [positive(self._model.get("context_length"), max_context(self.config))]
         for node in graph.nodes:
             slot = _ROTARY_TABLE.get(node.op_type, len(node.input)) if node.domain else len(node.input)
             if slot < len(node.input) and node.input[slot] in graph.stored:
@@ -58,25 +54,25 @@ class Description:
 
     def lost_window(self, graph: Graph) -> int | None:
         """The model's window, if the builder has left it out. Up to that length the graph is still right."""
-        config = self.config
-        layers = config.get("layer_types") or ["sliding_attention"]
-        has_window = config.get("use_sliding_window", True) and "sliding_attention" in layers
         stated = _section(self._decoder, "sliding_window").get("window_size")
-        window = _count(has_window and config.get("sliding_window")) if config else _count(stated)
+        window = sliding_window(self.config) if self.config else positive(stated)
         is_kept = any(attribute(node, "local_window_size", -1) > 0 for node in graph.nodes)
         return window if graph.model.producer_name == BUILDER and not is_kept else None
 
     def resumable(self, graph: Graph) -> int | None:
         """The length beyond which LongRoPE turns every position otherwise, the earlier ones too."""
-        if not any(node.op_type == "If" for node in graph.nodes):
+        kinds = {node.op_type for node in graph.nodes}
+        if graph.model.producer_name == BUILDER and "MultiHeadAttention" in kinds:
+            return 0  # its mask lets only one token follow a past
+        if "If" not in kinds:
             return None
-        return _count(self.config.get("original_max_position_embeddings")) or 0
+        return positive(self.config.get("original_max_position_embeddings")) or 0
 
     def outline(self, inventory: Inventory, vocab_size: int, tied: bool) -> dict[str, Any] | None:
         """Enough of a config to count the work, for a builder's folder that has none."""
         own, family = self._decoder, self._model.get("type")
         down = next((each for each in inventory.products if "down_proj" in each.node.name), None)
-        width = _count(own.get("hidden_size"))
+        width = positive(own.get("hidden_size"))
         if family not in ("llama", "mistral", "qwen2", "qwen3") or not (down and width):
             return None
         windows = {

@@ -99,9 +99,8 @@ class OnnxRuntime:
 def _adapt(graph: Graph, accuracy_level: int | None) -> list[str]:
     """Sets the attributes that we decide, and returns the notes on that."""
     for value in graph.model.graph.value_info:
-        if (
-            "/repeat_kv/" in value.name
-        ):  # the builder misstates these, and the library plans its buffers by them
+        # The builder misstates these, and the library plans its buffers by them.
+        if "/repeat_kv/" in value.name:
             value.type.tensor_type.ClearField("shape")
     notes = []
     for node in (node for scope in graphs_in(graph.model.graph) for node in scope.node):

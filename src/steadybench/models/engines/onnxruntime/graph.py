@@ -15,9 +15,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from steadybench.errors import BenchmarkError
 
-BRANCH_INPUT = (
-    "use_cache_branch"  # of optimum's merged decoders, which hold one graph with a past, one without
-)
+# Of optimum's merged decoders, which hold one graph with a past, and one without.
+BRANCH_INPUT = "use_cache_branch"
 _SUB_BYTE_BITS = {"INT4": 4, "UINT4": 4, "FLOAT4E2M1": 4, "INT2": 2, "UINT2": 2}
 
 

@@ -103,7 +103,11 @@ class Inventory:
 
     @property
     def embedding(self) -> Matrix | None:
-        tables = [each for each in self.matrices if each.is_table and each.parameters == self.head.parameters]
+        tables = [
+            each
+            for each in self.matrices
+            if each.is_table and (each.parameters == self.head.parameters or each.tensor is self.head.tensor)
+        ]
         return next((each for each in tables if not _POSITIONS_NAME.search(each.tensor.name)), None)
 
     def is_tied(self, stated: bool | None) -> bool:

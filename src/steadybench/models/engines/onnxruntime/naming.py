@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import TensorProto
 
+from steadybench.models.engines.onnxruntime.graph import attribute
 from steadybench.models.engines.onnxruntime.inventory import Inventory
 from steadybench.models.engines.runtime import Unreadable
 
@@ -37,6 +38,8 @@ def _matrices(inventory: Inventory, family: str) -> Iterator[tuple[str, np.ndarr
     for matrix in inventory.matrices:
         module = matrix.node.name.strip("/").rpartition("/")[0].replace("/", ".")
         values = inventory.values(matrix)
+        if matrix is inventory.embedding:  # a tied one has the padding of the head's last block
+            values = values[:, : attribute(inventory.head.node, "K")]
         is_conv1d = family == "gpt2" and ".c_" in module
         yield _as_transformers(f"{module}.weight"), values.T if is_conv1d else values
 
