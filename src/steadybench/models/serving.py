@@ -31,6 +31,7 @@ MAX_EXTRAPOLATION = 2
 def serving_table(
     batch: pd.DataFrame, memory_budget_mb: Sequence[float], latency_limit_ms: Sequence[float]
 ) -> pd.DataFrame:
+    variant = VARIANT_COLUMNS if "settings" in batch else ()  # tables of format 1 keep their columns
     batch = completed(batch).sort_values("batch_size", kind="stable")
     batch["memory_mb"] = batch["weights_mb"] + batch["kv_cache_allocated_mb"].fillna(batch["kv_cache_mb"])
     # A limit is absolute, so neither the steady time nor the median that is shown may pass it.
@@ -44,7 +45,7 @@ def serving_table(
         for budget_mb, limit_ms in itertools.product(memory_budget_mb, latency_limit_ms)
     ]
     paced = PACED_COLUMNS if batch["paced"].any() else ()
-    return pd.DataFrame(rows, columns=[*COLUMNS, *paced, *VARIANT_COLUMNS])
+    return pd.DataFrame(rows, columns=[*COLUMNS, *paced, *variant])
 
 
 def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str, Any]:

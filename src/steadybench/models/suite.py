@@ -82,7 +82,6 @@ COLUMNS = (
     "kv_cache_allocated_mb",
     "val_loss",
     "weights",
-    *("settings", "format", "bits_per_weight", "cache_type", "compute_type", "check"),
 )
 
 

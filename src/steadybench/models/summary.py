@@ -64,7 +64,11 @@ def summary_table(
     rows = [
         names | _summarise(own.to_dict("records")) | _paced_cells(own) for names, own in by_subject(points)
     ]
-    return pd.DataFrame(rows, columns=list(dict.fromkeys([*columns, *_LAST_COLUMNS])))
+    if any(
+        len(table) and "settings" in table for table in tables.values()
+    ):  # tables of format 1 keep their columns
+        columns += _LAST_COLUMNS
+    return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
 
 
 def _paced_cells(points: pd.DataFrame) -> Row:
