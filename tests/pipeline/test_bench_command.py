@@ -98,6 +98,13 @@ def test_the_projects_config_fills_in_but_cannot_name_what_is_absent():
     assert [(device["name"], device["threads"]) for device in found["devices"]] == [("one", 1)]
 
 
+def test_a_table_of_many_variants_gets_less_pacing_unless_more_is_asked_for():
+    many = (RUN, "--engines", "xla", "native", "--dtypes", "float32", "int8", "int4")
+    assert [settings(*many)[key] for key in ("rounds", "pacing_budget_s")] == [2, 4]
+    assert settings(*many, "--rounds", "5")["rounds"] == "5"
+    assert "pacing_budget_s" not in settings(*many, "--precision", "5") | settings(RUN, "--dtypes", "int8")
+
+
 def test_quality_joins_where_it_matters_at_a_length_that_the_model_holds():
     shutil.copytree(RUN, "short", copy_function=shutil.copyfile)
     Path("short/config.yaml").write_text(json.dumps(read_settings(RUN / "config.yaml") | {"max_context": 99}))

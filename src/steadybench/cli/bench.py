@@ -30,6 +30,8 @@ from steadybench.plugin.kinds import PLAIN_DTYPES, Source
 _SUITES = (*NAMES, "quality")
 # The table that sets formats side by side has one column for each suite.
 _ONE_CONTEXT = 256
+# At the workflow's effort, ten variants of a small model take 40 minutes, and most differ by far more than 5%.
+_FEW_VARIANTS, _MANY_VARIANTS_PACING = 4, {"rounds": 2, "pacing_budget_s": 4}
 # Each option's config keys. A later option overrides an earlier one.
 _KEYS = {
     "engines": ["engines"],
@@ -170,6 +172,12 @@ def _with_quality(settings: dict[str, Any], config: dict[str, Any], sources: Seq
             settings[suite] = {key: [context]}
 
 
+def _with_less_pacing(settings: dict[str, Any], project: dict[str, Any]) -> None:
+    for key, value in _MANY_VARIANTS_PACING.items():
+        if project.get(key) is None:
+            settings.setdefault(key, value)
+
+
 def _devices(given: list[str]) -> list[Any]:
     """A name that the project's config declares stands for that device."""
     declared = {
@@ -212,6 +220,11 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     _require_run(given, config, sources)
     if _wants_quality(args, config, sources):
         _with_quality(settings, config, sources)
+        if (
+            len(sources) * len(config["engines"]) * len(config["dtypes"]) > _FEW_VARIANTS
+            and not args.precision
+        ):
+            _with_less_pacing(settings, project)
     # The project's choices may name a checkpoint that is not among these.
     names = {each.name for each in found}
     if str(project.get("baseline")) not in names:

@@ -35,6 +35,7 @@ from steadybench.pipeline.placement import estimate_s, resource_names
 from steadybench.pipeline.plan import Planner
 from steadybench.pipeline.progress import Progress, shown
 from steadybench.pipeline.registry import (
+    CONVERT,
     LOAD,
     PLOTS,
     SUITES,
@@ -159,9 +160,9 @@ class Dag:
         return attempt
 
     def machine_share(self, wildcards: Any) -> int:
-        """Large models are loaded one at a time, or they might not fit."""
+        """Large models are converted and loaded one at a time, or they might not fit."""
         subject = self.job(wildcards).subject
-        if subject.suite != LOAD:
+        if subject.suite not in (CONVERT, LOAD):
             return WHOLE_MACHINE
         return WHOLE_MACHINE // 2 + 1 if subject.memory_mb > LARGE_LOAD_MB else 1
 

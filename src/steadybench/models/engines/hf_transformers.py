@@ -17,6 +17,7 @@ from steadybench.models import costs
 from steadybench.models.architecture import DTYPE_BYTES, Architecture
 from steadybench.models.engines import hf_loading
 from steadybench.models.engines.hf_cache import Rewinder, holds_only_keys_and_values, tensor_bytes
+from steadybench.models.engines.limits import CONTEXT_NAMES
 from steadybench.models.readers import huggingface
 from steadybench.models.readers.hf_support import other_task
 from steadybench.models.readers.hf_weights import BUFFERS, Weights, open_weights
@@ -36,7 +37,6 @@ from steadybench.plugin.model import Call, engine_builder
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 # A prompt's activations, in multiples of its hidden states: the MLP's three wide arrays, and spare.
 _ACTIVATION_COPIES = 24
-_CONTEXT_NAMES = ("max_position_embeddings", "max_seq_len", "n_positions", "max_target_positions")
 # A recurrent state up to this share of the weights is copied back after each step. More would show in the time.
 _FREE_COPY_SHARE = 0.005
 SCORED_TOKENS = 128  # at a time: the logits of a large vocabulary take 1 MB a token
@@ -84,7 +84,7 @@ class TransformersEngine:
         self._notes = list(self._weights.notes) if self._weights else []
         self.config = hf_loading.make_config(path, values, bool(files))
         self.text_config = self.config.get_text_config(decoder=True)
-        limits = (limit for name in _CONTEXT_NAMES if isinstance(limit := self._setting(name), int))
+        limits = (limit for name in CONTEXT_NAMES if isinstance(limit := self._setting(name), int))
         self.max_context: int | None = next((limit for limit in limits if limit > 0), None)
         self.architecture: Architecture | None
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-_CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
+CONTEXT_NAMES = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
 _MISTRAL_WINDOW = 4096  # transformers' default
 
 
@@ -19,7 +19,7 @@ def text_part(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def max_context(config: Mapping[str, Any]) -> int | None:
-    return positive(*map(text_part(config).get, _CONTEXT_NAMES))
+    return positive(*map(text_part(config).get, CONTEXT_NAMES))
 
 
 def sliding_window(config: Mapping[str, Any]) -> int | None:
