@@ -33,15 +33,12 @@ LIMIT = 1.10
 DEVICE = Device()
 
 
-def own_tool_ms(engine, *arguments):
-    return import_module(f"peer_{engine.replace('.', '_')}").own_tool_ms(*arguments)
-
-
 def theirs(subject, context):
     """In a fresh process, as ours is."""
+    peer = import_module(f"peer_{subject.columns['engine'].replace('.', '_')}")
     arguments = (Path(subject.products[0].folder), subject.suite, context, DEVICE.thread_count)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(own_tool_ms, subject.columns["engine"], *arguments).result()
+        return pool.submit(peer.own_tool_ms, *arguments).result()
 
 
 def ours(subject, context):
