@@ -101,10 +101,10 @@ def test_float32_is_float32_throughout_and_scores_as_transformers_does(exported,
     assert (found["check"], found["format"], found["bits_per_weight"]) == ("float32", "f32", 32)
     assert {found[name] for name in ("cache_type", "compute_type", "inference_precision")} == {"float32"}
     assert exported.facts.parameters == tiny_llama[0].num_parameters()
-    pieces = list(exported.scores(tokens := prompt(512, 100)))
+    pieces = list(exported.scores(tokens := prompt(512, 200)))
     expected = tiny_llama[0](torch.tensor(tokens[None]).long()).logits[0].detach().numpy()
     np.testing.assert_allclose(np.concatenate(pieces), expected, atol=1e-4)
-    assert max(map(len, pieces)) < 100
+    assert max(map(len, pieces)) < 200
     assert not list(exported.source.converted.glob("*token*"))
 
 
@@ -118,9 +118,11 @@ def test_16_bit_weights_stay_16_bits(exported, tiny_llama, scratch, dtype, name)
     ("dtype", "name", "bits", "group"),
     [("int8", "int8_asym", 8.1, 256), ("int4", "int4_asym", 4.6, 128), ("int4_sym", "int4_sym", 4.5, 128)],
 )
-def test_a_quantised_model_passes_every_check(source_in, dtype, name, bits, group):
-    model = opened(source_in(dtype))
+@pytest.mark.parametrize("attention", ["auto", "stateful"])
+def test_a_quantised_model_passes_every_check(source_in, dtype, name, bits, group, attention):
+    model = opened(source_in(dtype), attention=attention)
     found = model.validate()
+    assert found["attention"] == attention.replace("auto", "paged")
     assert (found["check"], found["format"], found["weight_group_size"]) == ("dequantised", name, group)
     assert (round(found["bits_per_weight"], 1), found["cache_type"]) == (bits, "int8")
     assert found["weights_mb"] == pytest.approx(
@@ -159,7 +161,7 @@ def test_heads_that_the_converter_rotated_are_wrong(exported, tmp_path, mode):
 def test_timed_steps_stay_near_the_context_and_never_follow_a_restore(
     exported, monkeypatch, batch, context, reached
 ):
-    call, events = exported.decode(batch, context), []
+    call, events = opened(exported.source, attention="stateful").decode(batch, context), []
     first = call.run()
     infer, restore = ov.InferRequest.infer, steps.Sequences.restore
 
@@ -185,9 +187,30 @@ def test_timed_steps_stay_near_the_context_and_never_follow_a_restore(
 
 
 def test_a_timed_prefill_starts_afresh_and_scores_only_its_last_token(exported):
-    sequences = exported.runtime._sequences
-    assert exported.prefill(40).timer(2) > 0
+    model = opened(exported.source, attention="stateful")
+    sequences = model.runtime._calls.sequences
+    assert model.prefill(40).timer(2) > 0
     assert (sequences.length, list(sequences._request.get_tensor("logits").shape)) == (40, [1, 1, 512])
+
+
+@pytest.mark.parametrize(("batch", "context"), [(1, 1), (2, 32), (3, 33), (2, 100)])
+def test_a_paged_step_is_repeated_at_its_context_for_every_sequence(exported, tiny_llama, batch, context):
+    import torch
+
+    history, tokens = prompt(512, context - 1), np.arange(batch, dtype=np.int32)
+    step = exported.runtime.step(history, tokens)
+    assert exported.facts.columns["attention"] == "paged" and step.timer(5) > 0
+    expected = tiny_llama[0](torch.tensor([[*history, each] for each in tokens]).long()).logits[:, -1]
+    np.testing.assert_allclose(step.run(), expected.detach().numpy(), atol=1e-4)
+    assert exported.runtime.prefill(prompt(512, 40)).run().shape == (1, 512)
+
+
+def test_a_model_with_a_window_keeps_the_stateful_attention(exported, tmp_path):
+    source = edited(exported.source, tmp_path / "windowed", lambda model: None)
+    (source.converted / "config.json").write_text('{"model_type": "mistral", "sliding_window": 8}')
+    assert opened(source).facts.columns["attention"] == "stateful"
+    with pytest.raises(Unsupported, match="sliding window"):
+        opened(source, attention="paged")
 
 
 def test_a_max_context_that_the_config_leaves_out_is_the_exports(exported):

@@ -50,6 +50,7 @@ ENGINE = Engine(
     devices=("cpu",),  # its GPU back end is for Intel's
     dtypes=FLOATS | {"int8": "int8_asym", "int4": "int4_asym"} | {mode: mode for mode in _MODES},
     settings={
+        "attention": Setting(AUTO, choice(AUTO, "paged", "stateful"), "auto is paged where it can be"),
         "inference_precision": _type_setting(FLOATS, "the float type of the arithmetic"),
         "cache_type": _type_setting(CACHES, "the type of the keys and values"),
         "dynamic_quantization_group_size": Setting(

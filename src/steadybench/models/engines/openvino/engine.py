@@ -14,18 +14,16 @@ import openvino as ov
 from steadybench.errors import BenchmarkError, Unsupported
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
-from steadybench.measure.timers import refreshing_timer, wall_timer
-from steadybench.models.engines.limits import max_context, text_part
+from steadybench.models.engines.limits import max_context, sliding_window, text_part
 from steadybench.models.engines.openvino import AUTO, CACHES, FLOATS, effective, graph, naming
-from steadybench.models.engines.openvino.steps import Sequences, Steps
+from steadybench.models.engines.openvino.paged import Paged, transformed
+from steadybench.models.engines.openvino.steps import Stateful
 from steadybench.models.engines.runtime import Facts, Prepared, Rounding, Unreadable
 from steadybench.models.engines.runtime_model import RuntimeModel
 from steadybench.plugin.kinds import Source
 from steadybench.plugin.logits import prompt
 from steadybench.plugin.model import engine_builder
 
-# Positions scored at once. Few, so that most of what a token attends to has been through the cache's type.
-SCORED_AT_ONCE = 32
 _OUR_NAMES = {own: name for name, own in CACHES.items()}
 _CAPABILITIES = {"bf16": "BF16", "f16": "FP16"}
 _PROBE_TOKENS = 4
@@ -44,11 +42,14 @@ class OpenVino:
         self._rounds_activations = any(
             node.get_type_name() in ("FakeQuantize", "FakeConvert") for node in model.get_ops()
         )
+        # The export's config also states what the checkpoint's leaves to a default.
+        self._config = (
+            json.loads((source.converted / "config.json").read_bytes()) if source.converted else source.config
+        )
         stored, core = _main_weight(weights), ov.Core()
         asked = _properties(core, stored.kind, device, settings)
         try:
-            compiled = core.compile_model(graph.slice_before_head(model), "CPU", asked)
-            self._sequences = Sequences(compiled)
+            compiled, self._calls = self._compiled(core, model, asked, settings["attention"])
             self.facts = self._facts(compiled, weights, asked)
         except RuntimeError as error:
             raise BenchmarkError(
@@ -56,18 +57,35 @@ class OpenVino:
             ) from error
         self._require_as_asked(stored.kind, settings)
 
+    def _compiled(
+        self, core: ov.Core, model: ov.Model, asked: Mapping[str, Any], attention: str
+    ) -> tuple[ov.CompiledModel, Paged | Stateful]:
+        """Paged where it can be, as in openvino-genai: the stateful attention takes twice as long on a prompt."""
+        if attention != "stateful":
+            try:
+                # The change of graph may lose a window, and no check of a short context would show it.
+                if not self._config or sliding_window(self._config):
+                    raise RuntimeError("it may have a sliding window")
+                compiled = core.compile_model(transformed(graph.read(self._files)), "CPU", asked)
+                if (calls := Paged(compiled)).cache[0] not in _OUR_NAMES:
+                    raise RuntimeError(f"its cache would be {calls.cache[0]}")
+                return compiled, calls
+            except RuntimeError as error:
+                if attention == "paged":
+                    raise Unsupported(f"this model gets no paged attention ({graph.cause(error)})") from error
+        compiled = core.compile_model(graph.slice_before_head(model), "CPU", asked)
+        return compiled, Stateful(compiled, max_context(self._config))
+
     def _facts(
         self, compiled: ov.CompiledModel, weights: Sequence[graph.Weight], asked: Mapping[str, Any]
     ) -> Facts:
-        source, main = self._source, _main_weight(weights)
-        # The export's config also states what the checkpoint's leaves to a default.
-        config = (
-            json.loads((source.converted / "config.json").read_bytes()) if source.converted else source.config
-        )
+        config, main, calls = self._config, _main_weight(weights), self._calls
         vocab_size = compiled.output("logits").partial_shape[-1].get_length()
         floats = _OUR_NAMES[effective.own_type(compiled, "INFERENCE_PRECISION_HINT")]
-        cache, cache_bytes, cache_block = effective.cache(
-            compiled, self._sequences, prompt(vocab_size, _PROBE_TOKENS)
+        cache, cache_bytes, cache_block = (
+            calls.cache
+            if isinstance(calls, Paged)
+            else effective.cache(compiled, calls.sequences, prompt(vocab_size, _PROBE_TOKENS))
         )
         group = effective.activation_group(compiled, weights, asked)
         activation_block = 0 if self._rounds_activations else min(group, main.row_length) or None
@@ -82,6 +100,7 @@ class OpenVino:
         if threads != asked["INFERENCE_NUM_THREADS"]:
             notes.append(f"OpenVINO uses {threads} of the {asked['INFERENCE_NUM_THREADS']} threads")
         columns = {"inference_precision": floats, "dynamic_quantization_group_size": group}
+        columns["attention"] = "paged" if isinstance(calls, Paged) else "stateful"
         if main.is_quantised:
             columns["weight_group_size"] = main.size // max(_scales(main), 1)
         return Facts(
@@ -114,24 +133,14 @@ class OpenVino:
         if is_named and stored in FLOATS.values() and facts.format != stored:
             raise Unsupported(f"OpenVINO would run {stored} weights as {facts.format} on this CPU")
 
-    def _cleared(self) -> Sequences:
-        self._sequences.clear()
-        return self._sequences
-
     def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
-        sequences = self._cleared()
-        for start in range(0, len(tokens), SCORED_AT_ONCE):
-            yield sequences.feed(tokens[None, start : start + SCORED_AT_ONCE], first_scored=0)[0]
+        return self._calls.scores(tokens)
 
     def prefill(self, tokens: np.ndarray) -> Prepared:
-        timer = refreshing_timer(
-            wall_timer(self._sequences.infer), lambda: self._cleared().give(tokens[None])
-        )
-        return Prepared(lambda: self._cleared().feed(tokens[None])[:, -1], None, timer)
+        return self._calls.prefill(tokens)
 
     def step(self, history: np.ndarray, tokens: np.ndarray) -> Prepared:
-        steps = Steps(self._sequences, history, tokens, self.facts.max_context)
-        return Prepared(steps.run, None, steps.timer)
+        return self._calls.step(history, tokens)
 
     def weights(self, names: Mapping[str, tuple[int, ...]]) -> Iterator[tuple[str, np.ndarray]]:
         if self._rounds_activations:

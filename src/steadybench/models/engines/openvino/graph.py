@@ -175,7 +175,7 @@ def rounds_rope(model: ov.Model) -> bool:
     )
 
 
-def slice_before_head(model: ov.Model) -> ov.Model:
+def slice_before_head(model: ov.Model, axis: int = 1) -> ov.Model:
     """Adds an input that says from which position on logits are wanted, so that one compiled model serves all."""
     node = model.output("logits").get_node().input_value(0).get_node()
     while node.get_type_name() in _AFTER_HEAD:
@@ -186,8 +186,8 @@ def slice_before_head(model: ov.Model) -> ov.Model:
         )
     first = ops.parameter([1], np.int64, name=FIRST_SCORED)
     first.output(0).set_names({FIRST_SCORED})
-    end, one = (np.array([each], np.int64) for each in (np.iinfo(np.int64).max, 1))
-    node.input(0).replace_source_output(ops.slice(node.input_value(0), first, end, one, one).output(0))
+    end, one, axes = (np.array([each], np.int64) for each in (np.iinfo(np.int64).max, 1, axis))
+    node.input(0).replace_source_output(ops.slice(node.input_value(0), first, end, one, axes).output(0))
     model.add_parameters([first])
     model.validate_nodes_and_infer_types()
     return model

@@ -1,15 +1,20 @@
-"""Calls to a compiled model, whose cache is hidden in its request and cannot be rewound."""
+"""Calls to a stateful model, whose cache is hidden in its request and cannot be rewound."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 import openvino as ov
 
 from steadybench.measure.timers import refreshing_timer, wall_timer
 from steadybench.models.engines.openvino.graph import FIRST_SCORED
+from steadybench.models.engines.runtime import Prepared
 
 # A timed step's context is within this share of the stated one, and this many tokens.
 REACH_SHARE, MAX_REACH = 1 / 32, 16
+# Few, so that most of what a token attends to has been through the cache's type.
+_SCORED_AT_ONCE = 32
 
 
 class Sequences:
@@ -108,3 +113,25 @@ class Steps:
             self._go_to(len(self._history))
         self._holds_history = False
         return self._sequences.feed(self._tokens)[:, -1]
+
+
+class Stateful:
+    def __init__(self, compiled: ov.CompiledModel, max_context: int | None) -> None:
+        self.sequences, self._max_context = Sequences(compiled), max_context
+
+    def _cleared(self) -> Sequences:
+        self.sequences.clear()
+        return self.sequences
+
+    def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
+        sequences = self._cleared()
+        for start in range(0, len(tokens), _SCORED_AT_ONCE):
+            yield sequences.feed(tokens[None, start : start + _SCORED_AT_ONCE], first_scored=0)[0]
+
+    def prefill(self, tokens: np.ndarray) -> Prepared:
+        timer = refreshing_timer(wall_timer(self.sequences.infer), lambda: self._cleared().give(tokens[None]))
+        return Prepared(lambda: self._cleared().feed(tokens[None])[:, -1], None, timer)
+
+    def step(self, history: np.ndarray, tokens: np.ndarray) -> Prepared:
+        steps = Steps(self.sequences, history, tokens, self._max_context)
+        return Prepared(steps.run, None, steps.timer)
