@@ -32,3 +32,10 @@ def shared():
 def own_folder(tmp_path, monkeypatch):
     """Commands keep their records under the current folder."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def no_variable_of_an_earlier_test():
+    """A native library sets this behind Python's back, and a subprocess would then have it in its keys."""
+    if "KMP_BLOCKTIME" not in os.environ:
+        os.unsetenv("KMP_BLOCKTIME")

@@ -139,7 +139,8 @@ def test_a_folder_without_records_is_named(capsys, folder, message):
 @pytest.fixture
 def old(project):
     with tarfile.open(bundle() / "tests/fixtures/format-1/project.tar.xz") as archive:
-        archive.extractall(project.folder, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
+        archive.extractall(project.folder)
     return project
 
 

@@ -83,7 +83,7 @@ def test_empty_paced_columns_change_no_derived_table():
     tables = model_tables("ab")
     empty = {name: table.assign(**dict.fromkeys(NEW_COLUMNS, math.nan)) for name, table in tables.items()}
     pd.testing.assert_frame_equal(summary_table(**empty), summary_table(**tables))
-    assert tuple(serving_table(empty["batch"], [100], [100]).columns) == (*COLUMNS, "settings", "format")
+    assert tuple(serving_table(empty["batch"], [100], [100]).columns) == COLUMNS
 
 
 def test_serving_chooses_by_steady_times_and_still_shows_medians():
