@@ -54,6 +54,12 @@ class Norm(NamedTuple):
         return x if self.bias is None else x + self.bias
 
 
+class Scoring(NamedTuple):
+    window: int | None
+    scale: float
+    softcap: float | None
+
+
 def activate(name: str) -> Callable[[Array], Array]:
     if name == "exact_gelu":
         return lambda x: jax.nn.gelu(x, approximate=False)
@@ -155,6 +161,7 @@ class Ops:
         position: Array | None,  # of a step's one query; None for a prompt, which starts at 0
         window: int | None,
         scale: float,
+        softcap: float | None = None,  # scores become softcap * tanh(score / softcap)
     ) -> Array:
         """[batch, T, heads, value width]."""
         batch, length, heads, width = queries.shape
@@ -163,41 +170,45 @@ class Ops:
         # A group of query heads becomes rows of one product; repeating the keys would copy them.
         grouped = queries.reshape(batch, length, keys.rows // batch, -1, width).swapaxes(1, 2)
         grouped = grouped.reshape(keys.rows, length, -1, width)
-        if self._use_cudnn and not isinstance(values, int) and _suits_cudnn(key_rows, value_rows, window):
+        scoring, is_usual = Scoring(window, scale, softcap), not (isinstance(values, int) or softcap)
+        if self._use_cudnn and is_usual and _suits_cudnn(key_rows, value_rows, window):
             mixed = fused_attention(
                 grouped.astype(self.dtype), key_rows, value_rows, position, scale, "cudnn"
             )
         elif position is not None:
-            mixed = self._attend_block(grouped, key_rows, value_rows, position, window, scale)
+            mixed = self._attend_block(grouped, key_rows, value_rows, position, scoring)
         else:
             least = MIN_NARROW_QUERY_BLOCK if heads * width < NARROW_BELOW else MIN_QUERY_BLOCK
             block = max(least, math.ceil(length / MAX_QUERY_BLOCKS))
-            mixed = self._attend_prompt(grouped, key_rows, value_rows, block, window, scale)
+            mixed = self._attend_prompt(grouped, key_rows, value_rows, block, scoring)
         if isinstance(values, int):
             mixed = mixed[..., :values]  # slicing the cache instead would copy it
         mixed = mixed.reshape(batch, -1, *mixed.shape[1:]).swapaxes(1, 2)
         return mixed.reshape(batch, length, heads, -1)
 
     def _attend_prompt(
-        self, queries: Array, keys: Array, values: Array, block: int, window: int | None, scale: float
+        self, queries: Array, keys: Array, values: Array, block: int, scoring: Scoring
     ) -> Array:
         length = queries.shape[1]
         parts = []
         for first in range(0, length, block):
-            seen = slice(max(0, first + 1 - (window or length)), first + block)
+            seen = slice(max(0, first + 1 - (scoring.window or length)), first + block)
             asking = queries[:, first : first + block]
             parts.append(
-                self._attend_block(asking, keys[:, seen], values[:, seen], first - seen.start, window, scale)
+                self._attend_block(asking, keys[:, seen], values[:, seen], first - seen.start, scoring)
             )
         return jnp.concatenate(parts, axis=1)
 
     def _attend_block(
-        self, queries: Array, keys: Array, values: Array, first: Array | int, window: int | None, scale: float
+        self, queries: Array, keys: Array, values: Array, first: Array | int, scoring: Scoring
     ) -> Array:
         """Queries [n, T, group, width], of which the first is at key number `first`."""
         count, length, group, width = queries.shape
+        window, scale, softcap = scoring
         rows = (queries * scale).reshape(count, length * group, width)
         scores = self.product("nrd,nsd->nrs", rows, keys)
+        if softcap:
+            scores = softcap * jnp.tanh(scores / softcap)
         distance = (first + jnp.arange(length * group) // group)[:, None] - jnp.arange(keys.shape[1])
         visible = distance >= 0 if window is None else (distance >= 0) & (distance < window)
         scores = jnp.where(visible, scores, -jnp.inf)

@@ -21,6 +21,7 @@ struct Attention {
   int64_t position;  // of the first query
   int64_t window;    // keys that a query sees, its own included
   float scale;
+  float softcap = 0;  // unless 0, scores become softcap * tanh(score / softcap)
 };
 
 namespace attention {
@@ -30,6 +31,8 @@ constexpr int kPromptKeys = 96;  // a multiple of kTileRows for every CPU
 constexpr int kTasksPerThread = 2;
 constexpr float kHidden = -std::numeric_limits<float>::infinity();
 constexpr float kNoScoreYet = std::numeric_limits<float>::lowest();  // finite, so that subtracting gives no NaN
+
+STEADY_INLINE Vec capped(Vec score, float cap) { return cap ? cap - 2 * cap / (exp(score * (2 / cap)) + 1) : score; }
 
 struct Rows {
   const float* data;
@@ -126,8 +129,8 @@ void step_part(const Attention<Cached>& op, int64_t head, int64_t first, int64_t
       for (int key = 0; key < kStepKeys; key += kLanes) {
         next_keys.next();
         next_values.next();
-        store(scores + key,
-              score_keys(queries + q * key_vectors, key_vectors, keys.data + key * keys.stride, keys.stride));
+        const Vec raw = score_keys(queries + q * key_vectors, key_vectors, keys.data + key * keys.stride, keys.stride);
+        store(scores + key, capped(raw, op.softcap));
       }
       std::fill(scores + count, scores + kStepKeys, kHidden);
       Vec most = state[kMost];
@@ -237,7 +240,7 @@ void prompt_part(const Attention<Cached>& op, int64_t head, int64_t first_query)
       for (int key = 0; key < block; ++key) {
         const Vec back = later.half[half] + float(first_position - at - key);
         Vec& score = scores[key].half[half];
-        score = (back < 0) | (back >= float(op.window)) ? splat(kHidden) : score;
+        score = (back < 0) | (back >= float(op.window)) ? splat(kHidden) : capped(score, op.softcap);
         new_most = larger(new_most, score);
       }
       rescale.half[half] = exp(most.half[half] - new_most);

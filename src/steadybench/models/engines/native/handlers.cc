@@ -48,7 +48,7 @@ ffi::Error Linear(ffi::ThreadPool pool, Floats x, ffi::AnyBuffer weight, Floats 
 // queries: [batch, length, heads, width]; keys and values: [..., capacity, width], of which `rows` rows are read
 ffi::Error Attend(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
                   Integers position, Output out, int64_t key_row, int64_t value_row, int64_t rows, int64_t window,
-                  float scale) {
+                  float scale, float softcap) {
   const auto shape = queries.dimensions();
   const int64_t capacity = keys.dimensions()[keys.dimensions().size() - 2], first = *position.typed_data();
   const int64_t kv_heads = rows / shape[0], value_stride = values.dimensions().back();
@@ -59,7 +59,7 @@ ffi::Error Attend(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi
     steady::run_attention<Cached>(pool_of(pool),
                                   {queries.typed_data(), cached + key_row * capacity * shape[3], value_rows,
                                    out->typed_data(), shape[0], shape[1], kv_heads, shape[2] / kv_heads, capacity,
-                                   shape[3], out->dimensions()[3], value_stride, first, window, scale});
+                                   shape[3], out->dimensions()[3], value_stride, first, window, scale, softcap});
   });
   return ffi::Error::Success();
 }
@@ -96,6 +96,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_attend, Attend,
                                   .Attr<int64_t>("value_row")
                                   .Attr<int64_t>("rows")
                                   .Attr<int64_t>("window")
-                                  .Attr<float>("scale"));
+                                  .Attr<float>("scale")
+                                  .Attr<float>("softcap"));
 
 #pragma GCC visibility pop

@@ -96,6 +96,7 @@ class NativeOps(Ops):
         position: Array | None,
         window: int | None,
         scale: float,
+        softcap: float | None = None,
     ) -> Array:
         source, width = (keys, values) if isinstance(values, int) else (values, values.array.shape[-1])
         call = jax.ffi.ffi_call(
@@ -111,6 +112,7 @@ class NativeOps(Ops):
             rows=np.int64(keys.rows),
             window=np.int64(window or keys.array.shape[-2]),
             scale=np.float32(scale),
+            softcap=np.float32(softcap or 0),
         )
 
     def _widened(self, stored: Array) -> Array:
