@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from steadybench.calibration import caches
+from steadybench.calibration.dots import dot_case
 from steadybench.calibration.kernels import Kernels
 from steadybench.calibration.peak import matmul_case, sum_case, torch_matmul_case
 from steadybench.errors import SkipCase
@@ -38,11 +39,22 @@ def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
             return _read(kernels, point.params["level"], device)
         if point.case == "matmul":
             return _matmul(point.params["dtype"], device.thread_count)
+        if point.case == "dot":
+            return _dot(kernels, point.params["dtype"])
         if isinstance(kernels, BuildError):
             raise SkipCase(f"the peak comes from `matmul` alone, and may be low: {kernels}")
         return kernels.fma_case(point.params["dtype"])
 
     return lambda point: replace(make(point), name=point.case)
+
+
+def _dot(kernels: Kernels | BuildError, dtype: str) -> BenchmarkCase:
+    try:
+        if isinstance(kernels, BuildError):
+            raise kernels
+        return dot_case(kernels, dtype)
+    except BuildError as error:
+        raise SkipCase(f"the loop of {dtype} dot products could not be built: {error}") from error
 
 
 def _matmul(dtype: str, threads: int) -> BenchmarkCase:

@@ -19,7 +19,8 @@ enum { VECTOR_BYTES = 16, CHAINS = 24 };
 enum { VECTOR_BYTES = 16, CHAINS = 12 };
 #endif
 enum { STEPS = 4096, STREAMS = 4 }; /* one stream alone leaves the prefetcher idle */
-enum Task { GROW_FLOAT, GROW_DOUBLE, FILL, READ, WARM_AND_READ };
+enum Task { GROW_FLOAT, GROW_DOUBLE, FILL, READ, WARM_AND_READ, GIVEN_LOOP };
+typedef uint64_t Loop(int64_t calls);
 
 const int vector_bytes = VECTOR_BYTES, chains = CHAINS, steps = STEPS;
 
@@ -74,6 +75,7 @@ typedef struct {
   int task, cpu;
   int64_t calls, first, words;
   uint64_t *data;
+  Loop *loop;
   atomic_int *missing;
   double start, end;
   union { double real; uint64_t whole; } result;
@@ -101,6 +103,7 @@ static void *work(void *argument) {
   part->start = now();
   if (part->task == GROW_FLOAT) part->result.real = grow_float(part->calls);
   else if (part->task == GROW_DOUBLE) part->result.real = grow_double(part->calls);
+  else if (part->task == GIVEN_LOOP) part->result.whole = part->loop(part->calls);
   else if (part->task != FILL) part->result.whole = sum_words(part->data, part->words, part->calls);
   else for (int64_t i = 0; i < part->words; i++) part->data[i] = (uint64_t)(part->first + i);
   part->end = now();
@@ -110,7 +113,7 @@ static void *work(void *argument) {
 /* Every thread does `task` `calls` times, on its own `words` of `data` and on its entry of `cpus` (-1: any),
    and leaves 8 bytes in `results`. Returns the seconds from the first start to the last end, or -1. */
 double run_threads(int task, int threads, const int *cpus, int64_t calls, uint64_t *data, int64_t words,
-                   uint64_t *results) {
+                   Loop *loop, uint64_t *results) {
   Part *parts = calloc((size_t)threads, sizeof(Part));
   if (!parts) return -1;
   atomic_int missing = threads;
@@ -118,7 +121,7 @@ double run_threads(int task, int threads, const int *cpus, int64_t calls, uint64
   for (; started < threads; started++) {
     Part *part = &parts[started];
     *part = (Part){.task = task, .cpu = cpus[started], .calls = calls, .first = started * words,
-                   .words = words, .data = data + started * words, .missing = &missing};
+                   .words = words, .data = data + started * words, .loop = loop, .missing = &missing};
     if (pthread_create(&part->thread, NULL, work, part)) break;
   }
   atomic_fetch_sub(&missing, threads - started);

@@ -13,8 +13,8 @@ from steadybench.measure.case import BenchmarkCase
 from steadybench.measure.closeness import require_close
 from steadybench.toolchain.build import shared_library
 
-GROW = {"float32": 0, "float64": 1}  # with the next three, `enum Task` of kernels.c
-FILL, READ, WARM_AND_READ = 2, 3, 4
+GROW = {"float32": 0, "float64": 1}  # with the next four, `enum Task` of kernels.c
+FILL, READ, WARM_AND_READ, GIVEN_LOOP = 2, 3, 4, 5
 BLOCK_BYTES = 512  # what one turn of the read loop takes with the widest vectors
 GROWTH_TOLERANCE = 5e-5  # above float32's rounding, and below what one missing step would change
 
@@ -29,7 +29,7 @@ class Kernels:
         )
         pointer, whole = ctypes.c_void_p, ctypes.c_int64
         self._run = self._library.run_threads
-        self._run.argtypes = (ctypes.c_int, ctypes.c_int, pointer, whole, pointer, whole, pointer)
+        self._run.argtypes = (ctypes.c_int, ctypes.c_int, pointer, whole, pointer, whole, pointer, pointer)
         self._run.restype = ctypes.c_double
         self.threads = threads
         # With cores to spare the scheduler chooses better: it knows which of them share hardware.
@@ -39,11 +39,11 @@ class Kernels:
     def _constant(self, name: str) -> int:
         return ctypes.c_int.in_dll(self._library, name).value
 
-    def run(self, task: int, calls: int, data: np.ndarray) -> tuple[float, np.ndarray]:
-        """The seconds taken, and each thread's result."""
+    def run(self, task: int, calls: int, data: np.ndarray, loop: Any = None) -> tuple[float, np.ndarray]:
+        """The seconds taken, and each thread's result. `loop` is a C function, for GIVEN_LOOP."""
         results = np.zeros(self.threads, np.uint64)
         arguments = (self._cpus.ctypes.data, calls, data.ctypes.data, data.size // self.threads)
-        seconds = self._run(task, self.threads, *arguments, results.ctypes.data)
+        seconds = self._run(task, self.threads, *arguments, loop, results.ctypes.data)
         if seconds < 0:
             raise BenchmarkError(f"could not start {self.threads} threads. Lower the device's `threads`.")
         return seconds, results

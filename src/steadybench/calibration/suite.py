@@ -12,6 +12,7 @@ _PLANS = {
         ("torch",),
         {
             "fma": ("float32", "float64"),
+            "dot": ("int8", "bfloat16"),
             "matmul": ("float32", "float64", "bfloat16", "float16"),
             "read": ("L1", "L2", "L3", "memory"),
         },

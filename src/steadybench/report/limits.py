@@ -103,7 +103,7 @@ def _limits(row: Mapping[str, Any], seconds: float, peaks: Peaks) -> dict[str, A
     if transfer and bandwidth_pct and (compute_pct or row.get("flops") == 0):
         binding = "compute" if (compute_pct or 0) > bandwidth_pct else f"{transfer[1]} bandwidth"
     elif transfer and flops and row.get("compute_type") == "int8" and (least := peaks.compute("float32")):
-        # No int8 peak is measured. It is no lower than float32's, which is enough to show that bandwidth binds.
+        # This device has no int8 peak. It is no lower than float32's, which is enough to show that bandwidth binds.
         binding = f"{transfer[1]} bandwidth" if transfer[0] >= flops / least else None
     return dict(zip(COLUMNS, (compute_pct, bandwidth_pct, binding), strict=True))
 
