@@ -26,7 +26,8 @@ def save_tiny(tmp_path_factory):
         torch.manual_seed(0)
         model = transformers.AutoModelForCausalLM.from_config(config).eval()
         with torch.no_grad():  # biases start at 0 and norms at 1, which would hide a mistake
-            for weight in model.parameters():
+            corrections = [each for name, each in model.named_buffers() if name.endswith("correction_bias")]
+            for weight in (*model.parameters(), *corrections):
                 weight.copy_((weight + spread * torch.randn_like(weight)).to(dtype))
         folder = tmp_path_factory.mktemp(family)
         copy.deepcopy(model).to(dtype).save_pretrained(folder, max_shard_size=shard_size)

@@ -161,7 +161,7 @@ def test_the_engine_transformers_runs_any_causal_model(family, options, save_tin
         *ready_points(subject_of(folder, "prefill", "transformers", lengths=[1, 9])),
     ]
     for point in points:
-        assert point.result.checked and ("flops" in point.result.workload) == (family in ("llama", "mistral"))
+        assert point.result.checked and ("flops" in point.result.workload) == (family != "mamba")
         if family != "mistral":  # transformers keeps only the window
             assert point.result.details["kv_cache_mb"] == point.result.details["kv_cache_allocated_mb"]
         assert ("state moves on" in point.result.notes) == (family == "mamba" and point in points[:2])

@@ -9,24 +9,35 @@ from typing import Literal
 Shape = tuple[int, ...]
 
 DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+# Added to sigmoid scores to choose experts. No gradient trains it, so it is not counted as a parameter.
+ROUTER_CORRECTION = "router.correction"
 
 
 @dataclass(frozen=True)
 class Rotary:
-    """Rotary positions: pair i of a vector turns by position * frequencies[i] radians."""
+    """Rotary positions: pair i of a vector turns by position * frequencies[i] radians.
+
+    If there are fewer frequencies than pairs, only the vector's leading elements turn.
+    """
 
     frequencies: tuple[float, ...] = field(repr=False)
     adjacent_pairs: bool  # False: element i pairs with element i + width / 2
     amplitude: float = 1.0
+    longest: int | None = None  # LongRoPE turns every position of a longer sequence by other frequencies
 
 
 @dataclass(frozen=True)
 class Latent:
     """Multi-head latent attention (MLA)."""
 
-    query_dim: int
+    query_dim: int | None  # None: queries come straight from the hidden state
     kv_dim: int
     rope_dim: int
+    value_size: int | None = None  # of a head, if that is not `head_size`
+    position_per_head: bool = False  # False: all query heads share one rotary vector
+    norm: Literal["layernorm", "rmsnorm"] = "layernorm"
+    norm_eps: float | None = None  # if not the model's
+    biased: bool = True  # False: only `down` can have a bias, as `qkv` does
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,16 @@ class Experts:
     count: int
     chosen: int
     latent_dim: int | None = None
+    hidden_dim: int | None = None  # of one expert, if not the model's
+    shared_dim: int = 0  # of an MLP that every token goes through as well
+    dense_blocks: frozenset[int] = frozenset()  # these have an MLP instead
+    biased: bool = True  # False: no biases, even if the MLPs have them
+    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    normalised: bool = True  # the scores of the chosen are rescaled to sum to 1
+    scale: float = 1.0  # on those scores
+    # A token chooses among the experts of its best groups only.
+    groups: int = 1
+    chosen_groups: int = 1
 
 
 @dataclass(frozen=True)
@@ -67,6 +88,20 @@ class Architecture:
     differential_lambda: float | None = None
     latent: Latent | None = None
     experts: Experts | None = None
+    window_rotary: Rotary | None = None  # replaces `rotary` in the blocks that have a window
+    embedding_scale: float = 1.0
+    output_norms: bool = False  # on what attention and the MLP add to the hidden state
+    # Soft caps, cap * tanh(x / cap), on attention's scaled scores and on the logits.
+    score_cap: float | None = None
+    logit_cap: float | None = None
+
+    def experts_in(self, block: int) -> Experts | None:
+        return self.experts if self.experts and block not in self.experts.dense_blocks else None
+
+    @property
+    def value_size(self) -> int:
+        """The width of one head's output."""
+        return (self.latent.value_size if self.latent else None) or self.head_size
 
     @property
     def attention_type(self) -> str:
@@ -104,8 +139,9 @@ def weight_shapes(model: Architecture) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {"embed.weight": (model.vocab_size, model.dim)}
     if model.added_positions == "learned":
         shapes["positions.weight"] = (model.max_context, model.dim)
-    block = _attention_shapes(model) | _feed_forward_shapes(model)
+    attention = _attention_shapes(model)
     for index in range(model.num_blocks):
+        block = attention | _feed_forward_shapes(model, model.experts_in(index))
         shapes |= {f"blocks.{index}.{name}": shape for name, shape in block.items()}
     shapes |= _norm("final_norm", model.dim, model.norm)
     if not model.tied_head:
@@ -114,7 +150,8 @@ def weight_shapes(model: Architecture) -> dict[str, Shape]:
 
 
 def parameter_count(model: Architecture) -> int:
-    return sum(math.prod(shape) for shape in weight_shapes(model).values())
+    shapes = weight_shapes(model)
+    return sum(math.prod(shape) for name, shape in shapes.items() if not name.endswith(ROUTER_CORRECTION))
 
 
 def _linear(name: str, shape: Shape, bias: bool = True) -> dict[str, Shape]:
@@ -130,16 +167,8 @@ def _attention_shapes(model: Architecture) -> dict[str, Shape]:
     dim, size = model.dim, model.head_size
     queries, keys = model.n_heads * size, model.kv_heads * size
     shapes = _norm("attention_norm", dim, model.norm)
-    if latent := model.latent:
-        # Rows of `down`: query latent, key/value latent, query position, key position.
-        shapes |= _linear("down", (latent.query_dim + latent.kv_dim + 2 * latent.rope_dim, dim))
-        shapes |= _norm("q_norm", latent.query_dim, "layernorm")
-        shapes |= _norm("kv_norm", latent.kv_dim, "layernorm")
-        shapes |= _linear("up_q", (queries, latent.query_dim))
-        # Decoding applies up_k to queries, so it is stored the other way round.
-        shapes["up_k.weight"] = (model.kv_heads, latent.kv_dim, size)
-        shapes["up_k.offset"] = (model.kv_heads, size)
-        shapes |= _linear("up_v", (model.kv_heads, size, latent.kv_dim))
+    if model.latent:
+        shapes |= _latent_shapes(model, model.latent)
     else:
         shapes |= _linear("qkv", (queries + 2 * keys, dim), "qkv" in model.biases)
     if model.qk_norm:
@@ -150,22 +179,44 @@ def _attention_shapes(model: Architecture) -> dict[str, Shape]:
         shapes |= _norm("diff_norm", size, "rmsnorm")
     if model.output_gate:
         shapes |= _linear("gate", (queries, dim))
-    return shapes | _linear("out", (dim, queries), "out" in model.biases)
+    shapes |= _linear("out", (dim, model.n_heads * model.value_size), "out" in model.biases)
+    return shapes | (_norm("attention_output_norm", dim, model.norm) if model.output_norms else {})
 
 
-def _feed_forward_shapes(model: Architecture) -> dict[str, Shape]:
+def _latent_shapes(model: Architecture, latent: Latent) -> dict[str, Shape]:
+    size, per_head = model.head_size, latent.position_per_head
+    # Rows of `down`: query latent, key/value latent, query position if heads share it, key position.
+    rows = (latent.query_dim or 0) + latent.kv_dim + (1 if per_head else 2) * latent.rope_dim
+    shapes = _linear("down", (rows, model.dim), latent.biased or "qkv" in model.biases)
+    if latent.query_dim:
+        shapes |= _norm("q_norm", latent.query_dim, latent.norm)
+    shapes |= _norm("kv_norm", latent.kv_dim, latent.norm)
+    queries = model.n_heads * (size + latent.rope_dim if per_head else size)
+    shapes |= _linear("up_q", (queries, latent.query_dim or model.dim), latent.biased)
+    # Decoding applies up_k to queries, so it is stored the other way round.
+    shapes["up_k.weight"] = (model.kv_heads, latent.kv_dim, size)
+    if latent.biased:
+        shapes["up_k.offset"] = (model.kv_heads, size)
+    return shapes | _linear("up_v", (model.kv_heads, model.value_size, latent.kv_dim), latent.biased)
+
+
+def _feed_forward_shapes(model: Architecture, experts: Experts | None) -> dict[str, Shape]:
+    def mlp(name: str, stack: Shape, width: int, hidden: int, bias: bool) -> dict[str, Shape]:
+        halves = (2,) if model.gated_mlp else ()  # the gate, then what it multiplies
+        up = _linear(f"{name}.up", (*stack, *halves, hidden, width), bias)
+        return up | _linear(f"{name}.down", (*stack, width, hidden), bias)
+
     shapes = _norm("mlp_norm", model.dim, model.norm)
-    width = model.dim
-    name = "mlp"
-    stack: Shape = ()
-    if experts := model.experts:
-        name, stack = "experts", (experts.count,)
+    bias = "mlp" in model.biases
+    if experts:
         shapes |= _linear("router", (experts.count, model.dim), bias=False)
+        if experts.scoring == "sigmoid":
+            shapes[ROUTER_CORRECTION] = (experts.count,)
+        width, hidden = experts.latent_dim or model.dim, experts.hidden_dim or model.hidden_dim
         if experts.latent_dim:
-            width = experts.latent_dim
             shapes |= _linear("to_latent", (width, model.dim))
             shapes |= _linear("from_latent", (model.dim, width))
-    halves = (2,) if model.gated_mlp else ()  # the gate, then what it multiplies
-    bias = "mlp" in model.biases
-    shapes |= _linear(f"{name}.up", (*stack, *halves, model.hidden_dim, width), bias)
-    return shapes | _linear(f"{name}.down", (*stack, width, model.hidden_dim), bias)
+        shapes |= mlp("experts", (experts.count,), width, hidden, bias and experts.biased)
+    if hidden := experts.shared_dim if experts else model.hidden_dim:
+        shapes |= mlp("mlp", (), model.dim, hidden, bias)
+    return shapes | (_norm("mlp_output_norm", model.dim, model.norm) if model.output_norms else {})

@@ -150,7 +150,7 @@ def _product_flops(model: Architecture, tokens: int, logit_rows: int, absorbed: 
 
 def _flops_per_key(model: Architecture, absorbed: bool) -> int:
     """Scoring one key and adding its value, for all heads of one query in one block."""
-    width = 2 * model.head_size
+    width = model.head_size + model.value_size
     if model.latent:
         width = (2 * model.latent.kv_dim if absorbed else width) + model.latent.rope_dim
     passes = 1 if model.differential_lambda is None else 2

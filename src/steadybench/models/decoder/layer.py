@@ -56,5 +56,5 @@ class Layer(nn.Module):
         return Dense(weight.array, self.vector(f"{name}.bias"), weight.shape)
 
     @nn.nowrap
-    def norm(self, name: str) -> Norm:
-        return Norm(self.vector(f"{name}.scale"), self.vector(f"{name}.bias"), self.model.norm_eps)
+    def norm(self, name: str, eps: float | None = None) -> Norm:
+        return Norm(self.vector(f"{name}.scale"), self.vector(f"{name}.bias"), eps or self.model.norm_eps)

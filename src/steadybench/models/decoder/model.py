@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array, lax
 
+from steadybench.models.architecture import ROUTER_CORRECTION, Experts
 from steadybench.models.decoder.attention import head_attention, latent_attention
 from steadybench.models.decoder.cache import PromptCache, StepCache, slot_groups
 from steadybench.models.decoder.layer import Layer, Pass
+from steadybench.models.decoder.routing import route
 
 Cache = list[Array]
 
@@ -24,26 +25,30 @@ class Block(Layer):
             heads *= ops.linear(
                 hidden, self.dense("gate"), norm=self.norm("attention_norm"), activation="sigmoid"
             )
-        hidden = ops.linear(heads, self.dense("out"), residual=hidden)
-        if model.experts:
-            return hidden + self._mixture(self.norm("mlp_norm")(hidden))
-        wide = ops.linear(
-            hidden, self.dense("mlp.up"), norm=self.norm("mlp_norm"), activation=model.activation
-        )
-        return ops.linear(wide, self.dense("mlp.down"), residual=hidden)
+        hidden = self._added(hidden, heads, "out", "attention_output_norm")
+        experts, norm = model.experts_in(index), self.norm("mlp_norm")
+        total = hidden + self._mixture(norm(hidden), experts) if experts else hidden
+        if experts and not experts.shared_dim:
+            return total
+        wide = ops.linear(hidden, self.dense("mlp.up"), norm=norm, activation=model.activation)
+        return self._added(total, wide, "mlp.down", "mlp_output_norm")
 
     @nn.nowrap
-    def _mixture(self, x: Array) -> Array:
-        ops, experts = self.ops, self.model.experts
-        assert experts is not None
-        # A softmax over the chosen alone equals the full one, rescaled over the chosen.
-        scores, chosen = lax.top_k(ops.linear(x, self.dense("router")), experts.chosen)
+    def _added(self, hidden: Array, x: Array, dense: str, norm: str) -> Array:
+        if self.model.output_norms:
+            return hidden + self.norm(norm)(self.ops.linear(x, self.dense(dense)))
+        return self.ops.linear(x, self.dense(dense), residual=hidden)
+
+    @nn.nowrap
+    def _mixture(self, x: Array, experts: Experts) -> Array:
+        ops = self.ops
+        shares, chosen = route(experts, ops.linear(x, self.dense("router")), self.vector(ROUTER_CORRECTION))
         if experts.latent_dim:
             x = ops.linear(x, self.dense("to_latent"))
         each = ops.experts(
             x, chosen, self.dense("experts.up"), self.dense("experts.down"), self.model.activation
         )
-        mixed = (jax.nn.softmax(scores)[:, :, None] * each).sum(1)
+        mixed = (shares[:, :, None] * each).sum(1)
         return ops.linear(mixed, self.dense("from_latent")) if experts.latent_dim else mixed
 
 
@@ -76,6 +81,8 @@ class Decoder(Layer):
     def _blocks(self, tokens: Array, now: Pass) -> Array:
         model, ops = self.model, self.ops
         hidden = ops.lookup(self.dense("embed"), tokens.reshape(-1)).reshape(*tokens.shape, -1)
+        if model.embedding_scale != 1:
+            hidden *= model.embedding_scale
         if model.added_positions == "learned":
             positions = jnp.arange(now.length) if now.position is None else now.position[None]
             hidden += ops.lookup(self.dense("positions"), positions)
@@ -90,4 +97,5 @@ class Decoder(Layer):
     @nn.nowrap
     def _logits(self, hidden: Array) -> Array:
         head = self.dense("embed" if self.model.tied_head else "head")
-        return self.ops.linear(hidden, head, norm=self.norm("final_norm"))
+        logits = self.ops.linear(hidden, head, norm=self.norm("final_norm"))
+        return cap * jnp.tanh(logits / cap) if (cap := self.model.logit_cap) else logits

@@ -146,7 +146,7 @@ class _Run:
         if name == "up_k.weight":
             return self._key_projection(path, shape)
         if module == "down" and (latent := self.model.latent):
-            sizes = {"down_q": latent.query_dim, "down_kv": latent.kv_dim}
+            sizes = {"down_q": latent.query_dim or 0, "down_kv": latent.kv_dim}
             sizes |= {"q_pe": latent.rope_dim, "k_pe": latent.rope_dim}
             return joined(
                 [

@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 from steadybench.errors import Unsupported
 from steadybench.models.architecture import Architecture, Experts, Latent, Rotary
-from steadybench.models.readers.options import MAX_BLOCKS, MAX_HEAD_SIZE, Options
+from steadybench.models.readers.options import MAX_BLOCKS, MAX_EXPERTS, MAX_HEAD_SIZE, Options
 from steadybench.models.readers.rope import frequencies
 from steadybench.models.run_keys import MODEL_ONLY_KEYS, is_model_only
 
 NORM_EPS = 1e-6
-_MAX_EXPERTS = 1 << 16
 
 # The functions of jax.nn that keep their argument's shape; DantinoX looks the name up there.
 _ACTIVATIONS = (
@@ -201,7 +200,7 @@ def _biases(config: Options) -> frozenset[str]:
 
 
 def _experts(config: Options, new_layout: bool) -> Experts:
-    count = config.integer("n_experts", 4, most=_MAX_EXPERTS)
+    count = config.integer("n_experts", 4, most=MAX_EXPERTS)
     is_latent = new_layout and config.flag("moe_latent", False)
     chosen = config.integer("top_k_mlp", 2)
     if chosen > count:

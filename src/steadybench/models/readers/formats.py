@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from importlib import import_module
 
 from steadybench.errors import Unsupported
@@ -31,5 +32,16 @@ def read_model(source: Source) -> StoredModel:
         model = read_architecture(source)
         if source.format == "huggingface":
             huggingface.require_as_meant(source.config_path, source.config)
-        return random_model(model)
-    return import_module(source.reader).read(source.config_path, source.config, source.weight_files)
+        return _within_reach(random_model(model))
+    reader = import_module(source.reader)
+    return _within_reach(reader.read(source.config_path, source.config, source.weight_files))
+
+
+def _within_reach(stored: StoredModel) -> StoredModel:
+    """Past LongRoPE's switch, no cache of a shorter sequence is valid. Other engines may go further."""
+    model = stored.architecture
+    longest = model.rotary.longest if model.rotary else None
+    if longest is None or longest >= model.max_context:
+        return stored
+    note = f"LongRoPE changes its factors beyond {longest} tokens, so `xla` and `native` stop there"
+    return replace(stored, architecture=replace(model, max_context=longest), notes=(*stored.notes, note))

@@ -13,6 +13,7 @@ from steadybench.errors import BenchmarkError
 MAX_SIZE = 1 << 31
 MAX_BLOCKS = 4096
 MAX_HEAD_SIZE = 1 << 16
+MAX_EXPERTS = 1 << 16
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from steadybench.models.architecture import Rotary
 from steadybench.models.readers.hf_support import unsupported
 from steadybench.models.readers.options import Options
+
+_BASE = 10_000.0
+_TRAINED_CONTEXT = "original_max_position_embeddings"
 
 
 def frequencies(base: float, width: int) -> np.ndarray:
@@ -17,20 +21,87 @@ def frequencies(base: float, width: int) -> np.ndarray:
     return 1 / (base ** exponents.astype(np.float64)).astype(np.float32)
 
 
-def scaled_rotary(config: Options, width: int, max_context: int) -> Rotary:
+def rope_options(config: Options) -> Options:
     """From `rope_scaling` and `rope_theta`, or the `rope_parameters` of transformers 5."""
-    given = config.values.get("rope_scaling") or config.values.get("rope_parameters") or {}
-    if not isinstance(given, dict):
-        config.fail("`rope_scaling` or `rope_parameters` must be a JSON object.")
-    shared = ("rope_theta", "partial_rotary_factor", "original_max_position_embeddings")
-    rope = Options(config.path, {key: config.values.get(key) for key in shared} | given)
-    kind = rope.word("rope_type", rope.word("type", "default"))
-    if rope.number("partial_rotary_factor", 1.0) != 1:
-        raise unsupported(config.path, config.values, "`partial_rotary_factor`")
+    given = _section(config, "rope_scaling") or _section(config, "rope_parameters")
     if any(isinstance(value, dict) for value in given.values()):
         raise unsupported(config.path, config.values, "`rope_parameters` per layer type")
-    base = rope.positive("rope_theta", 10_000.0)
-    trained_context = rope.integer("original_max_position_embeddings", max_context)
+    values = {key: config.values.get(key) for key in ("rope_theta", "partial_rotary_factor")} | given
+    if config.has(_TRAINED_CONTEXT):
+        values[_TRAINED_CONTEXT] = config.values[_TRAINED_CONTEXT]
+    return Options(config.path, values)
+
+
+def rope_options_by_layer_type(config: Options) -> tuple[Options, Options]:
+    """Gemma 3's, for the blocks without a window and for those with one."""
+    nested = Options(config.path, _section(config, "rope_parameters"))
+
+    def options(kind: str, base_key: str, scaling: dict[str, Any]) -> Options:
+        own = _section(nested, kind) or {"rope_type": "default"}
+        shared = {"partial_rotary_factor": config.values.get("partial_rotary_factor")}
+        return Options(config.path, shared | {"rope_theta": config.values.get(base_key)} | own | scaling)
+
+    return (
+        options("full_attention", "rope_theta", _section(config, "rope_scaling")),
+        options("sliding_attention", "rope_local_base_freq", {}),
+    )
+
+
+def scaled_rotary(config: Options, rope: Options, width: int, max_context: int) -> Rotary:
+    """For a family that turns whole heads."""
+    if rope.number("partial_rotary_factor", 1.0) != 1:
+        raise unsupported(config.path, config.values, "`partial_rotary_factor`")
+    return _rotary(config, rope, width, max_context)
+
+
+def phi_rotary(config: Options, head_size: int, max_context: int) -> Rotary:
+    """Phi-3 may turn a part of each head, and has LongRoPE, which its older configs call `su` or `yarn`."""
+    rope = rope_options(config)
+    width = int(head_size * rope.positive("partial_rotary_factor", 1.0))
+    if width % 2 or not 0 < width <= head_size:
+        config.fail(f"`partial_rotary_factor` must leave an even part of the {head_size} values of a head.")
+    if _kind(rope) not in ("longrope", "su", "yarn"):
+        return _rotary(config, rope, width, max_context)
+    short, long = (_factors(rope, key, width // 2) for key in ("short_factor", "long_factor"))
+    trained_context = rope.integer(_TRAINED_CONTEXT, max_context, least=2)
+    stretch = max(1.0, rope.positive("factor", max_context / trained_context))
+    return Rotary(
+        tuple(
+            (frequencies(rope.positive("rope_theta", _BASE), width) / np.array(short, np.float32)).tolist()
+        ),
+        adjacent_pairs=False,
+        amplitude=rope.positive("attention_factor", math.sqrt(1 + math.log(stretch, trained_context))),
+        longest=None if short == long else trained_context,
+    )
+
+
+def score_growth(rope: Options) -> float:
+    """DeepSeek's factor on all of a score, where YaRN's amplitude scales only the rotary part."""
+    weight = rope.number("mscale_all_dim", 0)
+    return _growth(rope.positive("factor"), weight) ** 2 if weight and _kind(rope) != "default" else 1.0
+
+
+def _section(config: Options, key: str) -> dict[str, Any]:
+    given = config.values.get(key) or {}
+    if not isinstance(given, dict):
+        config.fail(f"`{key}` must be a JSON object.")
+    return given
+
+
+def _kind(rope: Options) -> str:
+    return rope.word("rope_type", rope.word("type", "default"))
+
+
+def _factors(rope: Options, key: str, count: int) -> list[float]:
+    given = rope.values.get(key)
+    if not isinstance(given, list) or len(given) != count:
+        rope.fail(f"`{key}` must list {count} numbers, one for each pair that turns.")
+    return [Options(rope.path, {key: factor}).positive(key) for factor in given]
+
+
+def _rotary(config: Options, rope: Options, width: int, max_context: int) -> Rotary:
+    kind, base = _kind(rope), rope.positive("rope_theta", _BASE)
+    trained_context = rope.integer(_TRAINED_CONTEXT, max_context)
     turns, amplitude = frequencies(base, width), 1.0
     if kind == "linear":
         turns = turns / rope.positive("factor")
@@ -73,10 +144,11 @@ def _yarn(rope: Options, turns: np.ndarray, base: float, factor: float, trained_
     return _slowed(turns, factor, 1 - (np.arange(len(turns)) - first) / span)
 
 
-def _yarn_amplitude(rope: Options, factor: float) -> float:
-    def growth(weight: float) -> float:
-        return 1 + 0.1 * weight * math.log(max(factor, 1))
+def _growth(factor: float, weight: float) -> float:
+    return 1 + 0.1 * weight * math.log(max(factor, 1))
 
+
+def _yarn_amplitude(rope: Options, factor: float) -> float:
     above, below = rope.number("mscale", 0), rope.number("mscale_all_dim", 0)
-    implied = growth(above) / growth(below) if above and below else growth(1)
+    implied = _growth(factor, above) / _growth(factor, below) if above and below else _growth(factor, 1)
     return rope.positive("attention_factor", implied)
