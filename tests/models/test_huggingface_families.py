@@ -98,7 +98,7 @@ PUBLISHED = {
 def made(save_tiny):
     def make(name, **changes):
         model, folder = save_tiny(name.split()[0], **copy.deepcopy(MODELS[name] | changes))
-        model.set_attn_implementation("eager")  # PyTorch's own attention would leave out the cap on scores
+        model.set_attn_implementation("eager")  # PyTorch's own attention cannot cap scores
         model.set_experts_implementation("eager")  # the others take no odd sizes
         return model, folder
 
