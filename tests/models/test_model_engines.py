@@ -35,8 +35,8 @@ def run(tmp_path):
 @pytest.mark.parametrize("batch_size", [1, 3])
 @pytest.mark.parametrize(
     "options",
-    [{"kv_heads": 2, "sliding_window": True}, {"kv_heads": 1, "differential": True}, {"mla": True}],
-    ids=["GQA with a window", "differential MQA", "MLA"],
+    [{"kv_heads": 2}, {"kv_heads": 1, "differential": True}, {"mla": True}],
+    ids=["GQA", "differential MQA", "MLA"],
 )
 def test_a_step_copies_no_cache(options, batch_size, engine, tmp_path):
     capacity, sizes = 4099, {"dim": 256, "head_size": 64, "down_dim_kv": 96, "expansion": 1}

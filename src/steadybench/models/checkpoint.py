@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError, SkipCase
@@ -11,13 +12,14 @@ from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.suite import resolve
 from steadybench.models import costs, hub
+from steadybench.models.decoder.formats import AUTO, CACHE_TYPES
 from steadybench.models.decoder.loaded import LoadedModel
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
 from steadybench.models.search import demo_folder, stray
 from steadybench.models.source import inspect_file, inspect_folder, missing_weights, review
 from steadybench.models.weight_files import why_unread
-from steadybench.plugin.kinds import PLAIN_DTYPES, Engine, Source
+from steadybench.plugin.kinds import Engine, Source
 from steadybench.plugin.registry import installed
 
 
@@ -28,10 +30,14 @@ class Checkpoint(LoadedModel):
         remarks = review(source)
         stored = read_model(source)
         try:
-            require_memory(costs.weight_bytes(stored.architecture, ops.dtype.name), device, "the model")
+            require_memory(
+                costs.weight_bytes(stored.architecture, ops.formats.widths(stored.architecture)),
+                device,
+                "the model",
+            )
         except SkipCase as reason:
             raise BenchmarkError(
-                f"{source.config_path.parent}: {reason}. Free some memory, or use bfloat16."
+                f"{source.config_path.parent}: {reason}. Free some memory, or use a smaller dtype."
             ) from None
         super().__init__(stored, ops, device.jax())
         self.weight_files = source.weight_files
@@ -59,6 +65,11 @@ def open_source(path: str | os.PathLike[str], random_weights: bool = False) -> S
     return source
 
 
+def _require_choice(name: str, given: str, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise BenchmarkError(f"{name} is {given!r}. Choose {' or '.join(choices)}.")
+
+
 def load_checkpoint(
     path: str | os.PathLike[str],
     *,
@@ -66,19 +77,23 @@ def load_checkpoint(
     dtype: str = "float32",
     device: str = "cpu",
     random_weights: bool = False,
+    cache_type: str = AUTO,
 ) -> Checkpoint:
     """Load a DantinoX run folder, a Hugging Face model or adapter, or `hf:ORG/NAME`.
 
     `random_weights` allows a folder with a config alone. Whatever makes the logits differ from the
     trained model's, such as lost adapters, is issued as a warning.
     """
-    ops = {name: found.ops for name, found in installed(Engine).working.items() if found.ops}
-    if engine not in ops:
-        raise BenchmarkError(f"engine is {engine!r}. Choose {' or '.join(ops)}.")
-    if dtype not in PLAIN_DTYPES:
-        raise BenchmarkError(f"dtype is {dtype!r}. Choose {' or '.join(PLAIN_DTYPES)}.")
+    engines = {name: found for name, found in installed(Engine).working.items() if found.ops}
+    _require_choice("engine", engine, engines)
+    chosen = engines[engine]
+    _require_choice("dtype", dtype, chosen.dtypes)
+    _require_choice(
+        "cache_type", cache_type, [AUTO, *CACHE_TYPES] if "cache_type" in chosen.settings else [AUTO]
+    )
     source, target = open_source(path, random_weights), Device.named(device)
-    checkpoint = Checkpoint(source, resolve(ops[engine])(dtype, target), target)
+    settings = {} if cache_type == AUTO else {"cache_type": cache_type}
+    checkpoint = Checkpoint(source, resolve(str(chosen.ops))(dtype, target, **settings), target)
     for note in checkpoint.notes:
         warnings.warn(f"{os.fspath(path)}: {note}", stacklevel=2)
     return checkpoint

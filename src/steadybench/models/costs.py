@@ -7,7 +7,8 @@ masked scores and unchosen experts are free, and each byte moves once a call.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from steadybench.models.architecture import (
     DTYPE_BYTES,
@@ -28,6 +29,7 @@ class Widths:
 
     matrix: float
     cache: float
+    own: Mapping[str, float] = field(default_factory=dict)  # of any weights that differ, by name
 
 
 def _widths(dtype: str | Widths) -> Widths:
@@ -63,7 +65,9 @@ def weight_bytes(model: Architecture, dtype: str | Widths) -> int:
 
 
 def cache_bytes(model: Architecture, dtype: str | Widths, batch_size: int, context: int) -> int:
-    return round(model.cache_values_per_token * batch_size * context * _widths(dtype).cache)
+    """A block with a sliding window keeps only that many tokens."""
+    kept = sum(min(context, window or context) for window in model.windows)
+    return round(model.cache_values_per_token // model.num_blocks * batch_size * kept * _widths(dtype).cache)
 
 
 def active_parameter_count(model: Architecture) -> int:
@@ -120,12 +124,13 @@ def describe(model: Architecture) -> dict[str, object]:
         "params_m": parameter_count(model) / 1e6,
         "active_params_m": active_parameter_count(model) / 1e6,
         "cache_values_per_token": model.cache_values_per_token,
-        "theoretical_cache_mb": cache_bytes(model, "float32", 1, model.max_context) / MB,
+        "theoretical_cache_mb": model.cache_values_per_token * model.max_context * _FLOAT32_BYTES / MB,
     }
 
 
 def _item_bytes(name: str, dtype: str | Widths) -> float:
-    return _widths(dtype).matrix if is_matrix(name) else _FLOAT32_BYTES
+    widths = _widths(dtype)
+    return widths.own.get(name, widths.matrix if is_matrix(name) else _FLOAT32_BYTES)
 
 
 def _is_table(model: Architecture, name: str) -> bool:

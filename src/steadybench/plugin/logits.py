@@ -6,10 +6,10 @@ from steadybench.errors import WrongOutput
 
 LOAD_CHECK_TOKENS = 12  # past DantinoX's default window of 5, and still quick for a large model
 # The error allowed between two ways to one token's logits, as a share of their spread (both root
-# mean squares). Rounding gives about 1e-6 in float32, 2e-3 in float16 and 1e-2 in bfloat16; unrelated
-# logits give 1.4.
-TOLERANCES = {"float32": 1e-3, "bfloat16": 0.15, "float16": 0.05}
-# In 16 bits, rounding can send a token to another expert.
+# mean squares). Rounding gives about 1e-6 in float32, 2e-3 in float16 and 1e-2 in bfloat16, and 3e-2 with the
+# decoder's 8-bit activations; unrelated logits give 1.4.
+TOLERANCES = {"float32": 1e-3, "bfloat16": 0.15, "float16": 0.05, "int8": 0.15}
+# In 16 bits or fewer, rounding can send a token to another expert.
 ROUTED_BFLOAT16_TOLERANCE = 0.7
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from steadybench.models.decoder.cache import Slot, own_slot
+from steadybench.models.decoder.cache import Slot, StepCache, own_slot
 from steadybench.models.decoder.layer import Layer, Pass
+from steadybench.models.decoder.ops import Heads, Scoring
 from steadybench.models.decoder.positions import block_rotation, rotate
 
 
@@ -26,9 +27,16 @@ def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     def attend(queries: Array, keys: Slot, values: Slot) -> Array:
         return ops.attend(rotate(queries, rotation), keys, values, *settings)
 
-    queries, keys, values = jnp.split(project("qkv"), [heads, heads + kv_heads], axis=2)
-    if model.qk_norm:
-        queries, keys = layer.norm("q_norm")(queries), layer.norm("k_norm")(keys)
+    projected = project("qkv")
+    norms = (layer.norm("q_norm"), layer.norm("k_norm")) if model.qk_norm else None
+    if ops.step_heads and isinstance(now.cache, StepCache) and model.differential_lambda is None:
+        described = Heads(heads, kv_heads, model.head_size, norms, rotation, Scoring(*settings[1:]))
+        mixed = ops.step_heads(projected.reshape(now.batch, -1), described, now.cache)
+        return mixed.reshape(now.batch, 1, heads, -1)
+
+    queries, keys, values = jnp.split(projected, [heads, heads + kv_heads], axis=2)
+    if norms:
+        queries, keys = norms[0](queries), norms[1](keys)
     entries = [ops.to_cache(rotate(keys, rotation)), ops.to_cache(values)]
     if model.differential_lambda is None:
         return attend(queries, *now.cache.write(entries))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -13,15 +14,15 @@ from jax.experimental.serialize_executable import deserialize_and_load, serializ
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.scratch import SCRATCH
-from steadybench.models.architecture import is_matrix, weight_shapes
-from steadybench.models.decoder.cache import array_shape, slot_groups
+from steadybench.models.architecture import Shape, is_matrix, weight_shapes
+from steadybench.models.decoder.cache import array_shape, bounded, slot_groups, slot_windows
 from steadybench.models.decoder.layer import Weight, as_params
 from steadybench.models.decoder.model import Cache, Decoder
 from steadybench.models.decoder.ops import Ops, aligned_zeros
 from steadybench.models.decoder.positions import position_tables
 from steadybench.models.readers.stored import FLOAT_TYPES, StoredModel
 
-HostCache = Sequence[np.ndarray]  # of one sequence, by slot
+HostCache = Sequence[np.ndarray]  # of one sequence, by slot, as a prefill leaves it
 
 
 class Program:
@@ -62,20 +63,27 @@ class LoadedModel:
         self._decoder = Decoder(self.architecture, ops)
         self._shapes = weight_shapes(self.architecture)
         self.cache_groups = slot_groups(self.architecture, ops.most_cache_arrays)
+        self.windows = slot_windows(self.architecture)
+        # The largest go first, so that one being quantised is not in memory beside all the rest.
+        largest_first = sorted(self._shapes, key=lambda name: -math.prod(self._shapes[name]))
+        loaded = {name: self._load(name, stored) for name in largest_first}
         # Programs take the weights as a flat list, which is the cheapest to dispatch.
-        self.weights = [self._load(name, stored) for name in self._shapes]
+        self.weights = [loaded[name] for name in self._shapes]
 
     def put(self, value: Any) -> Any:
         return jax.device_put(value, self._device)
 
-    def compile_prefill(self, batch: int, length: int, wanted: int) -> Program:
-        """(weights, tokens, wanted positions, tables) -> (logits, cache)."""
+    def compile_prefill(self, batch: int, length: int, wanted: int, whole: bool = False) -> Program:
+        """(weights, tokens, wanted positions, tables) -> (logits, cache). No window bounds a `whole` cache."""
 
         def prefill(weights: list[Array], *arguments: Any) -> tuple[Array, Cache]:
-            return self._decoder.apply(self._variables(weights), *arguments, method="prefill")
+            logits, cache = self._decoder.apply(self._variables(weights), *arguments, method="prefill")
+            return logits, cache if whole else list(map(bounded, cache, self.windows))
 
         inputs = self._abstract((batch, length)), self._abstract((wanted,)), self._abstract_tables(length)
-        return Program(prefill, (self.weights, *inputs), None, self._name("prefill", batch, length, wanted))
+        return Program(
+            prefill, (self.weights, *inputs), None, self._name("prefill", batch, length, wanted, whole)
+        )
 
     def compile_scoring(self, length: int, rows: int) -> tuple[Program, Program]:
         """(weights, tokens, tables) -> hidden states, and (weights, `rows` of those) -> logits."""
@@ -97,8 +105,7 @@ class LoadedModel:
         def step(weights: list[Array], *arguments: Any) -> tuple[Array, Cache]:
             return self._decoder.apply(self._variables(weights), *arguments, method="step")
 
-        heads, width = self.architecture.cache_slot_shape
-        shapes = [array_shape(len(group) * batch * heads, capacity, width) for group in self.cache_groups]
+        shapes = [self._array_shape(group, batch, capacity) for group in self.cache_groups]
         cache = [self._abstract(shape, self.ops.cache_dtype) for shape in shapes]
         inputs = self._abstract((batch,)), self._abstract(()), self._abstract_tables(capacity)
         return Program(step, (self.weights, *inputs, cache), 4, self._name("step", batch, capacity))
@@ -109,20 +116,25 @@ class LoadedModel:
     def new_cache(
         self, batch: int, capacity: int, sequence: HostCache | None = None, filled: int = 0
     ) -> Cache:
-        """Zeros, but for the first `filled` positions of one sequence's cache, repeated over the batch."""
+        """Zeros, but for one sequence's cache, repeated over the batch, without its last position `filled`."""
 
-        heads, width = self.architecture.cache_slot_shape
-
-        def array(group: range) -> Array:
-            host = aligned_zeros((len(group), batch, heads, capacity, width), self.ops.cache_dtype)
+        def array(group: Sequence[int]) -> Array:
+            flat = aligned_zeros(self._array_shape(group, batch, capacity), self.ops.cache_dtype)
+            kept, width = flat.shape[-2:]
+            host = flat.reshape(len(group), batch, -1, kept, width)
             if sequence is not None:
                 for place, slot in enumerate(group):
                     host[place, :, :, :filled] = sequence[slot][..., :filled, :]
-            flat = host.reshape(array_shape(len(group) * batch * heads, capacity, width))
+                if filled >= kept and self.windows[group[0]]:
+                    host[..., filled % kept, :] = 0
             # A buffer that JAX shares with NumPy cannot be donated, and only a copy of a JAX array is its own.
             return jax.device_put(self.put(flat), self._device, may_alias=False).block_until_ready()
 
         return [array(group) for group in self.cache_groups]
+
+    def largest_cache_array_bytes(self, batch: int, capacity: int) -> int:
+        shapes = (self._array_shape(group, batch, capacity) for group in self.cache_groups)
+        return max(map(math.prod, shapes)) * self.ops.cache_dtype.itemsize
 
     def logits(self, tokens: Any, cached: bool = False) -> np.ndarray:
         """Float32 logits [batch, T, vocabulary] for token ids [batch, T].
@@ -144,12 +156,21 @@ class LoadedModel:
             )
         return logits
 
+    def _array_shape(self, group: Sequence[int], batch: int, capacity: int) -> Shape:
+        heads, width = self.architecture.cache_slot_shape
+        kept = min(capacity, self.windows[group[0]] or capacity)
+        return array_shape(len(group) * batch * heads, kept, width + self.ops.formats.cache_padding)
+
     def _name(self, *parts: object) -> str:
-        return "-".join(map(str, (type(self.ops).__name__, self.ops.dtype.name, *parts)))
+        return "-".join(
+            map(str, (type(self.ops).__name__, self.ops.formats.dtype, self.ops.formats.cache_type, *parts))
+        )
 
     def _load(self, name: str, stored: StoredModel) -> Array:
         shape, fill = self._shapes[name], stored.fills[name]
-        if is_matrix(name):
+        if (bits := self.ops.formats.bits_of(self.architecture, name)) <= 8:
+            host = self.ops.store_blocks(shape, fill, bits)
+        elif is_matrix(name):
             host = self.ops.store(shape, fill)
         else:
             fill(host := aligned_zeros(shape, FLOAT_TYPES["float32"]))

@@ -1,14 +1,14 @@
 """The decoder's heavy operations in plain JAX. The engine `native` overrides them with kernels.
 
-Activations are float32 throughout. The dtype is that of the matrices, of what they multiply, and
-of the cache.
+Activations are float32 throughout. The dtype is that of the matrices and of what they multiply; with
+quantised matrices, both are rounded as blocks.py says and multiplied in float32.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,10 @@ import numpy as np
 from jax import Array, lax
 
 from steadybench.models.architecture import Shape
-from steadybench.models.decoder import mixture
-from steadybench.models.decoder.cache import Slot
+from steadybench.models.decoder import blocks, mixture
+from steadybench.models.decoder.cache import Slot, StepCache
+from steadybench.models.decoder.formats import AUTO, SCALE_BYTES, Formats
+from steadybench.models.decoder.positions import Rotation
 from steadybench.models.readers.stored import FLOAT_TYPES, Fill
 
 ALIGNMENT_BYTES = 64  # JAX's CPU client adopts a NumPy array so aligned, and copies any other
@@ -38,6 +40,10 @@ class Dense(NamedTuple):
     weight: Array
     bias: Array | None
     shape: Shape
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.weight.dtype == np.uint8
 
 
 class Norm(NamedTuple):
@@ -60,6 +66,17 @@ class Scoring(NamedTuple):
     softcap: float | None
 
 
+class Heads(NamedTuple):
+    """What lies between a block's two attention products."""
+
+    n_heads: int
+    kv_heads: int
+    size: int
+    norms: tuple[Norm, Norm] | None  # of each query and each key
+    rotation: Rotation | None
+    scoring: Scoring
+
+
 def activate(name: str) -> Callable[[Array], Array]:
     if name == "exact_gelu":
         return lambda x: jax.nn.gelu(x, approximate=False)
@@ -77,30 +94,66 @@ def aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 class Ops:
     most_cache_arrays: int | None = None  # one for each slot: XLA would copy a slot out of a larger array
+    # One call for a step's attention, from the flat queries, keys and values to the flat heads.
+    step_heads: Callable[[Array, Heads, StepCache], Array] | None = None
 
-    def __init__(self, dtype: str, on_cpu: bool = True, has_cudnn: bool = False) -> None:
+    def __init__(
+        self, dtype: str, on_cpu: bool = True, has_cudnn: bool = False, cache_type: str = AUTO
+    ) -> None:
         self._on_cpu = on_cpu
-        self.dtype = FLOAT_TYPES[dtype]
-        self.cache_dtype = self.dtype
+        self.formats = Formats(dtype, cache_type)
+        self.dtype = FLOAT_TYPES.get(dtype, FLOAT_TYPES["float32"])
+        self.compute_type = "float32" if on_cpu else self.dtype.name  # a CPU widens bfloat16 first
+        self.cache_dtype = FLOAT_TYPES.get(self.formats.cache_type, np.dtype(np.int8))
         # cuDNN's fused attention has no float32 form.
-        self._use_cudnn = has_cudnn and dtype == "bfloat16"
+        self._use_cudnn = has_cudnn and dtype == self.formats.cache_type == "bfloat16"
         # By default an accelerator rounds float32 operands to 10 or 7 bits.
-        self._precision = lax.Precision.HIGHEST if dtype == "float32" else None
+        self._precision = None if dtype == "bfloat16" else lax.Precision.HIGHEST
 
     def store(self, shape: Shape, fill: Fill) -> np.ndarray:
-        """A matrix, in the form that the other methods read."""
+        """A matrix of floats, in the form that the other methods read."""
         matrix = aligned_zeros(shape, self.dtype)
         fill(matrix)
         return matrix
 
+    def store_blocks(self, shape: Shape, fill: Fill, bits: int) -> np.ndarray:
+        """The same, quantised."""
+        stored = aligned_zeros(blocks.stored_shape(shape, bits), np.dtype(np.uint8))
+        for first, rows in blocks.quantised_rows(shape, fill, bits):
+            stored.reshape(-1, *rows.shape[1:])[first : first + len(rows)] = rows
+        return stored
+
     def matrix(self, dense: Dense) -> Array:
-        return dense.weight
+        return blocks.dequantised(dense.weight, dense.shape[-1]) if dense.is_quantised else dense.weight
 
     def lookup(self, table: Dense, rows: Array) -> Array:
-        return table.weight.at[rows].get(mode="promise_in_bounds").astype(jnp.float32)
+        found = table.weight.at[rows].get(mode="promise_in_bounds")
+        return self.matrix(table._replace(weight=found)).astype(jnp.float32)
 
     def to_cache(self, x: Array) -> Array:
-        return x.astype(self.dtype)
+        if self.formats.cache_type != "int8":
+            return x.astype(FLOAT_TYPES[self.formats.cache_type])
+        codes, scale = blocks.to_codes(x)
+        return jnp.concatenate(
+            [codes.astype(jnp.int8), lax.bitcast_convert_type(scale[..., 0], jnp.int8)], -1
+        )
+
+    def _from_cache(self, slot: Slot) -> Array:
+        """[batch * kv_heads, capacity, width]."""
+        rows = slot.array.reshape(slot.rows, *slot.array.shape[-2:])
+        if self.formats.cache_type != "int8":
+            return rows
+        return (
+            rows[..., :-SCALE_BYTES]
+            * lax.bitcast_convert_type(rows[..., -SCALE_BYTES:], jnp.float32)[..., None]
+        )
+
+    def _operands(self, x: Array, dense: Dense) -> tuple[Array, Array]:
+        if not dense.is_quantised:
+            return x, dense.weight
+        # Made to depend on x, or XLA would dequantise every matrix before it uses the first.
+        stored = dense.weight | (x.reshape(-1)[0] != x.reshape(-1)[0]).astype(jnp.uint8)
+        return blocks.mixed_inputs(x), blocks.mixed_weights(stored)
 
     def product(self, subscripts: str, left: Array, right: Array) -> Array:
         operands = left.astype(self.dtype), right.astype(self.dtype)
@@ -118,7 +171,8 @@ class Ops:
         residual: Array | None = None,
     ) -> Array:
         """residual + activation(norm(x) @ weight.T + bias). A [2, out, in] weight is gated."""
-        y = self._times_transposed(norm(x) if norm else x, dense.weight.reshape(-1, dense.shape[-1]))
+        x, weight = self._operands(norm(x) if norm else x, dense)
+        y = self._times_transposed(x, weight.reshape(-1, weight.shape[-1]))
         if dense.bias is not None:
             y += dense.bias.reshape(-1)
         if activation and len(dense.shape) == 3:
@@ -139,17 +193,15 @@ class Ops:
 
     def per_head(self, x: Array, dense: Dense) -> Array:
         """[batch, kv_heads, group, in] by one [out, in] matrix for each key/value head."""
-        y = self.product("bkgi,koi->bkgo", x, dense.weight)
+        y = self.product("bkgi,koi->bkgo", *self._operands(x, dense))
         return y if dense.bias is None else y + dense.bias[:, None]
 
     def experts(self, x: Array, chosen: Array, up: Dense, down: Dense, activation: str) -> Array:
         """[rows, chosen, out]: each row through each of its `chosen` experts."""
 
-        def one_expert(
-            rows: Array, up: tuple[Array, Array | None], down: tuple[Array, Array | None]
-        ) -> Array:
-            hidden = self.linear(rows, Dense(*up, up[0].shape), activation=activation)
-            return self.linear(hidden, Dense(*down, down[0].shape))
+        def one_expert(rows: Array, own_up: tuple[Array, Any], own_down: tuple[Array, Any]) -> Array:
+            hidden = self.linear(rows, Dense(*own_up, up.shape[1:]), activation=activation)
+            return self.linear(hidden, Dense(*own_down, down.shape[1:]))
 
         return mixture.run_chosen(one_expert, x, chosen, (up[:2], down[:2]))
 
@@ -165,13 +217,14 @@ class Ops:
     ) -> Array:
         """[batch, T, heads, value width]."""
         batch, length, heads, width = queries.shape
-        key_rows = keys.array.reshape(keys.rows, -1, width)  # [batch * kv_heads, capacity, width]
-        value_rows = key_rows if isinstance(values, int) else values.array.reshape(*key_rows.shape[:2], -1)
+        key_rows = self._from_cache(keys)
+        value_rows = key_rows if isinstance(values, int) else self._from_cache(values)
+        window = active_window(window, keys)
         # A group of query heads becomes rows of one product; repeating the keys would copy them.
         grouped = queries.reshape(batch, length, keys.rows // batch, -1, width).swapaxes(1, 2)
         grouped = grouped.reshape(keys.rows, length, -1, width)
         scoring, is_usual = Scoring(window, scale, softcap), not (isinstance(values, int) or softcap)
-        if self._use_cudnn and is_usual and _suits_cudnn(key_rows, value_rows, window):
+        if self._use_cudnn and is_usual and window is None and _suits_cudnn(key_rows, value_rows):
             mixed = fused_attention(
                 grouped.astype(self.dtype), key_rows, value_rows, position, scale, "cudnn"
             )
@@ -217,17 +270,24 @@ class Ops:
         return mixed.reshape(count, length, group, -1)
 
 
-def _suits_cudnn(keys: Array, values: Array, window: int | None) -> bool:
+def active_window(window: int | None, keys: Slot) -> int | None:
+    """None if a query sees all that is written. In a ring it does, and there a key's place is not its position."""
+    return window if window and window < keys.array.shape[-2] else None
+
+
+def _suits_cudnn(keys: Array, values: Array) -> bool:
     width = keys.shape[-1]
     sizes_fit = width == values.shape[-1] and width % 8 == 0 and width <= _CUDNN_MAX_HEAD_SIZE
-    return sizes_fit and keys.shape[1] % 2 == 0 and (window is None or window >= keys.shape[1])
+    return sizes_fit and keys.shape[1] % 2 == 0
 
 
 def fused_attention(
     queries: Array, keys: Array, values: Array, position: Array | None, scale: float, implementation: str
 ) -> Array:
     """JAX's own attention. Each key/value head is a batch entry to it, so the cache is read in place."""
-    lengths = None if position is None else jnp.full(len(keys), position + 1, jnp.int32)
+    lengths = (
+        None if position is None else jnp.full(len(keys), jnp.minimum(position + 1, keys.shape[1]), jnp.int32)
+    )
     return jax.nn.dot_product_attention(
         queries,
         keys[:, :, None],

@@ -16,6 +16,7 @@ from steadybench.measure.memory import require_memory
 from steadybench.measure.scratch import SCRATCH, Scratch
 from steadybench.models import costs
 from steadybench.models.architecture import parameter_count
+from steadybench.models.decoder.cache import bounded
 from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
@@ -45,9 +46,11 @@ class DecoderEngine:
         self.stored = read_model(source)
         self.architecture = self.stored.architecture
         self.max_context = self.architecture.max_context
-        self.ops, self.device, self.dtype, self.note = ops, device, ops.dtype.name, note
+        self.ops, self.device, self.dtype, self.note = ops, device, ops.formats.dtype, note
+        self._widths = ops.formats.widths(self.architecture)
         self._contexts = [context for context in contexts if context <= self.max_context]
-        self._tolerance = tolerance(self.dtype, self.architecture.experts is not None)
+        self._tolerance = tolerance(ops.formats.coarsest, self.architecture.experts is not None)
+        self._may_shift = ops.formats.coarsest == "int8"
         self._scratch = Scratch(SCRATCH.folder)
         self._checking_steps: dict[int, Program] = {}
         self._scoring: dict[int, tuple[Program, Program]] = {}
@@ -58,7 +61,7 @@ class DecoderEngine:
         return self.load(self.ops)
 
     def load(self, ops: Ops) -> LoadedModel:
-        require_memory(costs.weight_bytes(self.architecture, self.dtype), self.device, "the model")
+        require_memory(costs.weight_bytes(self.architecture, self._widths), self.device, "the model")
         return LoadedModel(self.stored, ops, self.device.jax())
 
     def full_pass(self, tokens: np.ndarray) -> np.ndarray:
@@ -73,9 +76,10 @@ class DecoderEngine:
             full = self.full_pass(tokens)
             stepped = self.model.logits(tokens, cached=True)
         except SkipCase:  # it may yet fit an accelerator, or in bfloat16
-            notes.append("too large to check in float32 on the host; each point checks its own output")
+            notes.append("too large to check on the host; each point checks its own output")
         else:
-            require_agreement(stepped, full, self._tolerance, "cached decoding disagrees with the full pass")
+            what = "cached decoding disagrees with the full pass"
+            require_agreement(stepped, full, self._tolerance, what, self._may_shift)
         return costs.describe(self.architecture) | {"check": "own_pass", "note": "; ".join(notes)}
 
     def prefill(self, length: int) -> Call:
@@ -92,21 +96,21 @@ class DecoderEngine:
             cache = jax.device_get(program.compiled(model.weights, *inputs)[1])
             stepped = self._last_step(tokens, cache)
             what = "the prefill disagrees with a decode step on its cache"
-            require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what)
+            require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what, self._may_shift)
 
         allocated = sum(
             leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(program.compiled.out_info[1])
         )
-        work = costs.prefill_work(self.architecture, self.dtype, length)
+        work = costs.prefill_work(self.architecture, self._widths, length)
         return Call(run, check, work, self._details(program, 1, length, allocated))
 
     def decode(self, batch_size: int, context: int) -> Call:
         model = self.model
-        cache_bytes = costs.cache_bytes(self.architecture, self.dtype, batch_size, context)
+        cache_bytes = costs.cache_bytes(self.architecture, self._widths, batch_size, context)
         require_memory(cache_bytes, self.device, "the cache")
         expected, sequence = self._filled_sequence(context)
         program = model.compile_step(batch_size, context)
-        staging_bytes = cache_bytes * len(model.cache_groups[0]) // model.cache_groups[-1].stop
+        staging_bytes = model.largest_cache_array_bytes(batch_size, context)
         require_memory(cache_bytes + max(program.working_bytes, staging_bytes), self.device)
         # The last position is left empty, so a step that failed to write it would fail its check.
         cache = model.new_cache(batch_size, context, sequence, filled=context - 1)
@@ -119,10 +123,10 @@ class DecoderEngine:
             return logits
 
         def check(logits: Any) -> None:
-            require_step_agreement(np.asarray(logits), expected, self._tolerance)
+            require_step_agreement(np.asarray(logits), expected, self._tolerance, self._may_shift)
 
         allocated = sum(array.nbytes for array in cache)
-        work = costs.decode_work(self.architecture, self.dtype, batch_size, context)
+        work = costs.decode_work(self.architecture, self._widths, batch_size, context)
         return Call(run, check, work, self._details(program, batch_size, context, allocated))
 
     def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
@@ -146,15 +150,15 @@ class DecoderEngine:
 
     def stored_as(self) -> dict[str, Any]:
         size = sum(array.nbytes for array in self.model.weights)
-        compute_type = "float32" if self.device.kind == "cpu" else self.dtype  # a CPU widens bfloat16 first
-        return costs.stored_as(self.dtype, size, parameter_count(self.architecture), self.dtype, compute_type)
+        types = self.ops.formats.cache_type, self.ops.compute_type
+        return costs.stored_as(self.dtype, size, parameter_count(self.architecture), *types)
 
     def _details(self, program: Program, batch_size: int, context: int, allocated: int) -> dict[str, Any]:
         return (
             self.estimates(program)
             | self.stored_as()
             | {
-                "kv_cache_mb": costs.cache_bytes(self.architecture, self.dtype, batch_size, context)
+                "kv_cache_mb": costs.cache_bytes(self.architecture, self._widths, batch_size, context)
                 / costs.MB,
                 "kv_cache_allocated_mb": allocated / costs.MB,
                 "compile_ms": program.compile_ms,
@@ -162,10 +166,10 @@ class DecoderEngine:
             }
         )
 
-    def _fitting_prefill(self, length: int, wanted: int) -> Program:
-        cache_bytes = costs.cache_bytes(self.architecture, self.dtype, 1, length)
+    def _fitting_prefill(self, length: int, wanted: int, whole: bool = False) -> Program:
+        cache_bytes = costs.cache_bytes(self.architecture, self._widths, 1, length)
         require_memory(cache_bytes, self.device, "the cache")
-        program = self.model.compile_prefill(1, length, wanted)
+        program = self.model.compile_prefill(1, length, wanted, whole)
         # A check holds a second copy of the cache.
         require_memory(program.working_bytes + cache_bytes, self.device, f"a prefill of {length} tokens")
         return program
@@ -186,14 +190,15 @@ class DecoderEngine:
 
         def fill(length: int) -> tuple[np.ndarray, HostCache]:
             ends = sorted({context, *self._contexts})
-            program = self._fitting_prefill(length, len(ends))
+            program = self._fitting_prefill(length, len(ends), whole=True)
             tokens = prompt(self.architecture.vocab_size, length)[None]
             wanted = np.array(ends, np.int32) - 1
             logits, cache = jax.device_get(
                 program.compiled(self.model.weights, tokens, wanted, self.model.tables(length))
             )
+            slots = list(zip(cache, self.model.windows, strict=True))
             filled = {
-                end: (own, [array[..., :end, :] for array in cache])
+                end: (own, [bounded(array[..., :end, :], window) for array, window in slots])
                 for end, own in zip(ends, logits[0], strict=True)
             }
             for end, value in filled.items():
@@ -207,7 +212,7 @@ class DecoderEngine:
         model, last = self.model, len(tokens) - 1
 
         def step(capacity: int) -> np.ndarray:
-            require_memory(2 * costs.cache_bytes(self.architecture, self.dtype, 1, capacity), self.device)
+            require_memory(2 * costs.cache_bytes(self.architecture, self._widths, 1, capacity), self.device)
             if capacity not in self._checking_steps:
                 self._checking_steps[capacity] = model.compile_step(1, capacity)
             inputs = tokens[last:], np.int32(last), model.tables(capacity)

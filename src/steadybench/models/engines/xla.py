@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from steadybench.measure.devices import Device
+from steadybench.models.decoder.formats import AUTO
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.engines.decoder_engine import DecoderEngine
 from steadybench.plugin.kinds import Source
@@ -12,17 +13,24 @@ SLOW_BFLOAT16 = (
     "XLA on a CPU converts bfloat16 weights to float32 in every call, which is very slow; "
     "the engine `native` reads them directly"
 )
+SLOW_QUANTISED = (
+    "`xla` dequantises the weights in every call, which is very slow; on a CPU, "
+    "the engine `native` multiplies them directly"
+)
 _CUDNN_ATTENTION_CAPABILITY = 8.0  # Ampere
 
 
-def make_ops(dtype: str, device: Device) -> Ops:
+def make_ops(dtype: str, device: Device, cache_type: str = AUTO) -> Ops:
     capability = float(device.jax().compute_capability) if device.kind == "cuda" else 0.0
-    return Ops(dtype, on_cpu=device.kind == "cpu", has_cudnn=capability >= _CUDNN_ATTENTION_CAPABILITY)
+    return Ops(dtype, device.kind == "cpu", capability >= _CUDNN_ATTENTION_CAPABILITY, cache_type)
 
 
-def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> DecoderEngine:
+def open_engine(
+    source: Source, dtype: str, contexts: list[int], device: Device, cache_type: str = AUTO
+) -> DecoderEngine:
+    ops = make_ops(dtype, device, cache_type)
     note = SLOW_BFLOAT16 if dtype == "bfloat16" and device.kind == "cpu" else None
-    return DecoderEngine(source, make_ops(dtype, device), device, contexts, note)
+    return DecoderEngine(source, ops, device, contexts, SLOW_QUANTISED if ops.formats.is_quantised else note)
 
 
 build = engine_builder(open_engine)

@@ -158,8 +158,7 @@ class Layout:
         *halves, down = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
         each = [f"{prefix}.experts.{index}" for index in range(shape[0])]
         names = [f"{one}.{part}.weight" for one in each for part in (halves if is_up else [down])]
-        matrices = stacked([reshaped(self._take(name, shape[-2:])) for name in names])
-        return lambda target: matrices(target.reshape(-1, *shape[-2:]))
+        return stacked([reshaped(self._take(name, shape[-2:])) for name in names])
 
     def _expansion(self, prefix: str, for_keys: bool) -> Fill:
         """One tensor expands MLA's latent: for each head, the rows of its key and then those of its value."""

@@ -126,16 +126,34 @@ def reshaped(array: StoredArray) -> Fill:
     return lambda target: array.read_into(target.reshape(array.shape))
 
 
-def joined(parts: Sequence[tuple[int, Fill]]) -> Fill:
-    """Several weights, given with their sizes along the first axis, one after another."""
+@dataclass(frozen=True)
+class _Joined:
+    parts: Sequence[tuple[int, Fill]]
 
-    def fill(target: np.ndarray) -> None:
-        first = 0
-        for size, fill_part in parts:
+    def split(self, shape: Shape) -> Shape:
+        """Matrices may be stacked along several axes, which count as one."""
+        total = sum(size for size, _ in self.parts)
+        return shape if shape[0] == total else (total, *shape[-2:])
+
+    def __call__(self, target: np.ndarray) -> None:
+        first, target = 0, target.reshape(self.split(target.shape))
+        for size, fill_part in self.parts:
             fill_part(target[first : first + size])
             first += size
 
-    return fill
+
+def joined(parts: Sequence[tuple[int, Fill]]) -> Fill:
+    """Several weights, given with their sizes along the first axis, one after another."""
+    return _Joined(parts)
+
+
+def pieces(shape: Shape, fill: Fill) -> Iterator[tuple[Shape, Fill]]:
+    """The smallest parts that can be filled alone, in order."""
+    if isinstance(fill, _Joined):
+        for size, part in fill.parts:
+            yield from pieces((size, *fill.split(shape)[1:]), part)
+    else:
+        yield shape, fill
 
 
 def stacked(parts: Sequence[Fill]) -> Fill:

@@ -6,6 +6,7 @@ import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.measure.devices import Device
+from steadybench.models.decoder.formats import AUTO
 from steadybench.models.decoder.loaded import Program
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.engines.decoder_engine import DecoderEngine
@@ -18,24 +19,26 @@ from steadybench.toolchain.build import NoCompiler
 class NativeEngine(DecoderEngine):
     def full_pass(self, tokens: np.ndarray) -> np.ndarray:
         """By plain JAX, so that the kernels, as built for this CPU, are not checked against themselves."""
-        return self.load(Ops(self.dtype)).logits(tokens)
+        return self.load(Ops(self.dtype, cache_type=self.ops.formats.cache_type)).logits(tokens)
 
     def estimates(self, program: Program) -> dict[str, float | None]:
         """XLA cannot see into the kernels."""
         return dict.fromkeys(program.estimates())
 
 
-def make_ops(dtype: str, device: Device) -> Ops:
+def make_ops(dtype: str, device: Device, cache_type: str = AUTO) -> Ops:
     if device.kind != "cpu":
         raise BenchmarkError(
             f"the engine native runs only on a CPU, not on {device.name}. Use the engine xla."
         )
-    return NativeOps(dtype)
+    return NativeOps(dtype, cache_type)
 
 
-def open_engine(source: Source, dtype: str, contexts: list[int], device: Device) -> NativeEngine:
+def open_engine(
+    source: Source, dtype: str, contexts: list[int], device: Device, cache_type: str = AUTO
+) -> NativeEngine:
     try:
-        ops = make_ops(dtype, device)
+        ops = make_ops(dtype, device, cache_type)
     except NoCompiler as error:
         raise SkipCase(f"the engine native cannot be built: {error}", transient=True) from error
     return NativeEngine(source, ops, device, contexts)

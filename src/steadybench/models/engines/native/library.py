@@ -17,12 +17,18 @@ FLAGS = ("-std=c++17", "-ffp-contract=fast", "-fno-math-errno", "-pthread")
 
 
 @functools.cache
-def load_kernels() -> int:
-    """Returns the columns in a panel of weights, which follow from this CPU's vector width."""
+def load_kernels() -> ctypes.CDLL:
+    """Returns the functions of handlers.cc that are not for XLA."""
     sources = [FOLDER / "handlers.cc", *sorted(FOLDER.glob("*.h"))]
     # The version is among the flags so that other XLA headers at the same path give a new build.
     xla = ("-isystem", jax.ffi.include_dir(), f"-DSTEADY_JAXLIB={jaxlib.__version__}")
     library = ctypes.CDLL(str(shared_library("decoder", sources, (*FLAGS, "-fvisibility=hidden", *xla))))
-    for name in ("steady_linear", "steady_attend"):
+    for name in ("steady_linear", "steady_lookup", "steady_attend", "steady_step_heads"):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
-    return library.steady_panel_width()
+    size = ctypes.c_int64
+    matrix = ctypes.c_int, ctypes.c_void_p, size, size
+    library.steady_multiplies_bfloat16.restype = ctypes.c_bool
+    library.steady_panel_bytes.argtypes, library.steady_panel_bytes.restype = [ctypes.c_int, size], size
+    library.steady_pack_in_place.argtypes = [*matrix, size]
+    library.steady_pack.argtypes = [*matrix, ctypes.c_void_p, size, size]
+    return library

@@ -1,11 +1,12 @@
-// y = residual + activation(norm(x) * W + bias), for weights in panels (see tile.h).
+// y = residual + activation(norm(x) * W + bias), for weights in panels (see panels.h).
 #pragma once
 
 #include <cmath>
 #include <numeric>
 
+#include "norm.h"
+#include "panels.h"
 #include "team.h"
-#include "tile.h"
 
 namespace steady {
 
@@ -15,7 +16,7 @@ enum class Activation : int32_t { kNone, kSilu, kGelu, kRelu, kSigmoid };  // as
 template <typename Weight>
 struct Linear {
   const float* x;         // [x_rows][depth]; each serves y_rows / x_rows consecutive rows of y
-  const Weight* weight;   // [matrices][gated ? 2 : 1][panels][depth][kPanel]
+  const Weight* weight;   // [matrices][gated ? 2 : 1][panels][panel_size]
   const float* bias;      // [matrices][gated ? 2 : 1][columns]
   const float* scale;     // [depth]: normalise x first
   const float* shift;     // [depth]: with it a LayerNorm, without it an RMSNorm
@@ -32,7 +33,7 @@ namespace linear {
 
 constexpr int64_t kRowBlockBytes = 128 << 10;   // of x, which stays in L2 while the weights stream past
 constexpr int64_t kParallelProducts = 1 << 15;  // fewer take less time than handing them over
-constexpr int64_t kNormRowsPerTask = 8;
+constexpr int64_t kInputRowsPerTask = 8;
 
 // Consecutive entries of the row order that use one matrix.
 struct RowBlock {
@@ -48,21 +49,6 @@ STEADY_INLINE Vec activate(Activation activation, Vec x) {
     case Activation::kSigmoid: return 1 / (1 + exp(-x));
     default: return x;
   }
-}
-
-inline void normalise(const float* x, int64_t depth, const float* scale, const float* shift, float eps, float* out) {
-  Vec total{}, squares{};
-  if (shift) {
-    for (int64_t i = 0; i < depth; i += kLanes) total += load_some(x + i, depth - i);
-  }
-  const float mean = sum_of(total) / depth;
-  for (int64_t i = 0; i < depth; ++i) out[i] = x[i] - mean;
-  for (int64_t i = 0; i < depth; i += kLanes) {
-    const Vec centred = load_some(out + i, depth - i);
-    squares += centred * centred;
-  }
-  const float factor = 1 / std::sqrt(sum_of(squares) / depth + eps);
-  for (int64_t i = 0; i < depth; ++i) out[i] = out[i] * factor * scale[i] + (shift ? shift[i] : 0);
 }
 
 template <typename Weight>
@@ -82,30 +68,55 @@ void finish_row(const Linear<Weight>& op, int64_t matrix, int64_t row, int64_t f
 }
 
 template <typename Weight>
-void run_panel(const Linear<Weight>& op, const int32_t* order, const RowBlock& block, int64_t panel) {
-  constexpr int64_t kRowBytes = kPanel * sizeof(Weight);
-  const int64_t panels = ceil_div(op.columns, kPanel), panel_size = op.depth * kPanel;
+void run_panel(const Linear<Weight>& op, const InputOf<Weight>* x, const int32_t* order, const RowBlock& block,
+               int64_t panel) {
+  const int64_t panels = ceil_div(op.columns, kPanel), steps = steps_of<Weight>(op.depth);
   const int64_t tiles = ceil_div(block.count, kTileRows);
   const int32_t fan_out = op.y_rows / op.x_rows;
   for (int64_t tile = 0, done = 0; tile < tiles; ++tile) {
     const int count = ceil_div(block.count - done, tiles - tile);  // even tiles: 16 rows are 6 + 5 + 5
     const int32_t* rows = order + block.first + done;
-    const float* inputs[kTileRows];
-    for (int i = 0; i < count; ++i) inputs[i] = op.x + (fan_out == 1 ? rows[i] : rows[i] / fan_out) * op.depth;
+    const InputOf<Weight>* inputs[kTileRows];
+    for (int i = 0; i < count; ++i) inputs[i] = x + (fan_out == 1 ? rows[i] : rows[i] / fan_out) * steps;
     PanelRow sums[2][kTileRows];
     for (int part = 0; part <= op.gated; ++part) {
-      const Weight* weights = op.weight + ((block.matrix * (1 + op.gated) + part) * panels + panel) * panel_size;
+      const Weight* weights = op.weight + ((block.matrix * (1 + op.gated) + part) * panels + panel) * steps * kPanel;
       if (tiles == 1) {
-        multiply_tile(count, inputs, 1, weights, op.depth, Streaming{}, sums[part]);
+        multiply_tile(count, inputs, 1, weights, steps, Streaming{}, sums[part]);
       } else {  // each tile fetches its share of the next panel
-        const int64_t step = ceil_div(kRowBytes, tiles);
-        const Lookahead ahead{address(weights + panel_size) + tile * op.depth * step, step};
-        multiply_tile(count, inputs, 1, weights, op.depth, ahead, sums[part]);
+        const int64_t step = ceil_div(kPanel * sizeof(Weight), tiles);
+        const Lookahead ahead{address(weights + steps * kPanel) + tile * steps * step, step};
+        multiply_tile(count, inputs, 1, weights, steps, ahead, sums[part]);
       }
     }
     for (int i = 0; i < count; ++i) finish_row(op, block.matrix, rows[i], panel * kPanel, sums[0][i], sums[1][i]);
     done += count;
   }
+}
+
+// The rows of x, normalised and in the form that the weights multiply.
+template <typename Weight>
+const InputOf<Weight>* inputs_of(const Pool& pool, const Linear<Weight>& op) {
+  constexpr bool kAreFloats = std::is_same_v<InputOf<Weight>, float>;
+  if constexpr (kAreFloats) {
+    if (!op.scale) return op.x;
+  }
+  thread_local Scratch scratch;
+  const int64_t steps = steps_of<Weight>(op.depth);
+  auto* inputs = scratch.array<InputOf<Weight>>(op.x_rows * steps);
+  parallel_for(pool, ceil_div(op.x_rows, kInputRowsPerTask), [&](int64_t task) {
+    for (int64_t row = task * kInputRowsPerTask; row < std::min(op.x_rows, (task + 1) * kInputRowsPerTask); ++row) {
+      const float* x = op.x + row * op.depth;
+      if constexpr (kAreFloats) {
+        normalise(x, op.depth, op.scale, op.shift, op.eps, inputs + row * steps);
+      } else {
+        thread_local Scratch normed;
+        if (op.scale) x = normalise(x, op.depth, op.scale, op.shift, op.eps, normed.array(op.depth));
+        narrow_row(x, op.depth, inputs + row * steps);
+      }
+    }
+  });
+  return inputs;
 }
 
 // Orders the rows by matrix, and cuts them into blocks of even size.
@@ -118,7 +129,8 @@ void plan_rows(const Linear<Weight>& op, std::vector<int32_t>& order, std::vecto
     std::sort(order.begin(), order.end(),
               [&](int32_t a, int32_t b) { return std::pair(op.choice[a], a) < std::pair(op.choice[b], b); });
   }
-  const int64_t most_tiles = std::max<int64_t>(4, kRowBlockBytes / (op.depth * sizeof(float) * kTileRows));
+  const int64_t row_bytes = steps_of<Weight>(op.depth) * sizeof(InputOf<Weight>);
+  const int64_t most_tiles = std::max<int64_t>(4, kRowBlockBytes / (row_bytes * kTileRows));
   blocks.clear();
   for (int64_t first = 0, end = 0; first < op.y_rows; first = end) {
     const int64_t matrix = matrix_of(order[first]);
@@ -132,20 +144,11 @@ void plan_rows(const Linear<Weight>& op, std::vector<int32_t>& order, std::vecto
 }  // namespace linear
 
 template <typename Weight>
-void run_linear(const Pool& pool, Linear<Weight> op) {
+void run_linear(const Pool& pool, const Linear<Weight>& op) {
   using namespace linear;
-  thread_local Scratch scratch;
   thread_local std::vector<int32_t> own_order;
   thread_local std::vector<RowBlock> own_blocks;
-  if (op.scale) {
-    float* normed = scratch.floats(op.x_rows * op.depth);
-    parallel_for(pool, ceil_div(op.x_rows, kNormRowsPerTask), [&](int64_t task) {
-      for (int64_t row = task * kNormRowsPerTask; row < std::min(op.x_rows, (task + 1) * kNormRowsPerTask); ++row) {
-        normalise(op.x + row * op.depth, op.depth, op.scale, op.shift, op.eps, normed + row * op.depth);
-      }
-    });
-    op.x = normed;
-  }
+  const InputOf<Weight>* x = inputs_of(pool, op);
   plan_rows(op, own_order, own_blocks);
   // Named through pointers: in a helper, the thread_local names would mean the helper's own.
   const int32_t* order = own_order.data();
@@ -154,7 +157,7 @@ void run_linear(const Pool& pool, Linear<Weight> op) {
   const Pool alone{1, nullptr};
   const bool is_small = op.y_rows * op.depth * op.columns < kParallelProducts;
   parallel_for(is_small ? alone : pool, own_blocks.size() * panels,
-               [&](int64_t task) { run_panel(op, order, blocks[task / panels], task % panels); });
+               [&](int64_t task) { run_panel(op, x, order, blocks[task / panels], task % panels); });
 }
 
 }  // namespace steady

@@ -1,12 +1,14 @@
 """The decoder's operations as calls of the kernels.
 
-A matrix is stored as [..., panels, in, panel width] (see tile.h). bfloat16 is held as
-16-bit words, or XLA would convert whole arrays to float32 around every operation on them.
+A matrix is stored as bytes, in a layout that only the kernels know (see panels.h). Its shape is
+[matrices, panels, n, size], where the size, that of a float or of a block, tells its format.
+16-bit floats are held as integers, or XLA would convert whole arrays to float32 around every operation on them.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,57 +16,82 @@ import numpy as np
 from jax import Array, lax
 
 from steadybench.models.architecture import Shape
-from steadybench.models.decoder.cache import Slot
-from steadybench.models.decoder.ops import Dense, Norm, Ops, activate, aligned_zeros
+from steadybench.models.decoder import blocks
+from steadybench.models.decoder.cache import Slot, StepCache
+from steadybench.models.decoder.formats import AUTO, block_bytes
+from steadybench.models.decoder.ops import Dense, Heads, Norm, Ops, activate, active_window, aligned_zeros
 from steadybench.models.engines.native.library import load_kernels
-from steadybench.models.readers.stored import CHUNK_BYTES, Fill
+from steadybench.models.readers.stored import Fill
 
 _FUSED_ACTIVATIONS = (None, "silu", "gelu", "relu", "sigmoid")  # in the order of linear.h
+_CACHE_DTYPES = {"float32": np.float32, "bfloat16": np.uint16, "float16": np.int16, "int8": np.int8}
+_SIZES = {32: 4, 16: 2} | {bits: block_bytes(bits) for bits in (8, 6, 4)}
+_ABSENT = np.zeros(0, np.float32)
+
+
+def _bits_of(dense: Dense) -> np.int32:
+    return np.int32({size: bits for bits, size in _SIZES.items()}[dense.weight.shape[-1]])
+
+
+def _call(name: str, shape: Shape, *operands: Any, **attributes: Any) -> Array:
+    return jax.ffi.ffi_call(name, jax.ShapeDtypeStruct(shape, np.float32))(
+        *_or_absent(*operands), **attributes
+    )
+
+
+def _or_absent(*operands: Any) -> list[Any]:
+    return [_ABSENT if operand is None else operand for operand in operands]
 
 
 class NativeOps(Ops):
     # JAX spends about 10 us on each donated array of a call. With just one, filling it would take twice the memory.
     most_cache_arrays = 4
 
-    def __init__(self, dtype: str) -> None:
-        super().__init__(dtype)
-        self._width = load_kernels()
-        self._is_bfloat16 = dtype == "bfloat16"
-        self.cache_dtype = np.dtype(np.uint16 if self._is_bfloat16 else np.float32)
-        columns = np.arange(self._width, dtype=np.int32)
-        half = self._width // 2
-        # Where each column lies in a row of its panel.
-        self._places = columns % half * 2 + columns // half if self._is_bfloat16 else columns
+    def __init__(self, dtype: str, cache_type: str = AUTO) -> None:
+        super().__init__(dtype, cache_type=cache_type)
+        self._library = load_kernels()
+        self.cache_dtype = np.dtype(_CACHE_DTYPES[self.formats.cache_type])
+        self.step_heads = self._step_heads
+        if self.formats.is_quantised:
+            self.compute_type = "int8"
+        elif dtype == "bfloat16" and self._library.steady_multiplies_bfloat16():
+            self.compute_type = "bfloat16"
 
     def store(self, shape: Shape, fill: Fill) -> np.ndarray:
-        *stack, rows, depth = shape
-        panels = math.ceil(rows / self._width)
-        padded = aligned_zeros((*stack, panels * self._width, depth), self.dtype)
-        target = padded[..., :rows, :]
-        if target.flags.c_contiguous:
-            fill(target)
-        else:
-            target[...] = super().store(shape, fill)
-        # Transposed in place, a few panels at a time, so that no second copy of the matrix exists.
-        plain = padded.view(self.cache_dtype).reshape(-1, self._width, depth)
-        packed = plain.reshape(-1, depth, self._width)
-        step = max(1, CHUNK_BYTES // plain[0].nbytes)
-        for first in range(0, len(plain), step):
-            span = slice(first, first + step)
-            packed[span] = plain[span, np.argsort(self._places)].swapaxes(1, 2)
-        return packed.reshape(*stack, panels, depth, self._width)
+        """Rearranged in place, so that no second copy of the matrix exists."""
+        bits = 8 * self.dtype.itemsize
+        panels = self._panels(shape, bits)
+        fill(panels.reshape(-1).view(self.dtype)[: math.prod(shape)].reshape(shape))
+        self._library.steady_pack_in_place(bits, panels.ctypes.data, *shape[-2:], len(panels))
+        return panels
+
+    def store_blocks(self, shape: Shape, fill: Fill, bits: int) -> np.ndarray:
+        panels = self._panels(shape, bits)
+        for first, rows in blocks.quantised_rows(shape, fill, bits):
+            plain = np.ascontiguousarray(rows)
+            self._library.steady_pack(
+                bits, panels.ctypes.data, *shape[-2:], plain.ctypes.data, first, len(plain)
+            )
+        return panels
 
     def matrix(self, dense: Dense) -> Array:
-        *stack, rows, depth = dense.shape
-        unpacked = dense.weight[..., self._places].swapaxes(-1, -2).reshape(*stack, -1, depth)
-        return self._widened(unpacked[..., :rows, :])
+        return self.lookup(dense, jnp.arange(math.prod(dense.shape[:-1]), dtype=np.int32)).reshape(
+            dense.shape
+        )
 
     def lookup(self, table: Dense, rows: Array) -> Array:
-        places = jnp.asarray(self._places)[rows % self._width]
-        return self._widened(table.weight.at[rows // self._width, :, places].get(mode="promise_in_bounds"))
+        return _call(
+            "steady_lookup",
+            (len(rows), table.shape[-1]),
+            table.weight,
+            jnp.asarray(rows, np.int32),
+            bits=_bits_of(table),
+            matrices=np.int64(len(table.weight)),
+            columns=np.int64(table.shape[-2]),
+        )
 
     def to_cache(self, x: Array) -> Array:
-        return lax.bitcast_convert_type(x.astype(self.dtype), self.cache_dtype)
+        return lax.bitcast_convert_type(super().to_cache(x), self.cache_dtype)
 
     def product(self, subscripts: str, left: Array, right: Array) -> Array:
         return jnp.einsum(subscripts, left, right)
@@ -98,11 +125,11 @@ class NativeOps(Ops):
         scale: float,
         softcap: float | None = None,
     ) -> Array:
-        source, width = (keys, values) if isinstance(values, int) else (values, values.array.shape[-1])
-        call = jax.ffi.ffi_call(
-            "steady_attend", jax.ShapeDtypeStruct((*queries.shape[:3], width), np.float32)
-        )
-        return call(
+        source = keys if isinstance(values, int) else values
+        width = values if isinstance(values, int) else source.array.shape[-1] - self.formats.cache_padding
+        return _call(
+            "steady_attend",
+            (*queries.shape[:3], width),
             queries,
             keys.array,
             source.array,
@@ -110,13 +137,39 @@ class NativeOps(Ops):
             key_row=np.int64(keys.first),
             value_row=np.int64(source.first),
             rows=np.int64(keys.rows),
-            window=np.int64(window or keys.array.shape[-2]),
+            window=np.int64(active_window(window, keys) or keys.array.shape[-2]),
             scale=np.float32(scale),
             softcap=np.float32(softcap or 0),
         )
 
-    def _widened(self, stored: Array) -> Array:
-        return lax.bitcast_convert_type(stored, self.dtype).astype(jnp.float32)
+    def _step_heads(self, projected: Array, heads: Heads, cache: StepCache) -> Array:
+        scales = (norm.scale for norm in heads.norms) if heads.norms else (None, None)
+        cos, sin, adjacent_pairs = heads.rotation or (None, None, False)
+        operands = _or_absent(cache.position, *scales, cos, sin)
+        mixed = jax.ShapeDtypeStruct((len(projected), heads.n_heads * heads.size), np.float32)
+
+        def kernel(keys: Slot) -> Any:
+            written = jax.ShapeDtypeStruct(keys.array.shape, keys.array.dtype)
+            return jax.ffi.ffi_call("steady_step_heads", (mixed, written), input_output_aliases={1: 1})(
+                projected,
+                keys.array,
+                *operands,
+                key_row=np.int64(keys.first),
+                rows=np.int64(keys.rows),
+                adjacent_pairs=adjacent_pairs,
+                eps=np.float32(heads.norms[0].eps if heads.norms else 0),
+                scale=np.float32(heads.scoring.scale),
+                softcap=np.float32(heads.scoring.softcap or 0),
+            )
+
+        return cache.hand_over(len(projected) * heads.kv_heads, kernel)
+
+    def _panels(self, shape: Shape, bits: int) -> np.ndarray:
+        panels = math.ceil(shape[-2] / self._library.steady_panel_width())
+        size = self._library.steady_panel_bytes(bits, shape[-1])
+        return aligned_zeros(
+            (math.prod(shape[:-2]), panels, size // _SIZES[bits], _SIZES[bits]), np.dtype(np.uint8)
+        )
 
     def _multiply(
         self,
@@ -128,18 +181,18 @@ class NativeOps(Ops):
         residual: Array | None = None,
     ) -> Array:
         matrices = 1 if choice is None else dense.shape[0]
-        weight = dense.weight.reshape(matrices, -1, *dense.weight.shape[-3:])
+        gated = len(dense.weight) == 2 * matrices
         if activation not in _FUSED_ACTIVATIONS:
             assert activation is not None and residual is None
-            return self._with_other_activation(x, dense, choice, norm, activation, gated=weight.shape[1] == 2)
-        absent = np.zeros(0, np.float32)
-        optional = (dense.bias, *(norm[:2] if norm else (None, None)), residual)
-        result = jax.ShapeDtypeStruct((len(x if choice is None else choice), dense.shape[-2]), np.float32)
-        return jax.ffi.ffi_call("steady_linear", result)(
-            x,
-            weight,
-            *(absent if operand is None else operand for operand in optional),
-            absent.astype(np.int32) if choice is None else choice,
+            return self._with_other_activation(x, dense, choice, norm, activation, gated)
+        return _call(
+            "steady_linear",
+            (len(x if choice is None else choice), dense.shape[-2]),
+            *(x, dense.weight, dense.bias, *(norm[:2] if norm else (None, None)), residual),
+            _ABSENT.astype(np.int32) if choice is None else choice,
+            bits=_bits_of(dense),
+            matrices=np.int64(matrices),
+            gated=gated,
             eps=np.float32(norm.eps if norm else 0),
             activation=np.int32(_FUSED_ACTIVATIONS.index(activation)),
         )

@@ -1,22 +1,17 @@
-// The inner product of every kernel: a few rows times one panel, held in registers.
+// The inner product of floats: a few rows times one panel, held in registers.
 //
 // A panel is kPanel columns of a matrix, stored [depth][kPanel], so that it is read in order.
 // In bfloat16, column c shares a 32-bit word with column c + kLanes: a shift gives one vector, a mask the other.
+// For the bfloat16 dot product, a word is instead a Pair of one column, and so is each input.
 #pragma once
 
-#include <type_traits>
-
-#include "vectors.h"
+#include "dots.h"
+#include "narrow.h"
 
 namespace steady {
 
 constexpr int kPanel = 2 * kLanes;
-// Two sums a row, two weights and one input must fit in 16 registers (AVX2), or in 32 (AVX-512, NEON).
-#if defined(__AVX512F__) || defined(__aarch64__) || STEADY_LANES == 16
-constexpr int kTileRows = 8;
-#else
-constexpr int kTileRows = 6;
-#endif
+constexpr int kTileRows = kRegisters == 32 ? 8 : 6;  // two sums a row, two weights and one input must fit
 
 struct PanelRow {
   Vec half[2];
@@ -34,29 +29,32 @@ struct Streaming {};
 
 STEADY_INLINE PanelRow load_panel_row(const float* from) { return {load(from), load(from + kLanes)}; }
 
+STEADY_INLINE PanelRow load_panel_row(const Pair* from) { return {read_as<Vec>(from), read_as<Vec>(from + kLanes)}; }
+
 STEADY_INLINE PanelRow load_panel_row(const BFloat16* from) {
-  Bits pairs;
-  std::memcpy(&pairs, from, sizeof pairs);
+  const Bits pairs = read_as<Bits>(from);
   return {(Vec)(pairs << 16), (Vec)(pairs & 0xFFFF0000)};
 }
 
-template <int Rows, typename Weight, typename Reading>
-__attribute__((noinline)) void multiply_rows(const float* const* rows, int64_t row_step, const Weight* panel,
+STEADY_INLINE Vec add_product(Vec sum, float input, Vec weights) { return sum + splat(input) * weights; }
+
+template <int Rows, typename Input, typename Weight, typename Reading>
+__attribute__((noinline)) void multiply_rows(const Input* const* rows, int64_t row_step, const Weight* panel,
                                              int64_t depth, Reading reading, PanelRow* out) {
   // With few rows, separate sums keep a multiply-add from waiting for the one before.
   constexpr int kChains = Rows == 1 ? 4 : Rows == 2 ? 2 : 1;
   constexpr int kRowBytes = kPanel * sizeof(Weight);
   Vec low[kChains][Rows] = {}, high[kChains][Rows] = {};
-  const float* x[Rows];
+  const Input* x[Rows];
   STEADY_UNROLL
   for (int row = 0; row < Rows; ++row) x[row] = rows[row];
   const auto add = [&](int64_t k, int chain) __attribute__((always_inline)) {
     const PanelRow weights = load_panel_row(panel + k * kPanel);
     STEADY_UNROLL
     for (int row = 0; row < Rows; ++row) {
-      const Vec input = splat(x[row][std::is_same_v<Reading, Streaming> ? k : k * row_step]);
-      low[chain][row] += input * weights.half[0];
-      high[chain][row] += input * weights.half[1];
+      const Input input = x[row][std::is_same_v<Reading, Streaming> ? k : k * row_step];
+      low[chain][row] = add_product(low[chain][row], input, weights.half[0]);
+      high[chain][row] = add_product(high[chain][row], input, weights.half[1]);
     }
   };
   int64_t k = 0;
@@ -101,11 +99,10 @@ __attribute__((noinline)) void multiply_rows(const float* const* rows, int64_t r
 
 // out[r] = sum over k of rows[r][k * row_step] * panel[k], for `count` rows, at most kTileRows.
 // When streaming, `row_step` must be 1.
-template <int Rows = kTileRows, typename Weight, typename Reading>
-STEADY_INLINE void multiply_tile(int count, const float* const* rows, int64_t row_step, const Weight* panel,
+template <typename Input, typename Weight, typename Reading>
+STEADY_INLINE void multiply_tile(int count, const Input* const* rows, int64_t row_step, const Weight* panel,
                                  int64_t depth, Reading reading, PanelRow* out) {
-  if (count == Rows) return multiply_rows<Rows>(rows, row_step, panel, depth, reading, out);
-  if constexpr (Rows > 1) multiply_tile<Rows - 1>(count, rows, row_step, panel, depth, reading, out);
+  with_constant<kTileRows>(count, [&](auto size) { multiply_rows<size()>(rows, row_step, panel, depth, reading, out); });
 }
 
 }  // namespace steady

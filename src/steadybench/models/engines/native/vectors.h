@@ -4,24 +4,34 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
 namespace steady {
 
-#if defined(STEADY_LANES)  // lets a test run another CPU's variant
-constexpr int kLanes = STEADY_LANES;
-#elif defined(__AVX512F__)
+#if defined(__AVX512BW__)
 constexpr int kLanes = 16;
 #elif defined(__AVX2__)
 constexpr int kLanes = 8;
 #else
 constexpr int kLanes = 4;  // NEON, SSE
 #endif
+#if defined(__AVX512BW__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
-using BFloat16 = uint16_t;  // the top half of a float
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr int kCacheLineBytes = 64;
 
@@ -30,13 +40,16 @@ constexpr int kCacheLineBytes = 64;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+template <typename To>
+STEADY_INLINE To read_as(const void* from) {
+  To value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
 STEADY_INLINE Vec splat(float x) { return x - Vec{}; }
 
-STEADY_INLINE Vec load(const float* from) {
-  Vec v;
-  std::memcpy(&v, from, sizeof v);
-  return v;
-}
+STEADY_INLINE Vec load(const float* from) { return read_as<Vec>(from); }
 
 STEADY_INLINE void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
 
@@ -53,33 +66,41 @@ STEADY_INLINE void store_some(float* to, Vec v, int64_t count) {
   std::memcpy(to, &v, count * sizeof(float));
 }
 
-STEADY_INLINE float widen(float x) { return x; }
-
-STEADY_INLINE float widen(BFloat16 x) {
-  const uint32_t bits = uint32_t{x} << 16;
-  float value;
-  std::memcpy(&value, &bits, sizeof value);
-  return value;
-}
-
 STEADY_INLINE Vec larger(Vec a, Vec b) { return a < b ? b : a; }
 
-STEADY_INLINE float sum_of(Vec v) {
-  float sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += v[lane];
-  return sum;
+template <int Step, int... Lane>
+STEADY_INLINE Vec swapped(Vec v, std::integer_sequence<int, Lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(v, v, (Lane ^ Step)...);
+#else
+  return __builtin_shuffle(v, Bits{(Lane ^ Step)...});
+#endif
 }
 
-STEADY_INLINE float max_of(Vec v) {
-  float most = v[0];
-  for (int lane = 1; lane < kLanes; ++lane) most = std::max(most, v[lane]);
-  return most;
+// Each run of `Step` lanes changes places with its neighbour.
+template <int Step>
+STEADY_INLINE Vec swapped(Vec v) {
+  return swapped<Step>(v, std::make_integer_sequence<int, kLanes>{});
 }
+
+template <int Step = kLanes / 2>
+STEADY_INLINE float sum_of(Vec v) {
+  if constexpr (Step == 0) return v[0];
+  else return sum_of<Step / 2>(v + swapped<Step>(v));
+}
+
+template <int Step = kLanes / 2>
+STEADY_INLINE float max_of(Vec v) {
+  if constexpr (Step == 0) return v[0];
+  else return max_of<Step / 2>(larger(v, swapped<Step>(v)));
+}
+
+// Adding it to a small float leaves the nearest whole number in the low bits.
+constexpr float kRounder = 12582912;  // 1.5 * 2^23
 
 // e^x within 2 ulp, as 2^n times a Taylor series. It is 0 below -kLimit, never a slow subnormal.
 STEADY_INLINE Vec exp(Vec x) {
   constexpr float kLimit = 80;
-  constexpr float kRounder = 12582912;  // 1.5 * 2^23: adding it leaves a whole number in the low bits
   constexpr float kLog2E = 1.44269504f;
   constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;  // the first has few bits
   const Vec bounded = x > kLimit ? splat(kLimit) : larger(x, splat(-kLimit));
@@ -112,15 +133,27 @@ STEADY_INLINE Vec add_neighbours(Vec a, Vec b, std::integer_sequence<int, Lane..
 #endif
 }
 
-// Lane i of the result is the sum of v[i].
-template <int Count = kLanes>
-STEADY_INLINE Vec sums_of(const Vec* v) {
+// Two steps to a vector whose lane i is the sum of vector i: first four vectors at a time, then those results.
+STEADY_INLINE Vec fold_four(const Vec* v) {
+  constexpr std::make_integer_sequence<int, kLanes> lanes;
+  return add_neighbours<1>(add_neighbours<1>(v[0], v[1], lanes), add_neighbours<1>(v[2], v[3], lanes), lanes);
+}
+
+template <int Count = kLanes / 4>
+STEADY_INLINE Vec join_fours(const Vec* v) {
   if constexpr (Count == 1) {
     return v[0];
   } else {
-    return add_neighbours<(Count <= 4 ? 1 : 4)>(sums_of<Count / 2>(v), sums_of<Count / 2>(v + Count / 2),
-                                                std::make_integer_sequence<int, kLanes>{});
+    return add_neighbours<4>(join_fours<Count / 2>(v), join_fours<Count / 2>(v + Count / 2),
+                             std::make_integer_sequence<int, kLanes>{});
   }
+}
+
+// Calls body(std::integral_constant<int, count>), for a count from 1 to Most.
+template <int Most, typename Body>
+STEADY_INLINE void with_constant(int count, const Body& body) {
+  if (count == Most) return body(std::integral_constant<int, Most>{});
+  if constexpr (Most > 1) with_constant<Most - 1>(count, body);
 }
 
 // Integers, since a prefetch may aim past the end of an array, where a pointer may not go.
@@ -134,7 +167,10 @@ class Scratch {
     if (static_cast<int64_t>(memory_.size()) < count) memory_.resize(count);
     return memory_.data();
   }
-  float* floats(int64_t count) { return reinterpret_cast<float*>(vectors(ceil_div(count, kLanes))); }
+  template <typename T = float>
+  T* array(int64_t count) {
+    return reinterpret_cast<T*>(vectors(ceil_div(count * sizeof(T), sizeof(Vec))));
+  }
 
  private:
   std::vector<Vec> memory_;
