@@ -35,20 +35,27 @@ class Variant:
 AVX2 = "avx2 fma f16c bmi2"
 AVX512 = f"{AVX2} avx512f avx512bw avx512cd avx512dq avx512vl"
 VNNI = f"{AVX512} avx512_vnni"
+BF16 = f"{VNNI} avx512_bf16"
+# fmt: off
 VARIANTS = (
-    Variant("x86-64", "x86_64", "-march=x86-64", "", "", "ok: 4 lanes"),
-    Variant("avx2", "x86_64", "-march=haswell", AVX2, "corei7_haswell_4770", "ok: 8 lanes"),
-    Variant(
-        "avx-vnni", "x86_64", "-march=haswell -mavxvnni", f"{AVX2} avx_vnni", "arrow_lake", "ok: 8 lanes"
-    ),
-    Variant("avx512", "x86_64", "-march=skylake-avx512", AVX512, "corei7_skylake_x", "ok: 16 lanes"),
-    Variant("avx512-vnni", "x86_64", "-march=cascadelake", VNNI, "tigerlake", "ok: 16 lanes"),
-    Variant(
-        "avx512-bf16", "x86_64", "-march=cooperlake", f"{VNNI} avx512_bf16", "sapphire_rapids", "ok: 16 lanes"
-    ),
-    Variant("neon", "aarch64", "-march=armv8-a", "", "cortex-a72", "ok: 4 lanes"),
-    Variant("neon-dot", "aarch64", "-march=armv8.2-a+dotprod", "asimddp", "neoverse-n1", "ok: 4 lanes"),
+    Variant("x86-64", "x86_64", "-march=x86-64", "", "",
+            "ok: 4 lanes, portable, widened"),
+    Variant("avx2", "x86_64", "-march=haswell", AVX2, "corei7_haswell_4770",
+            "ok: 8 lanes, AVX2, widened"),
+    Variant("avx-vnni", "x86_64", "-march=haswell -mavxvnni", f"{AVX2} avx_vnni", "arrow_lake",
+            "ok: 8 lanes, AVX-VNNI, widened"),
+    Variant("avx512", "x86_64", "-march=skylake-avx512", AVX512, "corei7_skylake_x",
+            "ok: 16 lanes, AVX-512, widened"),
+    Variant("avx512-vnni", "x86_64", "-march=cascadelake", VNNI, "tigerlake",
+            "ok: 16 lanes, AVX-512 VNNI, widened"),
+    Variant("avx512-bf16", "x86_64", "-march=cooperlake", BF16, "sapphire_rapids",
+            "ok: 16 lanes, AVX-512 VNNI, AVX-512 BF16"),
+    Variant("neon", "aarch64", "-march=armv8-a", "", "cortex-a72",
+            "ok: 4 lanes, portable, widened"),
+    Variant("neon-dot", "aarch64", "-march=armv8.2-a+dotprod", "asimddp", "neoverse-n1",
+            "ok: 4 lanes, NEON dot product, widened"),
 )
+# fmt: on
 
 
 class Unavailable(Exception):

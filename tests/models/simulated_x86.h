@@ -21,6 +21,17 @@
 #define __AVX512BW__ 1
 #define __AVX512DQ__ 1
 #define __AVX512VL__ 1
+
+// Conversions that Debian 12's SIMDe lacks, each from two of AVX2's.
+#define SIMULATED_JOIN(low, high) simde_mm512_inserti64x4(simde_mm512_castsi256_si512(low), high, 1)
+#define SIMULATED_HALVES(convert, x) \
+  SIMULATED_JOIN((__m256i)convert(_mm256_castsi256_si128(x)), (__m256i)convert(_mm256_extracti128_si256(x, 1)))
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtepi16_epi32
+#undef _mm512_cvtepi8_epi32
+#define _mm512_cvtph_ps(x) ((__m512)SIMULATED_HALVES(_mm256_cvtph_ps, x))
+#define _mm512_cvtepi16_epi32(x) SIMULATED_HALVES(_mm256_cvtepi16_epi32, x)
+#define _mm512_cvtepi8_epi32(x) SIMULATED_JOIN(_mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_srli_si128(x, 8)))
 #endif
 
 #if defined(SIMULATE_AVX512_VNNI)

@@ -3,8 +3,8 @@ from kernel_variants import VARIANTS, Means, Unavailable, real_instructions, run
 
 from steadybench.toolchain.build import NATIVE, compiler, compiler_version
 
-ROUNDS = 60
-QUICK_BUILD = "-Og"  # the other tests and scripts/check-kernels run the -O3 build
+ROUNDS = 19  # one for each count of rows
+QUICK_BUILD = "-O0"  # the other tests and scripts/check-kernels run the -O3 build
 
 
 @pytest.mark.skipif(compiler_version(cxx=True) is None, reason="needs a C++ compiler")
