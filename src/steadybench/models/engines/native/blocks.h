@@ -24,6 +24,11 @@ struct InputBlock {
   float scale, sum;  // of the codes
 };
 
+// What to fetch meanwhile: `step` bytes for each step, from `offset` bytes after the panel's start.
+struct Ahead {
+  int64_t offset, step;
+};
+
 template <int Step = 1, int... Lane>
 STEADY_INLINE Vec mix_lanes(Vec v, std::integer_sequence<int, Lane...> lanes) {
   if constexpr (Step == kLanes) return v;
@@ -93,58 +98,54 @@ STEADY_INLINE Grid load_grid(const Block<CodeBits>* step, int half) {
 }
 
 template <int Rows, int CodeBits>
-__attribute__((noinline)) void multiply_blocks(const InputBlock* const* rows, const Block<CodeBits>* panel,
-                                               int64_t steps, Lookahead ahead, PanelRow* __restrict out) {
+STEADY_INLINE void add_step(const InputBlock* const* x, int64_t k, const Block<CodeBits>* step, PanelRow* __restrict out) {
   using Dot = ByteDot<CodeBits>;
-  const InputBlock* x[Rows];
-  STEADY_UNROLL
-  for (int row = 0; row < Rows; ++row) x[row] = rows[row], out[row] = {};
-  for (int64_t k = 0; k < steps; ++k, panel += kPanel, ahead.at += ahead.step) {
-    for (int64_t byte = 0; byte < ahead.step; byte += kCacheLineBytes) prefetch(ahead.at + byte);
-    Dot dots[2][Rows];
-    const auto add = [&](int64_t part, int index) __attribute__((always_inline)) {
-      const Bits low = load_codes(panel, 0, part, index), high = load_codes(panel, 1, part, index);
-      STEADY_UNROLL
-      for (int row = 0; row < Rows; ++row) {
-        const Bits inputs = Bits{} + read_as<uint32_t>(x[row][k].codes[part + index * kParts<CodeBits>]);
-        dots[0][row].add(low, inputs), dots[1][row].add(high, inputs);
-      }
-    };
-    if constexpr (Rows == 1) {
-      STEADY_UNROLL
-      for (int group = 0; group < kGroups; ++group) add(group % kParts<CodeBits>, group / kParts<CodeBits>);
-    } else {  // unrolled, GCC puts all products before their sums, and runs out of registers
-      STEADY_UNROLL
-      for (int index = 0; index < kGroups / kParts<CodeBits>; ++index) {
-#pragma GCC unroll 1
-        for (int64_t part = 0; part < kParts<CodeBits>; ++part) add(part, index);
-      }
-    }
+  Dot dots[2][Rows];
+  const auto add = [&](int64_t part, int index) __attribute__((always_inline)) {
+    const Bits low = load_codes(step, 0, part, index), high = load_codes(step, 1, part, index);
     STEADY_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      const Grid grid = load_grid(panel, half);
-      STEADY_UNROLL
-      for (int row = 0; row < Rows; ++row) {
-        const Vec total = __builtin_convertvector(dots[half][row].total(), Vec);
-        const Vec centred = total - (grid.zero - float{Dot::kRemoved}) * x[row][k].sum;
-        out[row].half[half] += centred * (grid.scale * x[row][k].scale);
-      }
+    for (int row = 0; row < Rows; ++row) {
+      const Bits inputs = Bits{} + read_as<uint32_t>(x[row][k].codes[part + index * kParts<CodeBits>]);
+      dots[0][row].add(low, inputs), dots[1][row].add(high, inputs);
+    }
+  };
+  if constexpr (Rows == 1) {
+    STEADY_UNROLL
+    for (int group = 0; group < kGroups; ++group) add(group % kParts<CodeBits>, group / kParts<CodeBits>);
+  } else {  // unrolled, GCC puts all products before their sums, and runs out of registers
+    STEADY_UNROLL
+    for (int index = 0; index < kGroups / kParts<CodeBits>; ++index) {
+#pragma GCC unroll 1
+      for (int64_t part = 0; part < kParts<CodeBits>; ++part) add(part, index);
+    }
+  }
+  STEADY_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const Grid grid = load_grid(step, half);
+    STEADY_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      const Vec total = __builtin_convertvector(dots[half][row].total(), Vec);
+      const Vec centred = total - (grid.zero - float{Dot::kRemoved}) * x[row][k].sum;
+      out[row].half[half] += centred * (grid.scale * x[row][k].scale);
     }
   }
 }
 
-// As in tile.h, with a block for each value. The rows have no gaps.
-template <int CodeBits>
-STEADY_INLINE void multiply_tile(int count, const InputBlock* const* rows, int64_t, const Block<CodeBits>* panel,
-                                 int64_t steps, Lookahead ahead, PanelRow* out) {
-  with_constant<kTileRows>(count, [&](auto size) { multiply_blocks<size()>(rows, panel, steps, ahead, out); });
-}
-
-template <int CodeBits>
-STEADY_INLINE void multiply_tile(int count, const InputBlock* const* rows, int64_t, const Block<CodeBits>* panel,
-                                 int64_t steps, Streaming, PanelRow* out) {
-  constexpr int kBytesAhead = 4096;
-  multiply_tile(count, rows, 1, panel, steps, Lookahead{address(panel) + kBytesAhead, kPanel * sizeof *panel}, out);
+// Each panel's sums go to `out`, kTileRows apart. The panels are read side by side.
+template <int Rows, int CodeBits>
+__attribute__((noinline)) void multiply_blocks(const InputBlock* const* rows, const Block<CodeBits>* const* panels,
+                                               int count, int64_t steps, Ahead ahead, PanelRow* __restrict out) {
+  const InputBlock* x[Rows];
+  STEADY_UNROLL
+  for (int row = 0; row < Rows; ++row) x[row] = rows[row];
+  for (int panel = 0; panel < count; ++panel) std::fill_n(out + panel * kTileRows, Rows, PanelRow{});
+  for (int64_t k = 0; k < steps; ++k, ahead.offset += ahead.step) {
+    for (int panel = 0; panel < count; ++panel) {
+      const uintptr_t next = address(panels[panel]) + ahead.offset;
+      for (int64_t byte = 0; byte < ahead.step; byte += kCacheLineBytes) prefetch(next + byte);
+      add_step<Rows>(x, k, panels[panel] + k * kPanel, out + panel * kTileRows);
+    }
+  }
 }
 
 }  // namespace steady

@@ -31,9 +31,13 @@ struct Linear {
 
 namespace linear {
 
-constexpr int64_t kRowBlockBytes = 128 << 10;   // of x, which stays in L2 while the weights stream past
+constexpr int64_t kRowBlockBytes = 320 << 10;   // of x, which stays in L2 while the weights stream past
 constexpr int64_t kParallelProducts = 1 << 15;  // fewer take less time than handing them over
 constexpr int64_t kInputRowsPerTask = 8;
+constexpr int kTilesWorthWidening = 6;  // a bfloat16 panel once, and not for each
+constexpr int kStreams = 4;            // quantised panels that a task reads at once
+constexpr int kStreamBytesAhead = 1024;
+constexpr float kUnevenness = 1.07f;  // of the threads' shares, that more streams are worth
 
 // Consecutive entries of the row order that use one matrix.
 struct RowBlock {
@@ -51,47 +55,104 @@ STEADY_INLINE Vec activate(Activation activation, Vec x) {
   }
 }
 
+// A tile's rows of one panel. `main` is overwritten.
 template <typename Weight>
-void finish_row(const Linear<Weight>& op, int64_t matrix, int64_t row, int64_t first_column, const PanelRow& main,
-                const PanelRow& gated) {
+void finish_tile(const Linear<Weight>& op, int64_t matrix, const int32_t* rows, int count, int64_t first_column,
+                 PanelRow* __restrict main, const PanelRow* gate) {
   const float* bias = op.bias ? op.bias + matrix * (1 + op.gated) * op.columns : nullptr;
   for (int half = 0; half < 2; ++half) {
-    const int64_t column = first_column + half * kLanes, left = op.columns - column;
+    const int64_t columns = op.columns, column = first_column + half * kLanes, left = columns - column;
     if (left <= 0) break;
-    Vec y = main.half[half];
-    if (bias) y += load_some(bias + column, left);
-    y = activate(op.activation, y);
-    if (op.gated) y *= gated.half[half] + (bias ? load_some(bias + op.columns + column, left) : Vec{});
-    if (op.residual) y += load_some(op.residual + row * op.columns + column, left);
-    store_some(op.y + row * op.columns + column, y, left);
+    const auto each = [&](const auto& change) __attribute__((always_inline)) {
+      for (int i = 0; i < count; ++i) change(main[i].half[half], i);
+    };
+    if (bias) each([added = load_some(bias + column, left)](Vec& y, int) { y += added; });
+    if (op.activation != Activation::kNone) each([kind = op.activation](Vec& y, int) { y = activate(kind, y); });
+    if (op.gated) {
+      const Vec added = bias ? load_some(bias + columns + column, left) : Vec{};
+      each([&](Vec& y, int i) { y *= gate[i].half[half] + added; });
+    }
+    if (const float* residual = op.residual) each([&](Vec& y, int i) { y += load_some(residual + rows[i] * columns + column, left); });
+    each([&, out = op.y + column](Vec& y, int i) { store_some(out + rows[i] * columns, y, left); });
   }
 }
 
+// Tile number `tile` of `tiles`, times each of `count` panels.
 template <typename Weight>
-void run_panel(const Linear<Weight>& op, const InputOf<Weight>* x, const int32_t* order, const RowBlock& block,
-               int64_t panel) {
+STEADY_INLINE void multiply(int rows, const InputOf<Weight>* const* inputs, const Weight* const* panels, int count,
+                            int64_t steps, int64_t tile, int64_t tiles, PanelRow* sums) {
+  constexpr int64_t kStepBytes = kPanel * sizeof(Weight);
+  const int64_t share = ceil_div(kStepBytes, tiles);  // of the next panel, which each tile fetches
+  const Ahead next{steps * (kStepBytes + tile * share), share};
+  if constexpr (kIsQuantised<Weight>) {
+    const Ahead ahead = tiles == 1 ? Ahead{kStreamBytesAhead, kStepBytes} : next;
+    with_constant<kTileRows>(rows, [&](auto size) { multiply_blocks<size()>(inputs, panels, count, steps, ahead, sums); });
+  } else {
+    for (int i = 0; i < count; ++i, sums += kTileRows) {
+      const Lookahead ahead{address(panels[i]) + next.offset, share};
+      if (tiles == 1) {
+        multiply_tile(rows, inputs, 1, panels[i], steps, Streaming{}, sums);
+        continue;
+      }
+      if constexpr (std::is_same_v<Weight, BFloat16>) {
+        if (tiles >= kTilesWorthWidening) {
+          thread_local Scratch scratch;
+          PanelRow* floats = scratch.array<PanelRow>(count * steps) + i * steps;
+          if (tile == 0) multiply_tile(rows, inputs, 1, panels[i], steps, Widening{ahead, floats}, sums);
+          else multiply_tile(rows, inputs, 1, reinterpret_cast<const float*>(floats), steps, ahead, sums);
+          continue;
+        }
+      }
+      multiply_tile(rows, inputs, 1, panels[i], steps, ahead, sums);
+    }
+  }
+}
+
+// Panels `first`, `first + stride` and so on.
+template <typename Weight>
+void run_panels(const Linear<Weight>& op, const InputOf<Weight>* x, const int32_t* order, const RowBlock& block,
+                int64_t first, int64_t stride) {
   const int64_t panels = ceil_div(op.columns, kPanel), steps = steps_of<Weight>(op.depth);
   const int64_t tiles = ceil_div(block.count, kTileRows);
-  const int32_t fan_out = op.y_rows / op.x_rows;
+  const int32_t fan_out = op.y_rows / op.x_rows, halves = 1 + op.gated;
+  const Weight* weights[kStreams];
+  int streams = 0;
+  for (int64_t panel = first; panel < panels; panel += stride) {
+    for (int half = 0; half < halves; ++half) {
+      weights[streams++] = op.weight + ((block.matrix * halves + half) * panels + panel) * steps * kPanel;
+    }
+  }
   for (int64_t tile = 0, done = 0; tile < tiles; ++tile) {
     const int count = ceil_div(block.count - done, tiles - tile);  // even tiles: 16 rows are 6 + 5 + 5
     const int32_t* rows = order + block.first + done;
     const InputOf<Weight>* inputs[kTileRows];
     for (int i = 0; i < count; ++i) inputs[i] = x + (fan_out == 1 ? rows[i] : rows[i] / fan_out) * steps;
-    PanelRow sums[2][kTileRows];
-    for (int part = 0; part <= op.gated; ++part) {
-      const Weight* weights = op.weight + ((block.matrix * (1 + op.gated) + part) * panels + panel) * steps * kPanel;
-      if (tiles == 1) {
-        multiply_tile(count, inputs, 1, weights, steps, Streaming{}, sums[part]);
-      } else {  // each tile fetches its share of the next panel
-        const int64_t step = ceil_div(kPanel * sizeof(Weight), tiles);
-        const Lookahead ahead{address(weights + steps * kPanel) + tile * steps * step, step};
-        multiply_tile(count, inputs, 1, weights, steps, ahead, sums[part]);
+    for (int i = 0; i < count && tiles > 1; ++i) {
+      for (size_t byte = 0; byte < sizeof(PanelRow); byte += kCacheLineBytes) {
+        const int64_t at = (rows[i] * op.columns + first * kPanel) * sizeof(float) + byte;
+        prefetch(address(op.y) + at);
+        if (op.residual) prefetch(address(op.residual) + at);
       }
     }
-    for (int i = 0; i < count; ++i) finish_row(op, block.matrix, rows[i], panel * kPanel, sums[0][i], sums[1][i]);
+    PanelRow sums[kStreams][kTileRows];
+    multiply(count, inputs, weights, streams, steps, tile, tiles, sums[0]);
+    for (int64_t at = 0, panel = first; at < streams; at += halves, panel += stride) {
+      finish_tile(op, block.matrix, rows, count, panel * kPanel, sums[at], op.gated ? sums[at + 1] : nullptr);
+    }
     done += count;
   }
+}
+
+// A core reads memory faster from several places at once, and a quantised panel is too short to be split for that.
+// So a task takes panels that lie far apart: as many as leave the threads even shares.
+template <typename Weight>
+int64_t tasks_of_block(const Linear<Weight>& op, int64_t blocks, int threads) {
+  const int64_t panels = ceil_div(op.columns, kPanel);
+  if (!kIsQuantised<Weight> || op.y_rows > blocks * kTileRows) return panels;
+  const auto busiest = [&](int each) { return ceil_div(blocks * ceil_div(panels, each), threads) * each; };
+  int each = kStreams / (1 + op.gated);
+  while (busiest(each) > kUnevenness * busiest(1)) --each;
+  return ceil_div(panels, each);
 }
 
 // The rows of x, normalised and in the form that the weights multiply.
@@ -153,11 +214,11 @@ void run_linear(const Pool& pool, const Linear<Weight>& op) {
   // Named through pointers: in a helper, the thread_local names would mean the helper's own.
   const int32_t* order = own_order.data();
   const RowBlock* blocks = own_blocks.data();
-  const int64_t panels = ceil_div(op.columns, kPanel);
+  const int64_t tasks = tasks_of_block(op, own_blocks.size(), pool.threads);
   const Pool alone{1, nullptr};
   const bool is_small = op.y_rows * op.depth * op.columns < kParallelProducts;
-  parallel_for(is_small ? alone : pool, own_blocks.size() * panels,
-               [&](int64_t task) { run_panel(op, x, order, blocks[task / panels], task % panels); });
+  parallel_for(is_small ? alone : pool, own_blocks.size() * tasks,
+               [&](int64_t task) { run_panels(op, x, order, blocks[task / tasks], task % tasks, tasks); });
 }
 
 }  // namespace steady

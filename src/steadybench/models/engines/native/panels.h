@@ -27,6 +27,9 @@ template <typename Weight>
 using InputOf = typename Traits<Weight>::Input;
 
 template <typename Weight>
+constexpr bool kIsQuantised = std::is_same_v<InputOf<Weight>, InputBlock>;
+
+template <typename Weight>
 constexpr int64_t steps_of(int64_t depth) {
   return ceil_div(depth, Traits<Weight>::kValues);
 }

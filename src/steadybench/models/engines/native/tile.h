@@ -23,13 +23,21 @@ struct Lookahead {
   int64_t step;
 };
 
+// The same, and the panel's floats are kept for the next tiles.
+struct Widening : Lookahead {
+  PanelRow* floats;
+};
+
 // For a panel that is read once, from memory. One sequential stream gets about 70% of a core's bandwidth, so
 // several parts of the panel are read side by side.
 struct Streaming {};
 
-STEADY_INLINE PanelRow load_panel_row(const float* from) { return {load(from), load(from + kLanes)}; }
-
-STEADY_INLINE PanelRow load_panel_row(const Pair* from) { return {read_as<Vec>(from), read_as<Vec>(from + kLanes)}; }
+// Volatile, or GCC may read it again for every row, which costs a tenth of the speed.
+STEADY_INLINE PanelRow load_panel_row(const void* from) {
+  using Stored = float __attribute__((vector_size(sizeof(Vec)), may_alias));
+  const volatile Stored* vectors = static_cast<const Stored*>(from);
+  return {vectors[0], vectors[1]};
+}
 
 STEADY_INLINE PanelRow load_panel_row(const BFloat16* from) {
   const Bits pairs = read_as<Bits>(from);
@@ -50,6 +58,9 @@ __attribute__((noinline)) void multiply_rows(const Input* const* rows, int64_t r
   for (int row = 0; row < Rows; ++row) x[row] = rows[row];
   const auto add = [&](int64_t k, int chain) __attribute__((always_inline)) {
     const PanelRow weights = load_panel_row(panel + k * kPanel);
+    if constexpr (std::is_same_v<Reading, Widening>) {
+      reading.floats[k].half[0] = weights.half[0], reading.floats[k].half[1] = weights.half[1];
+    }
     STEADY_UNROLL
     for (int row = 0; row < Rows; ++row) {
       const Input input = x[row][std::is_same_v<Reading, Streaming> ? k : k * row_step];
