@@ -41,7 +41,7 @@ STEADY_INLINE Ints add_bytes(Ints sum, Bits codes, Bits inputs) {
 #define STEADY_PAIRWISE
 using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
 STEADY_INLINE Shorts byte_pairs(Bits a, Bits b) {
-  return ((Shorts)a & 0xFF) * ((Shorts)(b << 8) >> 8) + ((Shorts)a >> 8) * ((Shorts)b >> 8);
+  return ((Shorts)a & 0xFF) * ((Shorts)(b << 8) >> 8) + ((Shorts)(a >> 8) & 0xFF) * ((Shorts)b >> 8);
 }
 STEADY_INLINE Ints short_pairs(Shorts a, Shorts b) {
   return ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16) + ((Ints)a >> 16) * ((Ints)b >> 16);
