@@ -22,7 +22,11 @@
 #define __AVX512DQ__ 1
 #define __AVX512VL__ 1
 
-// Conversions that Debian 12's SIMDe lacks, each from two of AVX2's.
+// Debian 12's SIMDe gives this alias the wrong arguments.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+// It lacks these conversions, each of which is two of AVX2's.
 #define SIMULATED_JOIN(low, high) simde_mm512_inserti64x4(simde_mm512_castsi256_si512(low), high, 1)
 #define SIMULATED_HALVES(convert, x) \
   SIMULATED_JOIN((__m256i)convert(_mm256_castsi256_si128(x)), (__m256i)convert(_mm256_extracti128_si256(x, 1)))
