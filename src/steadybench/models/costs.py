@@ -70,6 +70,16 @@ def cache_bytes(model: Architecture, dtype: str | Widths, batch_size: int, conte
     return round(model.cache_values_per_token // model.num_blocks * batch_size * kept * _widths(dtype).cache)
 
 
+def cache_columns(
+    model: Architecture, dtype: str | Widths, batch_size: int, context: int
+) -> dict[str, float]:
+    """Past a window, the size of a token no longer follows from the cache's."""
+    columns = {"kv_cache_mb": cache_bytes(model, dtype, batch_size, context) / MB}
+    return columns | (
+        {"cache_kb_per_token": cache_bytes(model, dtype, 1, 1) / 1e3} if any(model.windows) else {}
+    )
+
+
 def active_parameter_count(model: Architecture) -> int:
     """Parameters less those of the experts that a token does not choose."""
     total = parameter_count(model)

@@ -95,7 +95,10 @@ def at_shared(rows: pd.DataFrame, parameter: str = "context") -> pd.DataFrame:
 
 def cache_kb_per_token(rows: pd.DataFrame) -> "pd.Series[float]":
     """Rounded, so that equal caches compare equal after a trip through a CSV file."""
-    return (rows["kv_cache_mb"] * 1e3 / rows["context"] / rows["batch_size"].fillna(1)).round(6)
+    sizes = rows["kv_cache_mb"] * 1e3 / rows["context"] / rows["batch_size"].fillna(1)
+    if "cache_kb_per_token" in rows:  # given where a window bounds the cache
+        sizes = rows["cache_kb_per_token"].astype(float).fillna(sizes)
+    return sizes.round(6)
 
 
 def by_cache(rows: pd.DataFrame) -> pd.DataFrame:

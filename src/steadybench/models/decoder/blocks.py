@@ -117,12 +117,12 @@ def _best_header(weights: Array, low: Array, high: Array) -> Array:
         # The second term keeps a block that is far from 0 within the zeros' reach.
         size = jnp.maximum((high - low) / span, jnp.maximum(high, -low) / (span - 3.75))
         header = _header(jnp.where(middle < 0, -size, size), 3)
-        quarters = jnp.floor(jnp.nan_to_num(4 * middle / _grid(header, 4)[0]))
+        quarters = jnp.minimum(jnp.floor(jnp.nan_to_num(4 * middle / _grid(header, 4)[0])), _ZERO_BITS)
         headers += [
             header | jnp.clip(quarters + nudge, 0, _ZERO_BITS).astype(jnp.uint32) for nudge in _NUDGES
         ]
     tried = jnp.stack(headers)
-    errors = jnp.square(_codes(weights, tried[:, None], 4)[1] - weights).sum(1)
+    errors = jnp.square((_codes(weights, tried[:, None], 4)[1] - weights) * (1 / size)).sum(1)
     return jnp.take_along_axis(tried, errors.argmin(0)[None], 0)[0]
 
 

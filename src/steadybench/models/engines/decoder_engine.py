@@ -157,9 +157,8 @@ class DecoderEngine:
         return (
             self.estimates(program)
             | self.stored_as()
+            | costs.cache_columns(self.architecture, self._widths, batch_size, context)
             | {
-                "kv_cache_mb": costs.cache_bytes(self.architecture, self._widths, batch_size, context)
-                / costs.MB,
                 "kv_cache_allocated_mb": allocated / costs.MB,
                 "compile_ms": program.compile_ms,
                 "note": self.note,

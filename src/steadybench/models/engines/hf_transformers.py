@@ -88,7 +88,7 @@ class TransformersEngine:
         self.max_context: int | None = next((limit for limit in limits if limit > 0), None)
         self.architecture: Architecture | None
         try:
-            self.architecture = huggingface.architecture(path, values)
+            self.architecture = huggingface.common_architecture(path, values)
         except BenchmarkError:
             self.architecture = None  # it still runs, without the analytic columns
         try:
@@ -302,10 +302,13 @@ class TransformersEngine:
     def details(self, batch_size: int, context: int, allocated: int, *remarks: str) -> dict[str, Any]:
         # The load check cannot name unused weights of a model that is too large for it.
         notes = [self._description(None)["note"]] if self._notes else []
+        sizes = {"kv_cache_mb": self._cache_bytes(batch_size, context) / costs.MB}
+        if self.architecture:
+            sizes = costs.cache_columns(self.architecture, self.dtype, batch_size, context)
         return self.stored_as() | {
             "note": "; ".join([*notes, *remarks]),
             "attention": self.model.config.get_text_config(decoder=True)._attn_implementation,
-            "kv_cache_mb": self._cache_bytes(batch_size, context) / costs.MB,
+            **sizes,
             "kv_cache_allocated_mb": allocated / costs.MB,
         }
 

@@ -32,7 +32,7 @@ class RuntimeModel:
         self.architecture: Architecture | None = None
         with contextlib.suppress(BenchmarkError):  # it still runs, without the analytic columns
             if self.config:
-                self.architecture = huggingface.architecture(source.config_path, dict(self.config))
+                self.architecture = huggingface.common_architecture(source.config_path, dict(self.config))
         self._routed = load_check.has_experts(self.config)
         self._tolerance = load_check.step_tolerance(self.facts.rounding, self._routed)
 
@@ -97,8 +97,9 @@ class RuntimeModel:
         return costs.real_widths(model, facts.weight_bytes - facts.lookup_bytes, facts.cache_value_bytes)
 
     def _cache_bytes(self, batch_size: int, context: int) -> int | None:
+        """These engines keep the tokens that have left a window."""
         model = self.architecture
-        return costs.cache_bytes(model, self._widths(model), batch_size, context) if model else None
+        return batch_size * context * costs.cache_bytes(model, self._widths(model), 1, 1) if model else None
 
     def _require_memory(self, batch_size: int, context: int) -> None:
         """Set-up may hold the cache twice."""

@@ -37,6 +37,12 @@ def architecture(path: Path, values: dict[str, Any]) -> Architecture:
     return family.build(Options(path, {**family.defaults, **text, **renamed}))
 
 
+def common_architecture(path: Path, values: dict[str, Any]) -> Architecture | None:
+    """For another engine's costs. None where it may run more than our decoder does, or cache in another way."""
+    model = architecture(path, values)
+    return None if model.latent or values["model_type"] == "gemma3" else model
+
+
 def read(path: Path, values: dict[str, Any], weight_files: Sequence[Path]) -> StoredModel:
     weights = open_weights(path, values, weight_files)
     model = architecture(path, weights.config)

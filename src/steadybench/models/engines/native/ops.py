@@ -176,7 +176,7 @@ class NativeOps(Ops):
         return cache.hand_over(len(projected) * heads.kv_heads, kernel)
 
     def _allocate(self, size: int) -> np.ndarray:
-        """Small matrices share a slab, for which NumPy asks for huge pages. They are read about 15% faster from those."""
+        """Small matrices share a slab, for which NumPy asks for huge pages. Those are read about 15% faster."""
         if size > _SLAB_BYTES // 8:
             return aligned_zeros((size,), np.dtype(np.uint8))
         if size > len(self._slab):
