@@ -60,7 +60,9 @@ std::vector<double> normalised(const float* x, int depth, const std::vector<floa
   double mean = 0, variance = kEps;
   for (double value : out) mean += shift ? value / depth : 0;
   for (double value : out) variance += (value - mean) * (value - mean) / depth;
-  for (size_t k = 0; k < scale.size(); ++k) out[k] = (out[k] - mean) / std::sqrt(variance) * scale[k] + (shift ? shift[k] : 0);
+  for (size_t k = 0; k < scale.size(); ++k) {
+    out[k] = (out[k] - mean) / std::sqrt(variance) * scale[k] + (shift ? shift[k] : 0);
+  }
   return out;
 }
 
@@ -110,7 +112,8 @@ struct Matrices {
         block.header = BFloat16(scale | quarters);
         for (int i = 0; i < kBlock; ++i) {
           const int code = kind < 2 ? kind * kMost : pick(0, kMost);
-          values[column].push_back(widen(BFloat16(scale)) * (code - (Bits == 4 ? 7.5 - quarters / 4. : (kMost + 1) / 2)));
+          const double zero = Bits == 4 ? 7.5 - quarters / 4. : (kMost + 1) / 2;
+          values[column].push_back(widen(BFloat16(scale)) * (code - zero));
           if (i < 4 * Bits) block.codes[i] = code;
           else if (Bits == 4) block.codes[i - 16] |= code << 4;
           else for (int part = 0; part < 3; ++part) block.codes[8 * part + i % 8] |= (code >> 2 * part & 3) << 6;
@@ -289,7 +292,8 @@ void check_rounding(uint16_t infinity) {
     const float low = widen(Half(bits)), high = widen(Half(bits + 1)), middle = low / 2 + high / 2;
     require(low < high && load(lanes)[bits % kLanes] == -low, "widening");
     for (const auto& [value, expected] : {std::pair<float, int>{-low, bits | 0x8000}, {middle, bits + bits % 2},
-                                          {std::nextafter(middle, low), bits}, {std::nextafter(middle, high), bits + 1}}) {
+                                          {std::nextafter(middle, low), bits},
+                                          {std::nextafter(middle, high), bits + 1}}) {
       narrow(value, back), require(back == Half(expected), "rounding");
     }
   }

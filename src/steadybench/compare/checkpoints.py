@@ -10,9 +10,11 @@ from dataclasses import replace
 
 from steadybench.compare.outputs import Rule
 from steadybench.measure.suite import Subject
+from steadybench.models.architecture import DTYPE_BYTES
+from steadybench.models.decoder.formats import AUTO
 from steadybench.models.pacer import max_context
 from steadybench.plugin.kinds import Source
-from steadybench.plugin.logits import TOLERANCES, tolerance
+from steadybench.plugin.logits import tolerance
 
 DEFAULT_SUITES = ("prefill", "decode")
 DEFAULT_CONTEXT = 256  # long enough for the cache to matter, and quick to compile and check
@@ -27,7 +29,8 @@ def logits_rule(a: Subject, b: Subject) -> Rule:
     engines, dtypes = ({side.identity[name] for side in (a, b)} for name in ("engine", "dtype"))
     if not a.identity.get("weights") and len(engines) + len(dtypes) > 2 and not engines <= ONE_DECODER:
         return Rule(never="each side draws its own random weights")
-    if dtypes - TOLERANCES.keys() or any(side.products for side in (a, b)):
+    caches = {side.identity.get("settings", {}).get("cache_type", AUTO) for side in (a, b)}
+    if dtypes - DTYPE_BYTES.keys() or caches != {AUTO} or any(side.products for side in (a, b)):
         return Rule(never="each format rounds in its own way, and has a check of its own")
     has_experts = True
     with contextlib.suppress(Exception):

@@ -24,11 +24,11 @@ from jax import Array, lax
 
 from steadybench.models.architecture import Shape
 from steadybench.models.decoder.formats import BLOCK, HEADER_BYTES, block_bytes
-from steadybench.models.readers.stored import CHUNK_BYTES, Fill, pieces
+from steadybench.models.readers.stored import Fill, pieces
 
 MOST_CODE = 127  # of an input
 _HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * int(math.log2(BLOCK)))
-_BLOCKS_AT_ONCE = CHUNK_BYTES // (4 * BLOCK)  # one size, so that it compiles once
+_BLOCKS_AT_ONCE = 1024  # one size, so that it compiles once, and small, so that the search stays in cache
 # The 4-bit grids that are tried: the steps that the block's range spans, and quarters away from centring it.
 _SPANS, _NUDGES = (14.7, 16.0), (-1, 0, 1, 2)
 _ZERO_BITS = 0xF

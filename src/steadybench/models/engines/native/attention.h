@@ -54,7 +54,7 @@ void prompt_part(const Attention<Cached>& op, int64_t head, int64_t first_query)
       for (int key = 0; key < block; ++key) {
         const Vec back = later.half[half] + float(first_position - at - key);
         Vec& score = scores[key].half[half];
-        score = (back < 0) | (back >= float(op.window)) ? splat(kHidden) : capped(score, op.softcap);
+        score = ((back < 0) | (back >= float(op.window))) ? splat(kHidden) : capped(score, op.softcap);
         new_most = larger(new_most, score);
       }
       rescale.half[half] = exp(most.half[half] - new_most);

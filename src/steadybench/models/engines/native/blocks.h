@@ -98,7 +98,8 @@ STEADY_INLINE Grid load_grid(const Block<CodeBits>* step, int half) {
 }
 
 template <int Rows, int CodeBits>
-STEADY_INLINE void add_step(const InputBlock* const* x, int64_t k, const Block<CodeBits>* step, PanelRow* __restrict out) {
+STEADY_INLINE void add_step(const InputBlock* const* x, int64_t k, const Block<CodeBits>* step,
+                            PanelRow* __restrict out) {
   using Dot = ByteDot<CodeBits>;
   Dot dots[2][Rows];
   const auto add = [&](int64_t part, int index) __attribute__((always_inline)) {

@@ -90,7 +90,9 @@ struct ByteDot {
 #else
   static constexpr int kRemoved = 0;
 #endif
-  STEADY_INLINE void add(Bits codes, Bits inputs) { sum = add_bytes(sum, kRemoved ? codes ^ 0x80808080 : codes, inputs); }
+  STEADY_INLINE void add(Bits codes, Bits inputs) {
+    sum = add_bytes(sum, kRemoved ? codes ^ 0x80808080 : codes, inputs);
+  }
   STEADY_INLINE Ints total() const { return sum; }
   Ints sum{};
 };

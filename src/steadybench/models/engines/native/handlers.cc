@@ -149,7 +149,8 @@ void steady_pack_in_place(int bits, void* panels, int64_t columns, int64_t depth
   });
 }
 
-void steady_pack(int bits, void* panels, int64_t columns, int64_t depth, const void* plain, int64_t first, int64_t count) {
+void steady_pack(int bits, void* panels, int64_t columns, int64_t depth, const void* plain, int64_t first,
+                 int64_t count) {
   with_weights(bits, panels, [&](auto* weights) {
     using Weight = Pointee<decltype(weights)>;
     const steady::Panels<Weight> target{weights, columns, depth};
@@ -163,7 +164,8 @@ void steady_pack(int bits, void* panels, int64_t columns, int64_t depth, const v
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_linear, Linear, on_pool()
     .Arg<Floats>().Arg<ffi::AnyBuffer>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Integers>()
     .Ret<Floats>()
-    .Attr<int32_t>("bits").Attr<int64_t>("matrices").Attr<bool>("gated").Attr<float>("eps").Attr<int32_t>("activation"));
+    .Attr<int32_t>("bits").Attr<int64_t>("matrices").Attr<bool>("gated")
+    .Attr<float>("eps").Attr<int32_t>("activation"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_lookup, Lookup, on_pool()
     .Arg<ffi::AnyBuffer>().Arg<Integers>()

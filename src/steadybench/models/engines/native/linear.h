@@ -72,7 +72,9 @@ void finish_tile(const Linear<Weight>& op, int64_t matrix, const int32_t* rows, 
       const Vec added = bias ? load_some(bias + columns + column, left) : Vec{};
       each([&](Vec& y, int i) { y *= gate[i].half[half] + added; });
     }
-    if (const float* residual = op.residual) each([&](Vec& y, int i) { y += load_some(residual + rows[i] * columns + column, left); });
+    if (const float* residual = op.residual) {
+      each([&](Vec& y, int i) { y += load_some(residual + rows[i] * columns + column, left); });
+    }
     each([&, out = op.y + column](Vec& y, int i) { store_some(out + rows[i] * columns, y, left); });
   }
 }
@@ -86,7 +88,8 @@ STEADY_INLINE void multiply(int rows, const InputOf<Weight>* const* inputs, cons
   const Ahead next{steps * (kStepBytes + tile * share), share};
   if constexpr (kIsQuantised<Weight>) {
     const Ahead ahead = tiles == 1 ? Ahead{kStreamBytesAhead, kStepBytes} : next;
-    with_constant<kTileRows>(rows, [&](auto size) { multiply_blocks<size()>(inputs, panels, count, steps, ahead, sums); });
+    with_constant<kTileRows>(rows,
+                             [&](auto size) { multiply_blocks<size()>(inputs, panels, count, steps, ahead, sums); });
   } else {
     for (int i = 0; i < count; ++i, sums += kTileRows) {
       const Lookahead ahead{address(panels[i]) + next.offset, share};

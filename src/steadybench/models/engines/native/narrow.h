@@ -75,13 +75,17 @@ STEADY_INLINE Vec load(const T* from) {
 // Compilers make slow code of the loop above.
 #if defined(__AVX512BW__)
 STEADY_INLINE Vec load(const Float16* from) { return (Vec)_mm512_cvtph_ps(read_as<__m256i>(from)); }
-STEADY_INLINE Vec load(const BFloat16* from) { return (Vec)((Bits)_mm512_cvtepi16_epi32(read_as<__m256i>(from)) << 16); }
+STEADY_INLINE Vec load(const BFloat16* from) {
+  return (Vec)((Bits)_mm512_cvtepi16_epi32(read_as<__m256i>(from)) << 16);
+}
 STEADY_INLINE Vec load(const int8_t* from) {
   return __builtin_convertvector((Ints)_mm512_cvtepi8_epi32(read_as<__m128i>(from)), Vec);
 }
 #elif defined(__AVX2__) && defined(__F16C__)
 STEADY_INLINE Vec load(const Float16* from) { return (Vec)_mm256_cvtph_ps(read_as<__m128i>(from)); }
-STEADY_INLINE Vec load(const BFloat16* from) { return (Vec)((Bits)_mm256_cvtepi16_epi32(read_as<__m128i>(from)) << 16); }
+STEADY_INLINE Vec load(const BFloat16* from) {
+  return (Vec)((Bits)_mm256_cvtepi16_epi32(read_as<__m128i>(from)) << 16);
+}
 STEADY_INLINE Vec load(const int8_t* from) {
   return __builtin_convertvector((Ints)_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read_as<int64_t>(from))), Vec);
 }

@@ -171,7 +171,8 @@ void step_part(const Attention<Cached>& op, int64_t head, int64_t first, int64_t
                            tiles * ceil_div(value_vectors, 4) * kStepKeys / 8}};
     const auto add = [&](auto keys, auto values) {
       using Stored = std::decay_t<decltype(*keys.data)>;
-      add_block<Stored>({queries, states, keys, values, count, key_vectors, value_vectors, op.softcap}, op.group, fetchers);
+      add_block<Stored>({queries, states, keys, values, count, key_vectors, value_vectors, op.softcap}, op.group,
+                        fetchers);
     };
     if (op.key_width % kLanes == 0 && op.value_width % kLanes == 0) {
       add(keys, values);

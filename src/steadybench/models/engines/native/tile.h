@@ -113,7 +113,8 @@ __attribute__((noinline)) void multiply_rows(const Input* const* rows, int64_t r
 template <typename Input, typename Weight, typename Reading>
 STEADY_INLINE void multiply_tile(int count, const Input* const* rows, int64_t row_step, const Weight* panel,
                                  int64_t depth, Reading reading, PanelRow* out) {
-  with_constant<kTileRows>(count, [&](auto size) { multiply_rows<size()>(rows, row_step, panel, depth, reading, out); });
+  with_constant<kTileRows>(count,
+                           [&](auto size) { multiply_rows<size()>(rows, row_step, panel, depth, reading, out); });
 }
 
 }  // namespace steady
