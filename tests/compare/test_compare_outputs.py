@@ -143,5 +143,6 @@ def test_only_the_same_weights_must_give_the_same_logits():
     assert rule(weights={"file": "2"}).never
     assert rule(engine="transformers") == Rule(logits=1e-3)
     assert rule(dtype="bfloat16").logits >= 0.15
+    assert rule(dtype="int8").never and rule(engine="native", settings={"cache_type": "int8"}).never
     drawn = replace(a, identity={**identity, "weights": {}})
     assert rule(drawn, engine="transformers").never and not rule(drawn, engine="native").never
