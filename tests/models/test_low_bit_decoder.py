@@ -1,3 +1,4 @@
+import contextlib
 import copy
 
 import jax
@@ -10,9 +11,13 @@ from test_model_planning import plan
 from test_native_kernels import needs_compiler
 
 from steadybench import BenchmarkError, WrongOutput, load_checkpoint
+from steadybench.measure.devices import Device
 from steadybench.models import costs
+from steadybench.models.checkpoint import Checkpoint, open_source
 from steadybench.models.decoder import blocks
+from steadybench.models.decoder.model import Decoder
 from steadybench.models.decoder.ops import Dense, Ops
+from steadybench.models.engines import xla
 from steadybench.models.engines.load_check import errors
 from steadybench.models.engines.native.ops import NativeOps
 from steadybench.models.readers import stored
@@ -188,3 +193,48 @@ def test_xla_does_not_hold_all_weights_in_float32(tmp_path):
 def test_an_unknown_cache_type_names_the_choices():
     with pytest.raises(BenchmarkError, match=r"cache_type is 'q8_0'\. Choose auto or float32 or .*int8"):
         load_checkpoint(FIXTURES / "v010_mha", cache_type="q8_0")
+
+
+@pytest.fixture
+def easily_rerouted(tmp_path):
+    sizes = {"dim": 128, "head_size": 32, "down_dim_kv": 32, "down_dim_q": 32, "rope_dim": 16}
+    return MadeRun(mla=True, use_moe=True, top_k_mlp=1, num_blocks=4, **sizes).save(tmp_path)
+
+
+@needs_compiler
+def test_tokens_that_rounding_sends_to_other_experts_do_not_fail_the_load_check(easily_rerouted):
+    (load,) = ready_points(subject_of(easily_rerouted, "decode", "native", "int8").needs)
+    assert load.result.details["check"] == "own_pass"
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_point_with_experts_is_wrong_only_if_other_tokens_disagree_too(is_faulty, tmp_path, monkeypatch):
+    source = open_source(MadeRun(use_moe=True, num_blocks=1).save(tmp_path))
+    call = xla.open_engine(source, "bfloat16", [9], Device()).decode(3, 9)
+    rerouted = np.asarray(call.run())[:, ::-1]
+    with pytest.raises(WrongOutput, match="not finite"):
+        call.check(rerouted * np.nan)
+    if is_faulty:
+        step = Decoder.step
+        monkeypatch.setattr(Decoder, "step", lambda *given: jax.tree.map(jax.numpy.negative, step(*given)))
+    with pytest.raises(WrongOutput, match="disagrees") if is_faulty else contextlib.nullcontext():
+        call.check(rerouted)
+
+
+def test_the_memory_guard_counts_the_tensor_that_is_being_quantised(tmp_path, monkeypatch):
+    run = MadeRun(dim=32, head_size=8, num_blocks=1, vocab_size=16_000).save(tmp_path)
+    monkeypatch.setattr("steadybench.measure.memory.host_memory", lambda: (10**9, 2_000_000))
+    load_checkpoint(run, dtype="bfloat16")
+    with pytest.raises(BenchmarkError, match="the model needs about 2 MB"):
+        load_checkpoint(run, dtype="int4")
+
+
+def test_operations_that_know_no_cap_still_run():
+    class Earlier(Ops):
+        def attend(self, queries, keys, values, position, window, scale):
+            return super().attend(queries, keys, values, position, window, scale)
+
+    for name in ("v010_mha", "v010_mla"):
+        expected = np.load(FIXTURES / name / "expected.npz")
+        model = Checkpoint(open_source(FIXTURES / name), Earlier("float32"), Device())
+        np.testing.assert_allclose(model.logits(expected["tokens"], True), expected["logits"], atol=1e-4)

@@ -13,7 +13,7 @@ from steadybench.measure.memory import require_memory
 from steadybench.measure.suite import resolve
 from steadybench.models import costs, hub
 from steadybench.models.decoder.formats import AUTO, CACHE_TYPES
-from steadybench.models.decoder.loaded import LoadedModel
+from steadybench.models.decoder.loaded import LoadedModel, loading_bytes
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
 from steadybench.models.search import demo_folder, stray
@@ -30,11 +30,7 @@ class Checkpoint(LoadedModel):
         remarks = review(source)
         stored = read_model(source)
         try:
-            require_memory(
-                costs.weight_bytes(stored.architecture, ops.formats.widths(stored.architecture)),
-                device,
-                "the model",
-            )
+            require_memory(loading_bytes(stored, ops, device.kind == "cpu"), device, "the model")
         except SkipCase as reason:
             raise BenchmarkError(
                 f"{source.config_path.parent}: {reason}. Free some memory, or use a smaller dtype."

@@ -5,9 +5,12 @@ Both return the heads' outputs, [batch, T, heads, value size], and write to the 
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
+from steadybench.models.architecture import Architecture
 from steadybench.models.decoder.cache import Slot, StepCache, own_slot
 from steadybench.models.decoder.layer import Layer, Pass
 from steadybench.models.decoder.ops import Heads, Scoring
@@ -18,7 +21,7 @@ def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     model, ops = layer.model, layer.ops
     heads, kv_heads = model.n_heads, model.kv_heads
     rotation = block_rotation(model, index, now.tables)
-    settings = now.position, model.windows[index], model.score_scales[index], model.score_cap
+    settings = now.position, *_scoring(model, index)
 
     def project(name: str) -> Array:
         flat = ops.linear(hidden, layer.dense(name), norm=layer.norm("attention_norm"))
@@ -30,7 +33,7 @@ def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     projected = project("qkv")
     norms = (layer.norm("q_norm"), layer.norm("k_norm")) if model.qk_norm else None
     if ops.step_heads and isinstance(now.cache, StepCache) and model.differential_lambda is None:
-        described = Heads(heads, kv_heads, model.head_size, norms, rotation, Scoring(*settings[1:]))
+        described = Heads(heads, kv_heads, model.head_size, norms, rotation, Scoring(*_scoring(model, index)))
         mixed = ops.step_heads(projected.reshape(now.batch, -1), described, now.cache)
         return mixed.reshape(now.batch, 1, heads, -1)
 
@@ -53,7 +56,7 @@ def latent_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Arra
     model, ops, sizes = layer.model, layer.ops, layer.model.latent
     assert sizes is not None
     rotation = block_rotation(model, index, now.tables)
-    settings = now.position, model.windows[index], model.score_scales[index], model.score_cap
+    settings = now.position, *_scoring(model, index)
     source, norm = hidden, layer.norm("attention_norm")
     down = ops.linear(hidden, layer.dense("down"), norm=norm)
     if sizes.query_dim:
@@ -85,6 +88,11 @@ def latent_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Arra
     absorbed = ops.per_head(queries.reshape(by_kv_head), up_k).reshape(by_head)
     mixed = ops.attend(_with_position(absorbed, query_position), cached, sizes.kv_dim, *settings)
     return ops.per_head(mixed.reshape(by_kv_head), up_v).reshape(by_head)
+
+
+def _scoring(model: Architecture, index: int) -> tuple[Any, ...]:
+    """A cap is passed only if there is one, since a subclass of `Ops` need not take it."""
+    return model.windows[index], model.score_scales[index], *filter(None, [model.score_cap])
 
 
 def _with_position(heads: Array, position: Array) -> Array:

@@ -20,7 +20,7 @@ from steadybench.models.decoder.layer import Weight, as_params
 from steadybench.models.decoder.model import Cache, Decoder
 from steadybench.models.decoder.ops import Ops, aligned_zeros
 from steadybench.models.decoder.positions import position_tables
-from steadybench.models.readers.stored import FLOAT_TYPES, StoredModel
+from steadybench.models.readers.stored import FLOAT_TYPES, StoredModel, pieces
 
 HostCache = Sequence[np.ndarray]  # of one sequence, by slot, as a prefill leaves it
 
@@ -55,6 +55,24 @@ class Program:
         return {name: round(count) if count > 0 else None for name, count in counts.items()}
 
 
+def _largest_first(shapes: dict[str, Shape]) -> list[str]:
+    """The order of loading, so that a large tensor being quantised is not in memory beside all the rest."""
+    return sorted(shapes, key=lambda name: -math.prod(shapes[name]))
+
+
+def loading_bytes(stored: StoredModel, ops: Ops, on_cpu: bool) -> int:
+    """The most of the device's memory that loading takes. The host holds in float32 what it is quantising."""
+    model = stored.architecture
+    shapes, widths = weight_shapes(model), ops.formats.widths(model)
+    loaded = peak = 0.0
+    for name in _largest_first(shapes):
+        loaded += math.prod(shapes[name]) * widths.own[name]
+        if on_cpu and ops.formats.bits_of(model, name) <= 8:
+            largest = max(math.prod(shape) for shape, _ in pieces(shapes[name], stored.fills[name]))
+            peak = max(peak, loaded + largest * FLOAT_TYPES["float32"].itemsize)
+    return round(max(peak, loaded))
+
+
 class LoadedModel:
     def __init__(self, stored: StoredModel, ops: Ops, device: Any) -> None:
         self.architecture = stored.architecture
@@ -64,9 +82,7 @@ class LoadedModel:
         self._shapes = weight_shapes(self.architecture)
         self.cache_groups = slot_groups(self.architecture, ops.most_cache_arrays)
         self.windows = slot_windows(self.architecture)
-        # The largest go first, so that one being quantised is not in memory beside all the rest.
-        largest_first = sorted(self._shapes, key=lambda name: -math.prod(self._shapes[name]))
-        loaded = {name: self._load(name, stored) for name in largest_first}
+        loaded = {name: self._load(name, stored) for name in _largest_first(self._shapes)}
         # Programs take the weights as a flat list, which is the cheapest to dispatch.
         self.weights = [loaded[name] for name in self._shapes]
 

@@ -63,7 +63,7 @@ class Norm(NamedTuple):
 class Scoring(NamedTuple):
     window: int | None
     scale: float
-    softcap: float | None
+    softcap: float | None = None
 
 
 class Heads(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -10,14 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from steadybench.errors import SkipCase
+from steadybench.errors import SkipCase, WrongOutput
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.scratch import SCRATCH, Scratch
 from steadybench.models import costs
 from steadybench.models.architecture import parameter_count
 from steadybench.models.decoder.cache import bounded
-from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program
+from steadybench.models.decoder.loaded import HostCache, LoadedModel, Program, loading_bytes
 from steadybench.models.decoder.ops import Ops
 from steadybench.models.readers.formats import read_model
 from steadybench.plugin.kinds import Source
@@ -32,6 +33,7 @@ from steadybench.plugin.logits import (
 from steadybench.plugin.model import Call
 
 SCORED_AT_ONCE = 128  # positions
+OTHER_TOKENS = 4  # that are tried when rounding may have sent the checked one to another expert
 
 
 class DecoderEngine:
@@ -51,6 +53,7 @@ class DecoderEngine:
         self._contexts = [context for context in contexts if context <= self.max_context]
         self._tolerance = tolerance(ops.formats.coarsest, self.architecture.experts is not None)
         self._may_shift = ops.formats.coarsest == "int8"
+        self._may_reroute = self.architecture.experts is not None and ops.formats.coarsest != "float32"
         self._scratch = Scratch(SCRATCH.folder)
         self._checking_steps: dict[int, Program] = {}
         self._scoring: dict[int, tuple[Program, Program]] = {}
@@ -61,7 +64,7 @@ class DecoderEngine:
         return self.load(self.ops)
 
     def load(self, ops: Ops) -> LoadedModel:
-        require_memory(costs.weight_bytes(self.architecture, self._widths), self.device, "the model")
+        require_memory(loading_bytes(self.stored, ops, self.device.kind == "cpu"), self.device, "the model")
         return LoadedModel(self.stored, ops, self.device.jax())
 
     def full_pass(self, tokens: np.ndarray) -> np.ndarray:
@@ -78,6 +81,10 @@ class DecoderEngine:
         except SkipCase:  # it may yet fit an accelerator, or in bfloat16
             notes.append("too large to check on the host; each point checks its own output")
         else:
+            if self._may_reroute and np.isfinite([stepped, full]).all():
+                # A token that went to another expert can be as far off as a fault puts it, so most must agree.
+                nearer = (stepped - full)[0].std(-1).argsort()[: length // 2 + 1]
+                stepped, full = stepped[:, nearer], full[:, nearer]
             what = "cached decoding disagrees with the full pass"
             require_agreement(stepped, full, self._tolerance, what, self._may_shift)
         return costs.describe(self.architecture) | {"check": "own_pass", "note": "; ".join(notes)}
@@ -96,7 +103,8 @@ class DecoderEngine:
             cache = jax.device_get(program.compiled(model.weights, *inputs)[1])
             stepped = self._last_step(tokens, cache)
             what = "the prefill disagrees with a decode step on its cache"
-            require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what, self._may_shift)
+            with self._unless_rerouted(1, length, logits, stepped):
+                require_agreement(np.asarray(logits)[0], stepped, self._tolerance, what, self._may_shift)
 
         allocated = sum(
             leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(program.compiled.out_info[1])
@@ -123,7 +131,8 @@ class DecoderEngine:
             return logits
 
         def check(logits: Any) -> None:
-            require_step_agreement(np.asarray(logits), expected, self._tolerance, self._may_shift)
+            with self._unless_rerouted(batch_size, context, logits, expected):
+                require_step_agreement(np.asarray(logits), expected, self._tolerance, self._may_shift)
 
         allocated = sum(array.nbytes for array in cache)
         work = costs.decode_work(self.architecture, self._widths, batch_size, context)
@@ -164,6 +173,33 @@ class DecoderEngine:
                 "note": self.note,
             }
         )
+
+    @contextlib.contextmanager
+    def _unless_rerouted(self, batch_size: int, context: int, *compared: Any) -> Iterator[None]:
+        """Forgives a disagreement if another last token agrees. Rounding reroutes some tokens; a fault spoils all."""
+        try:
+            yield
+        except WrongOutput:
+            may_be_rounding = self._may_reroute and all(np.isfinite(each).all() for each in compared)
+            if not (may_be_rounding and self._another_token_agrees(batch_size, context)):
+                raise
+
+    def _another_token_agrees(self, batch_size: int, context: int) -> bool:
+        model, last = self.model, np.array(context - 1, np.int32)
+        prefill, step = self._fitting_prefill(context, wanted=1), model.compile_step(batch_size, context)
+        cache_bytes = costs.cache_bytes(self.architecture, self._widths, batch_size, context)
+        require_memory(2 * cache_bytes + step.working_bytes, self.device, "a second check")
+        tokens, tables = prompt(self.vocab_size, context), model.tables(context)
+        batch = step_tokens(self.vocab_size, batch_size, context)
+        for token in prompt(self.vocab_size, context + OTHER_TOKENS)[context:]:
+            tokens[-1] = batch[0] = batch[-1] = token
+            full, sequence = jax.device_get(prefill.compiled(model.weights, tokens[None], last[None], tables))
+            cache = model.new_cache(batch_size, context, sequence, filled=context - 1)
+            stepped = np.asarray(step.compiled(model.weights, batch, last, tables, cache)[0])
+            with contextlib.suppress(WrongOutput):
+                require_step_agreement(stepped, full[0], self._tolerance, self._may_shift)
+                return True
+        return False
 
     def _fitting_prefill(self, length: int, wanted: int, whole: bool = False) -> Program:
         cache_bytes = costs.cache_bytes(self.architecture, self._widths, 1, length)
