@@ -17,11 +17,18 @@ from steadybench.models.decoder.ops import Heads, Scoring
 from steadybench.models.decoder.positions import block_rotation, rotate
 
 
+def heads_of(layer: Layer, index: int, now: Pass) -> Heads:
+    model = layer.model
+    norms = (layer.norm("q_norm"), layer.norm("k_norm")) if model.qk_norm else None
+    rotation, scoring = block_rotation(model, index, now.tables), Scoring(*_scoring(model, index))
+    return Heads(model.n_heads, model.kv_heads, model.head_size, norms, rotation, scoring)
+
+
 def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     model, ops = layer.model, layer.ops
     heads, kv_heads = model.n_heads, model.kv_heads
-    rotation = block_rotation(model, index, now.tables)
-    settings = now.position, *_scoring(model, index)
+    described = heads_of(layer, index, now)
+    rotation, settings = described.rotation, (now.position, *_scoring(model, index))
 
     def project(name: str) -> Array:
         flat = ops.linear(hidden, layer.dense(name), norm=layer.norm("attention_norm"))
@@ -31,14 +38,12 @@ def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
         return ops.attend(rotate(queries, rotation), keys, values, *settings)
 
     projected = project("qkv")
-    norms = (layer.norm("q_norm"), layer.norm("k_norm")) if model.qk_norm else None
     if ops.step_heads and isinstance(now.cache, StepCache) and model.differential_lambda is None:
-        described = Heads(heads, kv_heads, model.head_size, norms, rotation, Scoring(*_scoring(model, index)))
         mixed = ops.step_heads(projected.reshape(now.batch, -1), described, now.cache)
         return mixed.reshape(now.batch, 1, heads, -1)
 
     queries, keys, values = jnp.split(projected, [heads, heads + kv_heads], axis=2)
-    if norms:
+    if norms := described.norms:
         queries, keys = norms[0](queries), norms[1](keys)
     entries = [ops.to_cache(rotate(keys, rotation)), ops.to_cache(values)]
     if model.differential_lambda is None:

@@ -7,9 +7,10 @@ from flax import linen as nn
 from jax import Array, lax
 
 from steadybench.models.architecture import ROUTER_CORRECTION, Experts
-from steadybench.models.decoder.attention import head_attention, latent_attention
+from steadybench.models.decoder.attention import head_attention, heads_of, latent_attention
 from steadybench.models.decoder.cache import PromptCache, StepCache, slot_groups
 from steadybench.models.decoder.layer import Layer, Pass
+from steadybench.models.decoder.ops import PlainBlock
 from steadybench.models.decoder.routing import route
 
 Cache = list[Array]
@@ -19,6 +20,8 @@ class Block(Layer):
     def __call__(self, index: int, hidden: Array, now: Pass) -> Array:
         """`hidden` is [batch * T, dim]."""
         model, ops = self.model, self.ops
+        if ops.step_block and isinstance(now.cache, StepCache) and (plain := self._as_plain(index, now)):
+            return ops.step_block(hidden, plain, now.cache)
         attention = latent_attention if model.latent else head_attention
         heads = attention(self, index, hidden, now).reshape(len(hidden), -1)
         if model.output_gate:
@@ -32,6 +35,26 @@ class Block(Layer):
             return total
         wide = ops.linear(hidden, self.dense("mlp.up"), norm=norm, activation=model.activation)
         return self._added(total, wide, "mlp.down", "mlp_output_norm")
+
+    @nn.nowrap
+    def _as_plain(self, index: int, now: Pass) -> PlainBlock | None:
+        model = self.model
+        extras = model.latent, model.experts_in(index), model.output_gate, model.output_norms
+        if (
+            any(extras)
+            or model.differential_lambda is not None
+            or model.activation not in self.ops.block_activations
+        ):
+            return None
+        attention = (
+            self.norm("attention_norm"),
+            self.dense("qkv"),
+            heads_of(self, index, now),
+            self.dense("out"),
+        )
+        return PlainBlock(
+            *attention, self.norm("mlp_norm"), self.dense("mlp.up"), model.activation, self.dense("mlp.down")
+        )
 
     @nn.nowrap
     def _added(self, hidden: Array, x: Array, dense: str, norm: str) -> Array:

@@ -77,6 +77,19 @@ class Heads(NamedTuple):
     scoring: Scoring
 
 
+class PlainBlock(NamedTuple):
+    """Attention by heads and one MLP, each after a norm and added to the hidden state."""
+
+    attention_norm: Norm
+    qkv: Dense
+    heads: Heads
+    out: Dense
+    mlp_norm: Norm
+    up: Dense
+    activation: str
+    down: Dense
+
+
 def activate(name: str) -> Callable[[Array], Array]:
     if name == "exact_gelu":
         return lambda x: jax.nn.gelu(x, approximate=False)
@@ -96,6 +109,9 @@ class Ops:
     most_cache_arrays: int | None = None  # one for each slot: XLA would copy a slot out of a larger array
     # One call for a step's attention, from the flat queries, keys and values to the flat heads.
     step_heads: Callable[[Array, Heads, StepCache], Array] | None = None
+    # One call for a whole block of a step, if its activation is among these.
+    step_block: Callable[[Array, PlainBlock, StepCache], Array] | None = None
+    block_activations: tuple[str, ...] = ()
 
     def __init__(
         self, dtype: str, on_cpu: bool = True, has_cudnn: bool = False, cache_type: str = AUTO

@@ -9,6 +9,7 @@ namespace {
 
 namespace ffi = xla::ffi;
 using Floats = ffi::Buffer<ffi::F32>;
+using Bytes = ffi::Buffer<ffi::U8>;
 using Integers = ffi::Buffer<ffi::S32>;
 using Output = ffi::ResultBuffer<ffi::F32>;
 
@@ -101,29 +102,106 @@ ffi::Error Attend(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi
   return ffi::Error::Success();
 }
 
-// `cache` and `written` are one buffer. In it, the values follow the `rows` rows of keys. out: [batch, heads * width]
-ffi::Error StepHeads(ffi::ThreadPool pool, Floats projected, ffi::AnyBuffer cache, Integers position,
-                     Floats query_scale, Floats key_scale, Floats cos, Floats sin, Output out,
-                     ffi::Result<ffi::AnyBuffer> written, int64_t key_row, int64_t rows, bool adjacent_pairs, float eps,
-                     float scale, float softcap) {
-  const int64_t batch = out->dimensions()[0], kv_heads = rows / batch, capacity = capacity_of(cache);
-  const int64_t at = *position.typed_data();
-  if (at < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
-  const steady::Heads heads{projected.typed_data(), optional(query_scale), optional(key_scale), optional(cos),
-                            optional(sin), int64_t(cos.element_count()), adjacent_pairs, eps, at % capacity};
-  with_cache(*written, [&](auto* cached) {
-    using Cached = Pointee<decltype(cached)>;
-    const int64_t width = cache.dimensions().back() - steady::kScaleSize<Cached>;
-    steady::run_heads<Cached>(
-        pool_of(pool), heads,
-        {nullptr, slot_of<Cached>(*written, key_row), slot_of<Cached>(*written, key_row + rows), out->typed_data(),
-         batch, 1, kv_heads, out->dimensions()[1] / width / kv_heads, capacity, width, width,
-         std::min(at, capacity - 1), capacity, scale, softcap});
+struct HeadSettings {
+  int64_t key_row, n_heads, kv_heads;  // in the cache, the values follow the keys
+  bool adjacent_pairs;
+  float eps, scale, softcap;
+};
+
+// What both kernels of a step are given for its attention. The cache is an operand and a result, in one buffer.
+struct StepOperands {
+  const ffi::AnyBuffer& cache;
+  int64_t position;
+  const float *query_scale, *key_scale;
+  const Floats &cos, &sin;
+  const HeadSettings& settings;
+
+  int64_t head_size() const { return cache.dimensions().back() - (cache.element_type() == ffi::S8 ? sizeof(float) : 0); }
+
+  void attend(const steady::Pool& pool, const float* projected, int64_t batch, float* out) const {
+    const int64_t capacity = capacity_of(cache), width = head_size();
+    const int64_t value_row = settings.key_row + batch * settings.kv_heads;
+    const steady::Heads heads{projected, query_scale, key_scale, optional(cos), optional(sin),
+                              int64_t(cos.element_count()), settings.adjacent_pairs, settings.eps, position % capacity};
+    with_cache(cache, [&](auto* cached) {
+      using Cached = Pointee<decltype(cached)>;
+      steady::run_heads<Cached>(
+          pool, heads,
+          {nullptr, slot_of<Cached>(cache, settings.key_row), slot_of<Cached>(cache, value_row), out, batch, 1,
+           settings.kv_heads, settings.n_heads / settings.kv_heads, capacity, width, width,
+           std::min(position, capacity - 1), capacity, settings.scale, settings.softcap});
+    });
+  }
+};
+
+// out: [batch, heads * width]
+ffi::Error StepHeads(ffi::ThreadPool pool, Floats projected, ffi::AnyBuffer, Integers position, Floats query_scale,
+                     Floats key_scale, Floats cos, Floats sin, Output out, ffi::Result<ffi::AnyBuffer> cache,
+                     int64_t key_row, int64_t n_heads, int64_t kv_heads, bool adjacent_pairs, float eps, float scale,
+                     float softcap) {
+  if (*position.typed_data() < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
+  const HeadSettings settings{key_row, n_heads, kv_heads, adjacent_pairs, eps, scale, softcap};
+  const StepOperands step{*cache, *position.typed_data(), optional(query_scale), optional(key_scale), cos, sin, settings};
+  step.attend(pool_of(pool), projected.typed_data(), out->dimensions()[0], out->typed_data());
+  return ffi::Error::Success();
+}
+
+// hidden and out: [batch, dim]
+ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Integers position, Floats query_scale,
+                     Floats key_scale, Floats cos, Floats sin, Bytes qkv, Floats qkv_bias, Bytes mix, Floats mix_bias,
+                     Bytes up, Floats up_bias, Bytes down, Floats down_bias, Floats attention_scale,
+                     Floats attention_shift, Floats mlp_scale, Floats mlp_shift, Output out,
+                     ffi::Result<ffi::AnyBuffer> cache, int64_t key_row, int64_t n_heads, int64_t kv_heads,
+                     bool adjacent_pairs, float eps, float scale, float softcap, int32_t bits, int64_t wide, bool gated,
+                     float norm_eps, int32_t activation) {
+  if (*position.typed_data() < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
+  const HeadSettings settings{key_row, n_heads, kv_heads, adjacent_pairs, eps, scale, softcap};
+  const StepOperands step{*cache, *position.typed_data(), optional(query_scale), optional(key_scale), cos, sin, settings};
+  const steady::Pool pool = pool_of(threads);
+  const int64_t batch = hidden.dimensions()[0], dim = hidden.dimensions()[1];
+  const int64_t mixed_size = n_heads * step.head_size(), projected_size = (n_heads + 2 * kv_heads) * step.head_size();
+  thread_local steady::Scratch scratch[4];
+  float *projected = scratch[0].array(batch * projected_size), *mixed = scratch[1].array(batch * mixed_size);
+  float *middle = scratch[2].array(batch * dim), *widened = scratch[3].array(batch * wide);
+  with_weights(bits, nullptr, [&](auto* kind) {
+    using Weight = Pointee<decltype(kind)>;
+    const auto product = [&](const float* x, int64_t depth, const Bytes& weight, const Floats& bias, float* y,
+                             int64_t columns) {
+      return steady::Linear<Weight>{x, static_cast<const Weight*>(weight.untyped_data()), optional(bias), nullptr,
+                                    nullptr, nullptr, nullptr, y, batch, batch, depth, columns, norm_eps,
+                                    steady::Activation::kNone, false};
+    };
+    auto op = product(hidden.typed_data(), dim, qkv, qkv_bias, projected, projected_size);
+    op.scale = optional(attention_scale), op.shift = optional(attention_shift);
+    steady::run_linear(pool, op);
+    step.attend(pool, projected, batch, mixed);
+    op = product(mixed, mixed_size, mix, mix_bias, middle, dim);
+    op.residual = hidden.typed_data();
+    steady::run_linear(pool, op);
+    op = product(middle, dim, up, up_bias, widened, wide);
+    op.scale = optional(mlp_scale), op.shift = optional(mlp_shift);
+    op.activation = steady::Activation{activation}, op.gated = gated;
+    steady::run_linear(pool, op);
+    op = product(widened, wide, down, down_bias, out->typed_data(), dim);
+    op.residual = middle;
+    steady::run_linear(pool, op);
   });
   return ffi::Error::Success();
 }
 
 auto on_pool() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>(); }
+
+auto with_step_operands() {
+  return on_pool().Arg<Floats>().Arg<ffi::AnyBuffer>().Arg<Integers>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
+      .Arg<Floats>();
+}
+
+template <typename Binding>
+auto with_step_settings(Binding binding) {
+  return std::move(binding).template Ret<Floats>().template Ret<ffi::AnyBuffer>().template Attr<int64_t>("key_row")
+      .template Attr<int64_t>("n_heads").template Attr<int64_t>("kv_heads").template Attr<bool>("adjacent_pairs")
+      .template Attr<float>("eps").template Attr<float>("scale").template Attr<float>("softcap");
+}
 
 }  // namespace
 
@@ -178,10 +256,12 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_attend, Attend, on_pool()
     .Attr<int64_t>("key_row").Attr<int64_t>("value_row").Attr<int64_t>("rows").Attr<int64_t>("window")
     .Attr<float>("scale").Attr<float>("softcap"));
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_step_heads, StepHeads, on_pool()
-    .Arg<Floats>().Arg<ffi::AnyBuffer>().Arg<Integers>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
-    .Ret<Floats>().Ret<ffi::AnyBuffer>()
-    .Attr<int64_t>("key_row").Attr<int64_t>("rows").Attr<bool>("adjacent_pairs").Attr<float>("eps")
-    .Attr<float>("scale").Attr<float>("softcap"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_step_heads, StepHeads, with_step_settings(with_step_operands()));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_step_block, StepBlock, with_step_settings(with_step_operands()
+    .Arg<Bytes>().Arg<Floats>().Arg<Bytes>().Arg<Floats>().Arg<Bytes>().Arg<Floats>().Arg<Bytes>().Arg<Floats>()
+    .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>())
+    .Attr<int32_t>("bits").Attr<int64_t>("wide").Attr<bool>("gated").Attr<float>("norm_eps")
+    .Attr<int32_t>("activation"));
 
 #pragma GCC visibility pop

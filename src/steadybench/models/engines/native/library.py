@@ -23,7 +23,7 @@ def load_kernels() -> ctypes.CDLL:
     # The version is among the flags so that other XLA headers at the same path give a new build.
     xla = ("-isystem", jax.ffi.include_dir(), f"-DSTEADY_JAXLIB={jaxlib.__version__}")
     library = ctypes.CDLL(str(shared_library("decoder", sources, (*FLAGS, "-fvisibility=hidden", *xla))))
-    for name in ("steady_linear", "steady_lookup", "steady_attend", "steady_step_heads"):
+    for name in ("steady_linear", "steady_lookup", "steady_attend", "steady_step_heads", "steady_step_block"):
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     size = ctypes.c_int64
     matrix = ctypes.c_int, ctypes.c_void_p, size, size

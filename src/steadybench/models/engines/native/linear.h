@@ -36,7 +36,7 @@ constexpr int64_t kParallelProducts = 1 << 15;  // fewer take less time than han
 constexpr int64_t kInputRowsPerTask = 8;
 constexpr int kTilesWorthWidening = 6;  // a bfloat16 panel once, and not for each
 constexpr int kStreams = 4;            // quantised panels that a task reads at once
-constexpr int kStreamBytesAhead = 1024;
+constexpr int kStreamBytesAhead = 768;
 constexpr float kUnevenness = 1.07f;  // of the threads' shares, that more streams are worth
 
 // Consecutive entries of the row order that use one matrix.

@@ -25,6 +25,7 @@ from steadybench.models.decoder.ops import (
     Heads,
     Norm,
     Ops,
+    PlainBlock,
     activate,
     active_window,
     aligned_zeros,
@@ -49,6 +50,36 @@ def _call(name: str, shape: Shape, *operands: Any, **attributes: Any) -> Array:
     )
 
 
+def _call_with_cache(
+    name: str, columns: int, x: Array, heads: Heads, cache: StepCache, *more: Any, **attributes: Any
+) -> Array:
+    """A step's kernel, which writes a block's key and value in place."""
+    scales = (norm.scale for norm in heads.norms) if heads.norms else (None, None)
+    cos, sin, adjacent_pairs = heads.rotation or (None, None, False)
+    operands = _or_absent(cache.position, *scales, cos, sin, *more)
+
+    def kernel(keys: Slot) -> Any:
+        results = (
+            jax.ShapeDtypeStruct((len(x), columns), np.float32),
+            jax.ShapeDtypeStruct(keys.array.shape, keys.array.dtype),
+        )
+        return jax.ffi.ffi_call(name, results, input_output_aliases={1: 1})(
+            x,
+            keys.array,
+            *operands,
+            key_row=np.int64(keys.first),
+            n_heads=np.int64(heads.n_heads),
+            kv_heads=np.int64(heads.kv_heads),
+            adjacent_pairs=adjacent_pairs,
+            eps=np.float32(heads.norms[0].eps if heads.norms else 0),
+            scale=np.float32(heads.scoring.scale),
+            softcap=np.float32(heads.scoring.softcap or 0),
+            **attributes,
+        )
+
+    return cache.hand_over(len(x) * heads.kv_heads, kernel)
+
+
 def _or_absent(*operands: Any) -> list[Any]:
     return [_ABSENT if operand is None else operand for operand in operands]
 
@@ -56,13 +87,14 @@ def _or_absent(*operands: Any) -> list[Any]:
 class NativeOps(Ops):
     # JAX spends about 10 us on each donated array of a call. With just one, filling it would take twice the memory.
     most_cache_arrays = 4
+    block_activations = _FUSED_ACTIVATIONS[1:]
 
     def __init__(self, dtype: str, cache_type: str = AUTO) -> None:
         super().__init__(dtype, cache_type=cache_type)
         self._library = load_kernels()
         self.cache_dtype = np.dtype(_CACHE_DTYPES[self.formats.cache_type])
         self._slab = np.zeros(0, np.uint8)  # what is left of it
-        self.step_heads = self._step_heads
+        self.step_heads, self.step_block = self._step_heads, self._step_block
         if self.formats.is_quantised:
             self.compute_type = "int8"
         elif dtype == "bfloat16" and self._library.steady_multiplies_bfloat16():
@@ -154,26 +186,25 @@ class NativeOps(Ops):
         )
 
     def _step_heads(self, projected: Array, heads: Heads, cache: StepCache) -> Array:
-        scales = (norm.scale for norm in heads.norms) if heads.norms else (None, None)
-        cos, sin, adjacent_pairs = heads.rotation or (None, None, False)
-        operands = _or_absent(cache.position, *scales, cos, sin)
-        mixed = jax.ShapeDtypeStruct((len(projected), heads.n_heads * heads.size), np.float32)
+        return _call_with_cache("steady_step_heads", heads.n_heads * heads.size, projected, heads, cache)
 
-        def kernel(keys: Slot) -> Any:
-            written = jax.ShapeDtypeStruct(keys.array.shape, keys.array.dtype)
-            return jax.ffi.ffi_call("steady_step_heads", (mixed, written), input_output_aliases={1: 1})(
-                projected,
-                keys.array,
-                *operands,
-                key_row=np.int64(keys.first),
-                rows=np.int64(keys.rows),
-                adjacent_pairs=adjacent_pairs,
-                eps=np.float32(heads.norms[0].eps if heads.norms else 0),
-                scale=np.float32(heads.scoring.scale),
-                softcap=np.float32(heads.scoring.softcap or 0),
-            )
-
-        return cache.hand_over(len(projected) * heads.kv_heads, kernel)
+    def _step_block(self, hidden: Array, block: PlainBlock, cache: StepCache) -> Array:
+        products = block.qkv, block.out, block.up, block.down
+        return _call_with_cache(
+            "steady_step_block",
+            hidden.shape[1],
+            hidden,
+            block.heads,
+            cache,
+            *(operand for dense in products for operand in (dense.weight, dense.bias)),
+            *block.attention_norm[:2],
+            *block.mlp_norm[:2],
+            bits=_bits_of(block.qkv),
+            wide=np.int64(block.up.shape[-2]),
+            gated=len(block.up.shape) == 3,
+            norm_eps=np.float32(block.mlp_norm.eps),
+            activation=np.int32(_FUSED_ACTIVATIONS.index(block.activation)),
+        )
 
     def _allocate(self, size: int) -> np.ndarray:
         """Small matrices share a slab, for which NumPy asks for huge pages. Those are read about 15% faster."""
