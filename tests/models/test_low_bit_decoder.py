@@ -19,6 +19,7 @@ from steadybench.models.decoder.model import Decoder
 from steadybench.models.decoder.ops import Dense, Ops
 from steadybench.models.engines import xla
 from steadybench.models.engines.load_check import errors
+from steadybench.models.engines.native import panels
 from steadybench.models.engines.native.ops import NativeOps
 from steadybench.models.readers import stored
 
@@ -168,18 +169,18 @@ def test_points_say_what_ran(dtype, setting, cache_type, value_bytes, engine, tm
 
 @needs_compiler
 def test_the_load_check_catches_a_kernel_that_misreads_its_blocks(monkeypatch):
-    store = NativeOps.store_blocks
+    store = panels._fill
     subject = subject_of(FIXTURES / "v010_mha", "decode", "native", "int4").needs
     ready_points(subject)
 
-    def misread(self, shape, fill, bits):
+    def misread(stored, matrix):
         def swapped(target):
-            fill(target)
+            matrix.fill(target)
             target[..., :2] = target[..., 1::-1].copy()
 
-        return store(self, shape, swapped, bits)
+        store(stored, matrix._replace(fill=swapped))
 
-    monkeypatch.setattr(NativeOps, "store_blocks", misread)
+    monkeypatch.setattr(panels, "_fill", misread)
     with pytest.raises(WrongOutput, match="disagrees"):
         ready_points(subject)
 

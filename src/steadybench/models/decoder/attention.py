@@ -28,7 +28,8 @@ def head_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Array:
     model, ops = layer.model, layer.ops
     heads, kv_heads = model.n_heads, model.kv_heads
     described = heads_of(layer, index, now)
-    rotation, settings = described.rotation, (now.position, *_scoring(model, index))
+    rotation = described.rotation
+    settings: tuple[Any, ...] = now.position, *_scoring(model, index)
 
     def project(name: str) -> Array:
         flat = ops.linear(hidden, layer.dense(name), norm=layer.norm("attention_norm"))
@@ -61,7 +62,7 @@ def latent_attention(layer: Layer, index: int, hidden: Array, now: Pass) -> Arra
     model, ops, sizes = layer.model, layer.ops, layer.model.latent
     assert sizes is not None
     rotation = block_rotation(model, index, now.tables)
-    settings = now.position, *_scoring(model, index)
+    settings: tuple[Any, ...] = now.position, *_scoring(model, index)
     source, norm = hidden, layer.norm("attention_norm")
     down = ops.linear(hidden, layer.dense("down"), norm=norm)
     if sizes.query_dim:

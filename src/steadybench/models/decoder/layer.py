@@ -10,7 +10,7 @@ from jax import Array
 
 from steadybench.models.architecture import Architecture, Shape
 from steadybench.models.decoder.cache import PromptCache, StepCache
-from steadybench.models.decoder.ops import Dense, Norm, Ops
+from steadybench.models.decoder.ops import Dense, Norm, Ops, Place
 
 
 class Pass(NamedTuple):
@@ -28,6 +28,7 @@ class Weight(NamedTuple):
 
     array: Array
     shape: Shape
+    place: Place | None = None
 
 
 def as_params(weights: Mapping[str, Weight]) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class Layer(nn.Module):
     @nn.nowrap
     def dense(self, name: str) -> Dense:
         weight = self.get_variable("params", f"{name}.weight")
-        return Dense(weight.array, self.vector(f"{name}.bias"), weight.shape)
+        return Dense(weight.array, self.vector(f"{name}.bias"), weight.shape, weight.place)
 
     @nn.nowrap
     def norm(self, name: str, eps: float | None = None) -> Norm:

@@ -18,7 +18,7 @@ from steadybench.models.architecture import Shape, is_matrix, weight_shapes
 from steadybench.models.decoder.cache import array_shape, bounded, slot_groups, slot_windows
 from steadybench.models.decoder.layer import Weight, as_params
 from steadybench.models.decoder.model import Cache, Decoder
-from steadybench.models.decoder.ops import Ops, aligned_zeros
+from steadybench.models.decoder.ops import Matrix, Ops, aligned_zeros
 from steadybench.models.decoder.positions import position_tables
 from steadybench.models.readers.stored import FLOAT_TYPES, StoredModel, pieces
 
@@ -82,9 +82,18 @@ class LoadedModel:
         self._shapes = weight_shapes(self.architecture)
         self.cache_groups = slot_groups(self.architecture, ops.most_cache_arrays)
         self.windows = slot_windows(self.architecture)
-        loaded = {name: self._load(name, stored) for name in _largest_first(self._shapes)}
+        order = _largest_first(self._shapes)
+        matrices = {
+            name: Matrix(self._shapes[name], stored.fills[name], ops.formats.bits_of(self.architecture, name))
+            for name in filter(is_matrix, order)
+        }
+        packed, self._places = ops.pack(matrices) if ops.pack else (None, {})
+        self._apart = [name for name in self._shapes if name not in self._places]
+        loaded = {name: self._load(name, stored) for name in order if name not in self._places}
         # Programs take the weights as a flat list, which is the cheapest to dispatch.
-        self.weights = [loaded[name] for name in self._shapes]
+        self.weights = [loaded[name] for name in self._apart] + (
+            [] if packed is None else [self._adopt(packed)]
+        )
 
     def put(self, value: Any) -> Any:
         return jax.device_put(value, self._device)
@@ -190,11 +199,17 @@ class LoadedModel:
             host = self.ops.store(shape, fill)
         else:
             fill(host := aligned_zeros(shape, FLOAT_TYPES["float32"]))
+        return self._adopt(host)
+
+    def _adopt(self, host: np.ndarray) -> Array:
         return jax.device_put(host, self._device, may_alias=True).block_until_ready()
 
     def _variables(self, weights: list[Array]) -> dict[str, Any]:
-        named = zip(self._shapes.items(), weights, strict=True)
-        return {"params": as_params({name: Weight(array, shape) for (name, shape), array in named})}
+        arrays = dict.fromkeys(self._places, weights[-1]) | dict(zip(self._apart, weights, strict=False))
+        named = {
+            name: Weight(arrays[name], shape, self._places.get(name)) for name, shape in self._shapes.items()
+        }
+        return {"params": as_params(named)}
 
     def _abstract(self, shape: tuple[int, ...], dtype: Any = np.int32) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=jax.sharding.SingleDeviceSharding(self._device))

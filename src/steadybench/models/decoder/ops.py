@@ -7,7 +7,7 @@ quantised matrices, both are rounded as blocks.py says and multiplied in float32
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -34,12 +34,28 @@ LARGE_MATRIX = 1 << 18  # enough elements to be worth a second thread
 _CUDNN_MAX_HEAD_SIZE = 128
 
 
+class Matrix(NamedTuple):
+    """One that is yet to be loaded."""
+
+    shape: Shape
+    fill: Fill
+    bits: int
+
+
+class Place(NamedTuple):
+    """Where a matrix lies among the bytes of all, and the shape of its own."""
+
+    start: int
+    shape: Shape
+
+
 class Dense(NamedTuple):
     """`shape` is [..., out, in], however the engine stores `weight`."""
 
     weight: Array
     bias: Array | None
     shape: Shape
+    place: Place | None = None  # if `weight` holds all matrices
 
     @property
     def is_quantised(self) -> bool:
@@ -107,6 +123,8 @@ def aligned_zeros(shape: Shape, dtype: np.dtype) -> np.ndarray:
 
 class Ops:
     most_cache_arrays: int | None = None  # one for each slot: XLA would copy a slot out of a larger array
+    # Stores all matrices in one array, in the order given.
+    pack: Callable[[Mapping[str, Matrix]], tuple[np.ndarray, dict[str, Place]]] | None = None
     # One call for a step's attention, from the flat queries, keys and values to the flat heads.
     step_heads: Callable[[Array, Heads, StepCache], Array] | None = None
     # One call for a whole block of a step, if its activation is among these.

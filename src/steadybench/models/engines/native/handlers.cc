@@ -58,11 +58,11 @@ bool all_below(const Integers& indexes, int64_t end) {
   return std::all_of(first, first + indexes.element_count(), [&](int32_t index) { return index >= 0 && index < end; });
 }
 
-ffi::Error Linear(ffi::ThreadPool pool, Floats x, ffi::AnyBuffer weight, Floats bias, Floats scale, Floats shift,
-                  Floats residual, Integers choice, Output y, int32_t bits, int64_t matrices, bool gated, float eps,
-                  int32_t activation) {
+ffi::Error Linear(ffi::ThreadPool pool, Floats x, Bytes weight, Floats bias, Floats scale, Floats shift,
+                  Floats residual, Integers choice, Output y, int64_t start, int32_t bits, int64_t matrices, bool gated,
+                  float eps, int32_t activation) {
   if (!all_below(choice, matrices)) return ffi::Error::InvalidArgument("a row chose a matrix that does not exist");
-  with_weights(bits, weight.untyped_data(), [&](auto* weights) {
+  with_weights(bits, weight.typed_data() + start, [&](auto* weights) {
     steady::run_linear<Pointee<decltype(weights)>>(
         pool_of(pool), {x.typed_data(), weights, optional(bias), optional(scale), optional(shift), optional(residual),
                         optional(choice), y->typed_data(), x.dimensions()[0], y->dimensions()[0], x.dimensions()[1],
@@ -72,11 +72,11 @@ ffi::Error Linear(ffi::ThreadPool pool, Floats x, ffi::AnyBuffer weight, Floats 
 }
 
 // out: [indexes, depth]
-ffi::Error Lookup(ffi::ThreadPool pool, ffi::AnyBuffer weight, Integers indexes, Output out, int32_t bits,
+ffi::Error Lookup(ffi::ThreadPool pool, Bytes weight, Integers indexes, Output out, int64_t start, int32_t bits,
                   int64_t matrices, int64_t columns) {
   if (!all_below(indexes, matrices * columns)) return ffi::Error::InvalidArgument("a row is outside its table");
   const int64_t depth = out->dimensions()[1];
-  with_weights(bits, weight.untyped_data(), [&](auto* weights) {
+  with_weights(bits, weight.typed_data() + start, [&](auto* weights) {
     const steady::Panels<Pointee<decltype(weights)>> panels{weights, columns, depth};
     steady::parallel_for(pool_of(pool), indexes.element_count(),
                          [&](int64_t i) { panels.read(indexes.typed_data()[i], out->typed_data() + i * depth); });
@@ -116,7 +116,9 @@ struct StepOperands {
   const Floats &cos, &sin;
   const HeadSettings& settings;
 
-  int64_t head_size() const { return cache.dimensions().back() - (cache.element_type() == ffi::S8 ? sizeof(float) : 0); }
+  int64_t head_size() const {
+    return cache.dimensions().back() - (cache.element_type() == ffi::S8 ? steady::kScaleSize<int8_t> : 0);
+  }
 
   void attend(const steady::Pool& pool, const float* projected, int64_t batch, float* out) const {
     const int64_t capacity = capacity_of(cache), width = head_size();
@@ -135,28 +137,30 @@ struct StepOperands {
 };
 
 // out: [batch, heads * width]
-ffi::Error StepHeads(ffi::ThreadPool pool, Floats projected, ffi::AnyBuffer, Integers position, Floats query_scale,
+ffi::Error StepHeads(ffi::ThreadPool pool, Floats projected, ffi::AnyBuffer, Integers at, Floats query_scale,
                      Floats key_scale, Floats cos, Floats sin, Output out, ffi::Result<ffi::AnyBuffer> cache,
                      int64_t key_row, int64_t n_heads, int64_t kv_heads, bool adjacent_pairs, float eps, float scale,
                      float softcap) {
-  if (*position.typed_data() < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
+  const int64_t position = *at.typed_data();
+  if (position < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
   const HeadSettings settings{key_row, n_heads, kv_heads, adjacent_pairs, eps, scale, softcap};
-  const StepOperands step{*cache, *position.typed_data(), optional(query_scale), optional(key_scale), cos, sin, settings};
+  const StepOperands step{*cache, position, optional(query_scale), optional(key_scale), cos, sin, settings};
   step.attend(pool_of(pool), projected.typed_data(), out->dimensions()[0], out->typed_data());
   return ffi::Error::Success();
 }
 
-// hidden and out: [batch, dim]
-ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Integers position, Floats query_scale,
-                     Floats key_scale, Floats cos, Floats sin, Bytes qkv, Floats qkv_bias, Bytes mix, Floats mix_bias,
-                     Bytes up, Floats up_bias, Bytes down, Floats down_bias, Floats attention_scale,
-                     Floats attention_shift, Floats mlp_scale, Floats mlp_shift, Output out,
-                     ffi::Result<ffi::AnyBuffer> cache, int64_t key_row, int64_t n_heads, int64_t kv_heads,
-                     bool adjacent_pairs, float eps, float scale, float softcap, int32_t bits, int64_t wide, bool gated,
-                     float norm_eps, int32_t activation) {
-  if (*position.typed_data() < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
+// hidden and out: [batch, dim]. `starts` has the places of the four matrices, in the order of their use.
+ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Integers at, Floats query_scale,
+                     Floats key_scale, Floats cos, Floats sin, Bytes weights, Floats qkv_bias, Floats mix_bias,
+                     Floats up_bias, Floats down_bias, Floats attention_scale, Floats attention_shift, Floats mlp_scale,
+                     Floats mlp_shift, Output out, ffi::Result<ffi::AnyBuffer> cache, int64_t key_row, int64_t n_heads,
+                     int64_t kv_heads, bool adjacent_pairs, float eps, float scale, float softcap,
+                     ffi::Span<const int64_t> starts, int32_t bits, int64_t wide, bool gated, float norm_eps,
+                     int32_t activation) {
+  const int64_t position = *at.typed_data();
+  if (position < 0) return ffi::Error::InvalidArgument("the position is outside the cache");
   const HeadSettings settings{key_row, n_heads, kv_heads, adjacent_pairs, eps, scale, softcap};
-  const StepOperands step{*cache, *position.typed_data(), optional(query_scale), optional(key_scale), cos, sin, settings};
+  const StepOperands step{*cache, position, optional(query_scale), optional(key_scale), cos, sin, settings};
   const steady::Pool pool = pool_of(threads);
   const int64_t batch = hidden.dimensions()[0], dim = hidden.dimensions()[1];
   const int64_t mixed_size = n_heads * step.head_size(), projected_size = (n_heads + 2 * kv_heads) * step.head_size();
@@ -165,24 +169,23 @@ ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Int
   float *middle = scratch[2].array(batch * dim), *widened = scratch[3].array(batch * wide);
   with_weights(bits, nullptr, [&](auto* kind) {
     using Weight = Pointee<decltype(kind)>;
-    const auto product = [&](const float* x, int64_t depth, const Bytes& weight, const Floats& bias, float* y,
-                             int64_t columns) {
-      return steady::Linear<Weight>{x, static_cast<const Weight*>(weight.untyped_data()), optional(bias), nullptr,
-                                    nullptr, nullptr, nullptr, y, batch, batch, depth, columns, norm_eps,
-                                    steady::Activation::kNone, false};
+    const auto product = [&](const float* x, int64_t depth, int number, const Floats& bias, float* y, int64_t columns) {
+      const auto* weight = reinterpret_cast<const Weight*>(weights.typed_data() + starts[number]);
+      return steady::Linear<Weight>{x, weight, optional(bias), nullptr, nullptr, nullptr, nullptr, y, batch, batch,
+                                    depth, columns, norm_eps, steady::Activation::kNone, false};
     };
-    auto op = product(hidden.typed_data(), dim, qkv, qkv_bias, projected, projected_size);
+    auto op = product(hidden.typed_data(), dim, 0, qkv_bias, projected, projected_size);
     op.scale = optional(attention_scale), op.shift = optional(attention_shift);
     steady::run_linear(pool, op);
     step.attend(pool, projected, batch, mixed);
-    op = product(mixed, mixed_size, mix, mix_bias, middle, dim);
+    op = product(mixed, mixed_size, 1, mix_bias, middle, dim);
     op.residual = hidden.typed_data();
     steady::run_linear(pool, op);
-    op = product(middle, dim, up, up_bias, widened, wide);
+    op = product(middle, dim, 2, up_bias, widened, wide);
     op.scale = optional(mlp_scale), op.shift = optional(mlp_shift);
     op.activation = steady::Activation{activation}, op.gated = gated;
     steady::run_linear(pool, op);
-    op = product(widened, wide, down, down_bias, out->typed_data(), dim);
+    op = product(widened, wide, 3, down_bias, out->typed_data(), dim);
     op.residual = middle;
     steady::run_linear(pool, op);
   });
@@ -240,15 +243,15 @@ void steady_pack(int bits, void* panels, int64_t columns, int64_t depth, const v
 }  // extern "C"
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_linear, Linear, on_pool()
-    .Arg<Floats>().Arg<ffi::AnyBuffer>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Integers>()
+    .Arg<Floats>().Arg<Bytes>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Integers>()
     .Ret<Floats>()
-    .Attr<int32_t>("bits").Attr<int64_t>("matrices").Attr<bool>("gated")
+    .Attr<int64_t>("start").Attr<int32_t>("bits").Attr<int64_t>("matrices").Attr<bool>("gated")
     .Attr<float>("eps").Attr<int32_t>("activation"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_lookup, Lookup, on_pool()
-    .Arg<ffi::AnyBuffer>().Arg<Integers>()
+    .Arg<Bytes>().Arg<Integers>()
     .Ret<Floats>()
-    .Attr<int32_t>("bits").Attr<int64_t>("matrices").Attr<int64_t>("columns"));
+    .Attr<int64_t>("start").Attr<int32_t>("bits").Attr<int64_t>("matrices").Attr<int64_t>("columns"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_attend, Attend, on_pool()
     .Arg<Floats>().Arg<ffi::AnyBuffer>().Arg<ffi::AnyBuffer>().Arg<Integers>()
@@ -259,9 +262,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_attend, Attend, on_pool()
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_step_heads, StepHeads, with_step_settings(with_step_operands()));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(steady_step_block, StepBlock, with_step_settings(with_step_operands()
-    .Arg<Bytes>().Arg<Floats>().Arg<Bytes>().Arg<Floats>().Arg<Bytes>().Arg<Floats>().Arg<Bytes>().Arg<Floats>()
+    .Arg<Bytes>().Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>()
     .Arg<Floats>().Arg<Floats>().Arg<Floats>().Arg<Floats>())
-    .Attr<int32_t>("bits").Attr<int64_t>("wide").Attr<bool>("gated").Attr<float>("norm_eps")
-    .Attr<int32_t>("activation"));
+    .Attr<ffi::Span<const int64_t>>("starts").Attr<int32_t>("bits").Attr<int64_t>("wide").Attr<bool>("gated")
+    .Attr<float>("norm_eps").Attr<int32_t>("activation"));
 
 #pragma GCC visibility pop

@@ -1,7 +1,5 @@
 """The decoder's operations as calls of the kernels.
 
-A matrix is stored as bytes, in a layout that only the kernels know (see panels.h). Its shape is
-[matrices, panels, n, size], where the size, that of a float or of a block, tells its format.
 16-bit floats are held as integers, or XLA would convert whole arrays to float32 around every operation on them.
 """
 
@@ -16,32 +14,35 @@ import numpy as np
 from jax import Array, lax
 
 from steadybench.models.architecture import Shape
-from steadybench.models.decoder import blocks
 from steadybench.models.decoder.cache import Slot, StepCache
-from steadybench.models.decoder.formats import AUTO, block_bytes
+from steadybench.models.decoder.formats import AUTO
 from steadybench.models.decoder.ops import (
-    ALIGNMENT_BYTES,
     Dense,
     Heads,
+    Matrix,
     Norm,
     Ops,
+    Place,
     PlainBlock,
     activate,
     active_window,
-    aligned_zeros,
 )
+from steadybench.models.engines.native import panels
 from steadybench.models.engines.native.library import load_kernels
 from steadybench.models.readers.stored import Fill
 
 _FUSED_ACTIVATIONS = (None, "silu", "gelu", "relu", "sigmoid")  # in the order of linear.h
 _CACHE_DTYPES = {"float32": np.float32, "bfloat16": np.uint16, "float16": np.int16, "int8": np.int8}
-_SIZES = {32: 4, 16: 2} | {bits: block_bytes(bits) for bits in (8, 6, 4)}
-_SLAB_BYTES = 32 << 20
 _ABSENT = np.zeros(0, np.float32)
 
 
-def _bits_of(dense: Dense) -> np.int32:
-    return np.int32({size: bits for bits, size in _SIZES.items()}[dense.weight.shape[-1]])
+def _place_of(dense: Dense) -> Place:
+    return dense.place or Place(0, dense.weight.shape)
+
+
+def _located(dense: Dense) -> dict[str, Any]:
+    start, shape = _place_of(dense)
+    return {"start": np.int64(start), "bits": np.int32(panels.bits_of(shape))}
 
 
 def _call(name: str, shape: Shape, *operands: Any, **attributes: Any) -> Array:
@@ -91,31 +92,20 @@ class NativeOps(Ops):
 
     def __init__(self, dtype: str, cache_type: str = AUTO) -> None:
         super().__init__(dtype, cache_type=cache_type)
-        self._library = load_kernels()
+        library = load_kernels()
         self.cache_dtype = np.dtype(_CACHE_DTYPES[self.formats.cache_type])
-        self._slab = np.zeros(0, np.uint8)  # what is left of it
+        self.pack = panels.pack
         self.step_heads, self.step_block = self._step_heads, self._step_block
         if self.formats.is_quantised:
             self.compute_type = "int8"
-        elif dtype == "bfloat16" and self._library.steady_multiplies_bfloat16():
+        elif dtype == "bfloat16" and library.steady_multiplies_bfloat16():
             self.compute_type = "bfloat16"
 
     def store(self, shape: Shape, fill: Fill) -> np.ndarray:
-        """Rearranged in place, so that no second copy of the matrix exists."""
-        bits = 8 * self.dtype.itemsize
-        panels = self._panels(shape, bits)
-        fill(panels.reshape(-1).view(self.dtype)[: math.prod(shape)].reshape(shape))
-        self._library.steady_pack_in_place(bits, panels.ctypes.data, *shape[-2:], len(panels))
-        return panels
+        return panels.alone(Matrix(shape, fill, 8 * self.dtype.itemsize))
 
     def store_blocks(self, shape: Shape, fill: Fill, bits: int) -> np.ndarray:
-        panels = self._panels(shape, bits)
-        for first, rows in blocks.quantised_rows(shape, fill, bits):
-            plain = np.ascontiguousarray(rows)
-            self._library.steady_pack(
-                bits, panels.ctypes.data, *shape[-2:], plain.ctypes.data, first, len(plain)
-            )
-        return panels
+        return panels.alone(Matrix(shape, fill, bits))
 
     def matrix(self, dense: Dense) -> Array:
         return self.lookup(dense, jnp.arange(math.prod(dense.shape[:-1]), dtype=np.int32)).reshape(
@@ -128,8 +118,8 @@ class NativeOps(Ops):
             (len(rows), table.shape[-1]),
             table.weight,
             jnp.asarray(rows, np.int32),
-            bits=_bits_of(table),
-            matrices=np.int64(len(table.weight)),
+            **_located(table),
+            matrices=np.int64(math.prod(table.shape[:-2])),
             columns=np.int64(table.shape[-2]),
         )
 
@@ -196,30 +186,17 @@ class NativeOps(Ops):
             hidden,
             block.heads,
             cache,
-            *(operand for dense in products for operand in (dense.weight, dense.bias)),
+            block.qkv.weight,  # which holds them all
+            *(dense.bias for dense in products),
             *block.attention_norm[:2],
             *block.mlp_norm[:2],
-            bits=_bits_of(block.qkv),
+            starts=np.array([_place_of(dense).start for dense in products], np.int64),
+            bits=_located(block.qkv)["bits"],
             wide=np.int64(block.up.shape[-2]),
             gated=len(block.up.shape) == 3,
             norm_eps=np.float32(block.mlp_norm.eps),
             activation=np.int32(_FUSED_ACTIVATIONS.index(block.activation)),
         )
-
-    def _allocate(self, size: int) -> np.ndarray:
-        """Small matrices share a slab, for which NumPy asks for huge pages. Those are read about 15% faster."""
-        if size > _SLAB_BYTES // 8:
-            return aligned_zeros((size,), np.dtype(np.uint8))
-        if size > len(self._slab):
-            self._slab = aligned_zeros((_SLAB_BYTES,), np.dtype(np.uint8))
-        taken, self._slab = self._slab[:size], self._slab[size + -size % ALIGNMENT_BYTES :]
-        return taken
-
-    def _panels(self, shape: Shape, bits: int) -> np.ndarray:
-        panels = math.ceil(shape[-2] / self._library.steady_panel_width())
-        size = self._library.steady_panel_bytes(bits, shape[-1])
-        matrices = math.prod(shape[:-2])
-        return self._allocate(matrices * panels * size).reshape(matrices, panels, -1, _SIZES[bits])
 
     def _multiply(
         self,
@@ -231,7 +208,7 @@ class NativeOps(Ops):
         residual: Array | None = None,
     ) -> Array:
         matrices = 1 if choice is None else dense.shape[0]
-        gated = len(dense.weight) == 2 * matrices
+        gated = _place_of(dense).shape[0] == 2 * matrices
         if activation not in _FUSED_ACTIVATIONS:
             assert activation is not None and residual is None
             return self._with_other_activation(x, dense, choice, norm, activation, gated)
@@ -240,7 +217,7 @@ class NativeOps(Ops):
             (len(x if choice is None else choice), dense.shape[-2]),
             *(x, dense.weight, dense.bias, *(norm[:2] if norm else (None, None)), residual),
             _ABSENT.astype(np.int32) if choice is None else choice,
-            bits=_bits_of(dense),
+            **_located(dense),
             matrices=np.int64(matrices),
             gated=gated,
             eps=np.float32(norm.eps if norm else 0),
