@@ -14,7 +14,7 @@ from steadybench import BenchmarkError
 from steadybench.models import run_keys
 from steadybench.models.configs import read_run_config
 from steadybench.models.source import inspect_folder
-from steadybench.models.suite import TARGET
+from steadybench.models.target import TARGET
 
 LLAMA = '{"model_type": "llama"}'
 SMALL = "dim: 32\nn_heads: 4\nvocab_size: 50\n"

@@ -16,7 +16,7 @@ from steadybench.measure import products
 from steadybench.models.discovery import discover
 from steadybench.models.readers.gguf_header import Skipped, read_gguf_header
 from steadybench.models.readers.onnx_header import read_onnx_header
-from steadybench.models.suite import TARGET
+from steadybench.models.target import TARGET
 from steadybench.plugin import Format, Source
 from steadybench.plugin.registry import installed
 

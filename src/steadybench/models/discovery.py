@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
+from steadybench.files.settings import Setting, list_of, text
 from steadybench.models import hub
 from steadybench.models.search import Found, checkpoint, demo_folder, exports, search, stray
 from steadybench.plugin.kinds import Format
@@ -17,6 +18,13 @@ from steadybench.plugin.registry import installed
 
 DEFAULT_FOLDER = "runs"
 MAX_CHECKPOINTS = 10_000  # a pattern that matches more is taken for a mistake
+SETTINGS = {
+    "checkpoints": Setting(
+        None,
+        list_of(text),
+        "run folders, folders of them, globs, Hugging Face folders or hf:ORG/NAME; unset: runs/, else the demos",
+    ),
+}
 
 
 def discover(entries: Sequence[str] | None) -> list[Found]:

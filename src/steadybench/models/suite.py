@@ -2,30 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from steadybench.errors import BenchmarkError
-from steadybench.files.settings import (
-    Schema,
-    Setting,
-    boolean,
-    integer,
-    list_of,
-    positive_number,
-    text,
-)
+from steadybench.files.settings import Schema, Setting, integer, list_of, positive_number
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
-from steadybench.models import engine_choices, hub, pacer
-from steadybench.models.discovery import DEFAULT_FOLDER, discover
-from steadybench.models.search import exports
-from steadybench.models.variants import NAMING, checkpoints, variants
-from steadybench.models.weight_files import looks_like_weights
-from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
+from steadybench.models import pacer
+from steadybench.models.target import TARGET
+from steadybench.models.variants import NAMING, checkpoints, stands_in, variants
+from steadybench.models.variants import SETTINGS as VARIANT_SETTINGS
+from steadybench.plugin.kinds import Derived, PlanContext, Suite
 
 MAX_CONTEXT = 1 << 24
 MAX_BATCH_SIZE = 1 << 20
@@ -37,15 +25,7 @@ DEMO_SWEEPS = {
 }
 
 SETTINGS: Schema = {
-    "checkpoints": Setting(
-        None,
-        list_of(text),
-        "run folders, folders of them, globs, Hugging Face folders or hf:ORG/NAME; unset: runs/, else the demos",
-    ),
-    **engine_choices.SETTINGS,
-    "random_weights": Setting(
-        False, boolean, "time a folder that has a config but no weights, with random ones"
-    ),
+    **VARIANT_SETTINGS,
     **pacer.SETTINGS,
     "serving": {
         "memory_budget_mb": Setting(
@@ -99,12 +79,6 @@ def _subjects(
     return [variant.subject(suite, points, most_tokens) for variant in variants(context, device)]
 
 
-def _stands_in(config: Json) -> str | None:
-    if config["checkpoints"] is None and not os.path.lexists(DEFAULT_FOLDER):
-        return f"{DEFAULT_FOLDER}/ is missing. Restore it, or set `checkpoints`; for the demos, use another folder"
-    return None
-
-
 def _arranged(context: PlanContext, subjects: Sequence[Subject]) -> list[Subject]:
     """A batch of one is a decode step, so it is measured once, by `decode`, unless `batch` alone is profiled."""
     found, profiled = [], context.config["profile"]
@@ -124,34 +98,7 @@ def _arranged(context: PlanContext, subjects: Sequence[Subject]) -> list[Subject
     return found
 
 
-def _only(config: Json, path: str) -> Json:
-    try:
-        found = discover([path])
-    except BenchmarkError as error:
-        raise BenchmarkError(str(error).removeprefix("`checkpoints`: ")) from error
-    usable = [each for each in found if each.source]
-    if not usable and (len(found) > 1 or found[0].status == "skipped"):
-        raise BenchmarkError(found[0].problem)
-    nearest = min((each.depth for each in usable), default=0)
-    usable = [each for each in usable if each.depth == nearest]  # a model, and not its earlier checkpoints
-    if len(usable) > 1:
-        raise BenchmarkError(
-            f"{path}: holds {len(usable)} checkpoints. Name one, such as {usable[0].folder}."
-        )
-    return {**config, "checkpoints": [path if len(found) == 1 else str(usable[0].folder)]}
-
-
 NAMES = ("prefill", "decode", "batch")
-TARGET = Target(
-    "a checkpoint",
-    lambda given: (
-        hub.is_hub_name(given)
-        or os.path.isdir(given)
-        or looks_like_weights(os.path.basename(given))
-        or bool(exports([Path(given)])[0])
-    ),
-    _only,
-)
 _TABLES = (
     Derived("summary", "steadybench.models.summary:summary_table", (*NAMES, "quality")),
     Derived("serving", "steadybench.models.serving:serving_table", ("batch",), section="serving"),
@@ -180,7 +127,7 @@ def _suite(name: str, sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
         closing="steadybench.models.closing:closing_lines",
         target=TARGET,
         arrange=_arranged,
-        stands_in=_stands_in,
+        stands_in=stands_in,
         rank=10 + NAMES.index(name),
     )
 

@@ -10,12 +10,13 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
+from steadybench.files.settings import Schema, Setting, boolean
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
-from steadybench.models import engine_choices
+from steadybench.models import discovery, engine_choices
 from steadybench.models.configs import regular
 from steadybench.models.conversions import product_of
-from steadybench.models.discovery import discover
+from steadybench.models.discovery import DEFAULT_FOLDER, discover
 from steadybench.models.engine_choices import AUTO
 from steadybench.models.engines.installed import setup_command
 from steadybench.models.losses import val_loss
@@ -32,6 +33,13 @@ _MEMORY_PER_FILE_MB = 3
 # A model's cache holds about this many bytes per token for each MB of weights (SmolLM2: 170).
 _CACHE_BYTES_PER_FILE_MB = 200
 _SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
+SETTINGS: Schema = {
+    **discovery.SETTINGS,
+    **engine_choices.SETTINGS,
+    "random_weights": Setting(
+        False, boolean, "time a folder that has a config but no weights, with random ones"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,12 @@ def checkpoints(context: PlanContext) -> list[Checkpoint]:
         found = discover(context.config["checkpoints"])
         context.shared["checkpoints"] = [_identify(each, context.hashes, allowed) for each in found]
     return context.shared["checkpoints"]
+
+
+def stands_in(config: Json) -> str | None:
+    if config["checkpoints"] is None and not os.path.lexists(DEFAULT_FOLDER):
+        return f"{DEFAULT_FOLDER}/ is missing. Restore it, or set `checkpoints`; for the demos, use another folder"
+    return None
 
 
 def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> Checkpoint:
