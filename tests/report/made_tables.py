@@ -1,9 +1,13 @@
 """Tables with made-up but consistent numbers, in the shape that the merge writes."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 
 from steadybench.report.tables import read_table, write_csv
+from steadybench.sparse.catalogue import CATALOGUE
+from steadybench.sparse.settings import PRESETS
 
 STANDARD = (
     *(
@@ -164,3 +168,36 @@ def deployed_rows(variants=DEPLOYED, checkpoint=SMOL, tokens_per_byte=0.22, slow
 
 def together(*tables):
     return {name: [row for each in tables for row in each[name]] for name in tables[0]}
+
+
+def sweep_tables(points, others=(), **options):
+    """`model_tables` for an `architectures` sweep. `points` map each varied key to its value."""
+    cells = {" ".join(f"{key}={value}" for key, value in point.items()): point for point in points}
+    about = pd.DataFrame(
+        {"checkpoint": name, "varied": ",".join(point), **point} for name, point in cells.items()
+    )
+    tables = model_tables([*others, *cells], **{"losses": False} | options)
+    return {name: table.merge(about, on="checkpoint", how="left") for name, table in tables.items()}
+
+
+def grid(**values):
+    return [dict(zip(values, own, strict=True)) for own in itertools.product(*values.values())]
+
+
+def sparse_table(backends=("builtin",), preset="smoke", devices=("cpu",)):
+    """The whole catalogue. Back ends other than the first run only some of it."""
+    random, own, rows = np.random.default_rng(2), PRESETS[preset], []
+    for entry in CATALOGUE.values():
+        cost = np.exp(random.normal(2 if entry.reuses else -1, 1.2)) / 8192
+        about = {"case": entry.name, "group": entry.group, "unit": entry.units[0], "dtype": "float32"}
+        for backend in backends if entry.dataflow or entry.group == "hash" else backends[:1]:
+            slowness = np.exp(random.normal(0.7, 0.6) * backends.index(backend))
+            for point in grid(device=devices, layout=own.layouts, n=own.sizes, channels=own.channels):
+                for mode in entry.modes:
+                    ms = cost * slowness * point["n"] * np.exp(random.normal(0, 0.3))
+                    ms *= 4 if entry.reuses and mode == "cold_op" else 1
+                    count = point["n"] * (point["channels"] if entry.units[0] == "elements" else 1)
+                    cells = about | point | {f"{entry.units[0]}_per_s": count / ms * 1e3}
+                    cells |= dict.fromkeys(("ci_low_ms", "ci_high_ms")) if own.rounds == 1 else {}
+                    rows.append(row(ms, 1.1, backend=backend, mode=mode, **cells))
+    return frame(rows)

@@ -126,14 +126,20 @@ def test_a_scaling_plot_has_steady_times_and_labelled_ratios():
 
 
 def test_beside_throughput_the_ratio_is_of_throughput():
-    figure = plots.batch_scaling(frame([paced_row("a", 0.5, drift=3), paced_row("pacer")]))
-    assert [curves(axes) for axes in figure.axes] == [[[pytest.approx(2000)], [1000]], [[2], [1]]]
+    rows = [
+        paced_row(name, ratio, drift=3, batch_size=n)
+        for name, ratio in (("a", 0.5), ("pacer", 1))
+        for n in (1, 2)
+    ]
+    figure = plots.batch_scaling(frame(rows))
+    assert curves(figure.axes[0]) == [pytest.approx([2000, 4000]), pytest.approx([1000, 2000])]
+    assert curves(figure.axes[1]) == [[2, 2], [1, 1]]
     assert "higher is faster" in words(figure)
 
 
 def test_a_lone_pacer_has_the_interval_over_rounds():
     (axes,) = plots.decode_scaling(frame([paced_row("pacer", spread=2)])).axes
-    assert axes.collections[0].get_segments()[0][:, 1].tolist() == [0.5, 2]
+    assert axes.collections[0].get_segments()[0][:, 0].tolist() == [0.5, 2]
 
 
 @pytest.mark.parametrize("name", [name for name in MODEL_PLOTS if name != "kv_cache"])

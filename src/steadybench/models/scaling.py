@@ -1,6 +1,6 @@
 """A line for each model along a sweep, and beside it each model's ratio to the pacer."""
 
-from collections.abc import Iterator
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -8,64 +8,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.models import captions, ranking
+from steadybench.models import captions, listed, panels, ranking
 from steadybench.models.standings import without_checkpoint
 from steadybench.report import facets, frames, paced, style
+from steadybench.report.lineup import Lineup
 
-LINES_PER_PANEL = len(style.COLOURS)  # so that no two lines of a panel share a colour
-VARIANTS_PER_PANEL = 12  # as many as have room for their labels
 TIMES = "\N{MULTIPLICATION SIGN}"
 FINE_RATIOS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 7, 10)
 MAX_FINE_SPAN = 8  # over a wider axis those ticks would crowd
-
-
-def _variant_looks(rows: pd.DataFrame) -> list[dict[str, Any]]:
-    """For one checkpoint. Among engines, each has a colour, and each dtype a mark and a dash."""
-    lines = rows.drop_duplicates("line").sort_values(["engine", "dtype", "settings"])
-    if lines["engine"].nunique() == 1:
-        return [style.styles(part) for part in _dealt(list(lines["line"]))]
-    colours, dtypes, looks = style.styles(lines["engine"]), sorted(set(lines["dtype"])), {}
-    for line, engine, dtype in zip(lines["line"], lines["engine"], lines["dtype"], strict=True):
-        place = dtypes.index(dtype)
-        looks[line] = colours[engine] | {"marker": style.MARKERS[place], "linestyle": style.DASHES[place % 3]}
-    return [looks]
-
-
-def _variant_groups(rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """The rows of each device and checkpoint; if those are crowded or sweep settings, of each engine."""
-    for _, own in rows.groupby(["place", "checkpoint"], sort=False):
-        lines = own.drop_duplicates("line")
-        fits = len(lines) <= VARIANTS_PER_PANEL and not lines.duplicated(["engine", "dtype"]).any()
-        fits &= max(lines["engine"].nunique(), lines["dtype"].nunique()) <= LINES_PER_PANEL
-        for group in [own] if fits else (group for _, group in own.groupby("engine")):
-            yield group.assign(line=ranking.named(group)["name"])
-
-
-def _dealt(lines: list[str]) -> list[Any]:
-    return np.array_split(np.array(lines, object), -(-len(lines) // LINES_PER_PANEL))
-
-
-def _line_facets(rows: pd.DataFrame) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
-    """A panel for each device. If that is crowded, one for each variant too, and then several."""
-    rows = rows.assign(place=frames.device_names(rows), line=ranking.named(rows)["name"])
-    keys, count = ["place"], rows["line"].nunique()
-    if count > LINES_PER_PANEL and count > rows["checkpoint"].nunique() ** 2:
-        # Few checkpoints in many variants: each checkpoint's variants belong together.
-        return [
-            (own["place"].iloc[0], own, looks)
-            for own in _variant_groups(rows)
-            for looks in _variant_looks(own)
-        ]
-    if count > LINES_PER_PANEL:
-        rows["line"] = ranking.named(rows.assign(engine="", dtype="", format="", settings=""))["name"]
-        keys += ["engine", "dtype", "settings"]
-    parts = _dealt(sorted(rows["line"].unique(), key=ranking.natural))
-    return [
-        (str(key[0]), own, style.styles(part))
-        for key, own in rows.groupby(keys, sort=False)
-        for part in parts
-        if own["line"].isin(part).any()
-    ]
 
 
 def scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str]) -> Figure:
@@ -77,36 +27,75 @@ def scaling(table: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, s
     rate = y[0] == "rank_tokens_per_s"
     rows = _with_ratios(rows, rate)
     has_ratios = rows["ratio"].notna().any() and ranking.entry_names(rows).nunique() > 1
-    rows = rows if has_ratios else paced.loosely(rows)
-    parts = _line_facets(rows)
-    if has_ratios:
-        figure, panels = style.panels(2 * len(parts), 2 if len(parts) <= 3 else 4, inches=(5.4, 4.6))
-        panels, beside = panels[::2], panels[1::2]
+    rows = rows if has_ratios else paced.loosely(rows).assign(ratio=np.nan)
+    if rows[x[0]].nunique() == 1:
+        figure, remark = _at_one_point(table, rows, title, x, y, rate)
     else:
-        columns = 2 if len(parts) == 4 else 3 if len(parts) <= 9 else 4
-        (figure, panels), beside = style.panels(len(parts), columns, inches=(5.4, 4.6)), []
-    for axes, (place, own, looks) in zip(panels, parts, strict=True):
-        facets.set_title(axes, place, captions.sameness(own))
-        facets.legend_below(axes, facets.draw_lines(axes, own, looks, x[0], y[0], rate, dodge=not has_ratios))
-        _scale(axes, rows, x, y, rate)
-    for axes, (_, own, looks) in zip(beside, parts, strict=False):
-        _draw_ratios(axes, rows, own.dropna(subset=["ratio"]), looks, x, rate)
-    figure.suptitle(title, fontweight="bold")
-    has_grey = any(not own["line"].isin(looks).all() for _, own, looks in parts)
-    grey = "Grey: the lines of the other panels." if has_grey else ""
+        figure, remark = _curves(table, rows, title, x, y, rate), "Both axes are logarithmic."
     missing = rows["ratio"].isna().sum() if has_ratios else 0
     no_ratio = f"Points with no ratio to the pacer named: {missing}." if missing else ""
-    remarks = (no_ratio, "Both axes are logarithmic.", captions.random_remark(rows), grey, fewer)
+    remarks = (no_ratio, remark, captions.random_remark(rows), fewer)
     captions.caption(figure, table, rows, *remarks, loose=not has_ratios)
     return figure
 
 
+def _curves(
+    table: pd.DataFrame, rows: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str], rate: bool
+) -> Figure:
+    parts, has_ratios = panels.grouped(table, rows), rows["ratio"].notna().any()
+    longest = max(len(_end_name(line)) for part in parts for line in part.looks)
+    layers, more_inches = (2, 0.075 * longest) if has_ratios else (1, 0)
+    figure, every = panels.laid_out(parts, title, layers, more_inches)
+    for axes, part in zip(every, parts, strict=False):
+        facets.draw_lines(axes, part.rows, part.looks, x[0], y[0], rate, dodge=not has_ratios)
+        _scale(axes, rows, x, y, rate)
+    for axes, part in zip(every[len(parts) :], parts, strict=False):
+        _draw_ratios(axes, rows, part.rows.dropna(subset=["ratio"]), part.looks, x, rate, len(parts) > 1)
+    panels.add_legends(figure, every, parts)
+    return figure
+
+
+def _at_one_point(
+    table: pd.DataFrame, rows: pd.DataFrame, title: str, x: tuple[str, str], y: tuple[str, str], rate: bool
+) -> tuple[Figure, str]:
+    """One value of `x` makes no lines, so each model gets a row. Returns a remark for the caption too."""
+    lineup = Lineup(table)
+    rows = lineup.ordered(ranking.named(rows).assign(place=frames.device_names(rows)))
+    figure, every, names = listed.panels(lineup, rows, rows["place"].nunique())
+    for axes, (place, own) in zip(every, rows.groupby("place", sort=False), strict=True):
+        ratios = [f"  ({_ratio(ratio)})" if ratio > 0 else "" for ratio in own["ratio"]]
+        texts = [listed.figure(value) + ratio for value, ratio in zip(own[y[0]], ratios, strict=True)]
+        listed.draw_marks(axes, lineup, own, names, y[0], rate, texts)
+        with_ratio = own.dropna(subset=["ratio"])
+        facets.set_title(
+            axes, str(place), f"in ( ): relative to {_pacer(rows, with_ratio)}" if any(ratios) else ""
+        )
+        axes.set_xlabel(y[1])
+        listed.scale(axes, rows, y[0], rate, room=0.45 if rows["ratio"].notna().any() else 0.2)
+    about = ", ".join(filter(None, [f"{x[1]}: {rows[x[0]].iloc[0]:,.0f}", captions.sameness(rows)]))
+    figure.suptitle(f"{title}\n{about}", fontweight="bold")
+    return figure, "The axis is logarithmic."
+
+
 def _scale(axes: Axes, rows: pd.DataFrame, x: tuple[str, str], y: tuple[str, str], rate: bool) -> None:
-    """To hold all `rows`, so that panels compare."""
-    axes.set(xlabel=x[1], xlim=facets.log_limits(rows[x[0]]), ylabel=y[1])
-    axes.set_ylim(facets.log_limits(rows[y[0]], style.error_bars(rows, rows[y[0]], rate)))
-    style.log_axis(axes, "x", rows[x[0]])
-    style.log_axis(axes, "y")
+    axes.set(xlabel=x[1], ylabel=y[1])
+    facets.log_scales(axes, rows, x[0], y[0], style.error_bars(rows, rows[y[0]], rate))
+
+
+def _ratio(ratio: float) -> str:
+    return f"{ratio:.2f}{TIMES}" if ratio >= 0.1 else f"{ratio:.2g}{TIMES}"
+
+
+def _end_name(line: str) -> str:
+    short = line.removesuffix(" †")
+    return f"{style.label(short)}: " if len(short) <= facets.SHORT_LABEL_CHARS else ""
+
+
+def _pacer(every: pd.DataFrame, rows: pd.DataFrame) -> str:
+    pacer = rows["relative_to"].iloc[0]
+    if every["checkpoint"].nunique() == 1:  # a title has that name
+        pacer = without_checkpoint(pacer, rows["checkpoint"].iloc[0])
+    return style.label(pacer)
 
 
 def _with_ratios(rows: pd.DataFrame, rate: bool) -> pd.DataFrame:
@@ -118,34 +107,36 @@ def _with_ratios(rows: pd.DataFrame, rate: bool) -> pd.DataFrame:
 
 
 def _draw_ratios(
-    axes: Axes, every: pd.DataFrame, rows: pd.DataFrame, looks: dict[str, Any], x: tuple[str, str], rate: bool
+    axes: Axes,
+    every: pd.DataFrame,
+    rows: pd.DataFrame,
+    looks: dict[str, Any],
+    x: tuple[str, str],
+    rate: bool,
+    is_small: bool,
 ) -> None:
-    if not rows["line"].isin(looks).any():
+    if rows.empty:
         axes.set_axis_off()
         axes.text(0.5, 0.5, "No ratio to the pacer.", ha="center", color="0.35", transform=axes.transAxes)
         return
-    pacer = rows["relative_to"].iloc[0]
-    if every["checkpoint"].nunique() == 1:  # the panel beside it has that name
-        pacer = without_checkpoint(pacer, rows["checkpoint"].iloc[0])
-    pacer = style.label(pacer)
     what, better = ("Throughput", "higher") if rate else ("Time", "lower")
-    facets.set_title(axes, f"{what} relative to {pacer}", f"{better} is faster")
+    heading = f"{what} relative to {_pacer(every, rows)}"
+    if is_small:
+        axes.set_title(textwrap.fill(heading, facets.TITLE_CHARS - 8), size="small")
+    else:
+        facets.set_title(axes, heading, f"{better} is faster")
     axes.axhline(1, color="0.3", linewidth=0.8, zorder=2)
     facets.draw_lines(axes, rows, looks, x[0], "ratio", rate)
-    _scale(axes, every, x, ("ratio", "Ratio to the pacer"), rate)
+    _scale(
+        axes, every, x, ("ratio", f"Ratio ({better} is faster)" if is_small else "Ratio to the pacer"), rate
+    )
     low, high = axes.get_ylim()
     if high < MAX_FINE_SPAN * low and low < 1 < high:
         axes.set_yticks([tick for tick in FINE_RATIOS if low <= tick <= high])
     axes.yaxis.set_major_formatter(f"{{x:g}}{TIMES}")
     labels = []
-    for end in (
-        rows[rows["line"].isin(looks)]
-        .sort_values(x[0])
-        .drop_duplicates("line", keep="last")
-        .to_dict("records")
-    ):
-        name = f"{style.label(end['line'])}: " if len(end["line"]) <= facets.SHORT_LABEL_CHARS else ""
+    for end in rows.sort_values(x[0]).drop_duplicates("line", keep="last").to_dict("records"):
+        name = _end_name(end["line"])
         early = f" (at {end[x[0]]:,.0f})" if end[x[0]] < every[x[0]].max() else ""
-        ratio = f"{end['ratio']:.2f}" if end["ratio"] >= 0.1 else f"{end['ratio']:.2g}"
-        labels.append((end["ratio"], f"{name}{ratio}{TIMES}{early}", looks[end["line"]]["color"]))
-    facets.label_ends(axes, labels)
+        labels.append((end["ratio"], f"{name}{_ratio(end['ratio'])}{early}", looks[end["line"]]["color"]))
+    facets.label_ends(axes, labels, "small" if is_small else "medium")

@@ -9,17 +9,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import ScaledTranslation
 
 from steadybench.report import flagged, style
 
 MIN_AXIS_RATIO = 2.0  # an axis zoomed in further makes noise look like a finding
 ROW_INCHES = 0.22
-DODGE_SHARE = 0.012  # of the axis, between lines, so that their bars do not hide each other
-MAX_DODGE_SHARE = 0.085  # for all lines together, so that none leaves the panel
+DODGE_POINTS = 3.0  # between lines, so that their bars do not hide each other
+MAX_DODGE_POINTS = 17.0  # for all lines together, so that none leaves the panel
 TITLE_CHARS = 60
 SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
 TINY_LABEL_CHARS = 10  # four of these do
-END_LABEL_SHARE = 0.062  # of a panel's height: one line of text
+END_LABEL_SHARE = 0.066  # of a panel's height: one line of text
 
 
 def set_title(axes: Axes, *lines: str) -> None:
@@ -29,20 +30,37 @@ def set_title(axes: Axes, *lines: str) -> None:
 def draw_lines(
     axes: Axes, rows: pd.DataFrame, looks: dict[str, Any], x: str, y: str, rate: bool, dodge: bool = True
 ) -> dict[str, Line2D]:
-    """One for each value of the column `line`. Those not in `looks` are the grey background."""
-    lines = dict(iter(rows.sort_values(x).groupby("line")))
-    for name in lines.keys() - looks.keys():
-        axes.plot(lines[name][x], lines[name][y], color="0.88", linewidth=0.7, zorder=1)
-    handles = {}
-    step = (rows[x].max() / rows[x].min()) ** min(DODGE_SHARE, MAX_DODGE_SHARE / len(looks)) if dodge else 1.0
+    """One for each value of the column `line` that is in `looks`, labelled with its rows' `name` if they have one."""
+    lines, handles = dict(iter(rows.sort_values(x).groupby("line"))), {}
+    step = min(DODGE_POINTS, MAX_DODGE_POINTS / max(len(looks), 1)) * dodge
     for number, (name, look) in enumerate(looks.items()):
         if (line := lines.get(name)) is not None:
-            line = line.assign(**{x: line[x] * step ** (number - (len(looks) - 1) / 2)})
-            bars = style.error_bars(line, line[y], rate)
-            flagged.hollow_marks(axes, line, line[x], line[y], look, 5)
-            axes.errorbar(line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.55, capsize=2)
-            (handles[name],) = axes.plot(line[x], line[y], markersize=4.5, zorder=3, **look)
+            place = shifted(axes, right=step * (number - (len(looks) - 1) / 2)) if step else {}
+            bars, label = (
+                style.error_bars(line, line[y], rate),
+                line["name"].iloc[0] if "name" in line else name,
+            )
+            flagged.hollow_marks(axes, line, line[x], line[y], look | place, 5)
+            axes.errorbar(
+                line[x], line[y], bars, fmt="none", ecolor=look["color"], alpha=0.55, capsize=2, **place
+            )
+            (handles[name],) = axes.plot(line[x], line[y], ms=4.5, zorder=3, label=label, **look, **place)
+    axes.update_datalim(rows[[x, y]].to_numpy(float))  # shifted lines do not count by themselves
     return handles
+
+
+def shifted(axes: Axes, right: float = 0, down: float = 0) -> dict[str, Any]:
+    """Keywords that move an artist by so many points, and leave its data true."""
+    return {
+        "transform": axes.transData + ScaledTranslation(right / 72, -down / 72, axes.figure.dpi_scale_trans)
+    }
+
+
+def log_scales(axes: Axes, rows: pd.DataFrame, x: str, y: str, bars: np.ndarray | None = None) -> None:
+    """Two logarithmic axes that hold `rows`. Give each panel the rows of all, so that they share a scale."""
+    axes.set(xlim=log_limits(rows[x]), ylim=log_limits(rows[y], bars))
+    style.log_axis(axes, "x", rows[x])
+    style.log_axis(axes, "y")
 
 
 def legend_below(axes: Axes, handles: dict[str, Line2D]) -> None:
@@ -54,7 +72,7 @@ def legend_below(axes: Axes, handles: dict[str, Line2D]) -> None:
     axes.legend(list(handles.values()), names, ncols=columns, frameon=False, fontsize="small", **place)
 
 
-def label_ends(axes: Axes, labels: Sequence[tuple[float, str, str]]) -> None:
+def label_ends(axes: Axes, labels: Sequence[tuple[float, str, str]], size: str = "medium") -> None:
     """Each (y, text, colour) to the right of a logarithmic panel, moved just enough to clear the others."""
     ordered = sorted(labels)
     bottom, top = np.log(axes.get_ylim())
@@ -64,7 +82,9 @@ def label_ends(axes: Axes, labels: Sequence[tuple[float, str, str]]) -> None:
     pushed_down = np.minimum.accumulate((wanted - gaps)[::-1])[::-1]
     heights = np.clip((pushed_up + pushed_down) / 2, 0, 1 - gaps.max(initial=0)) + gaps
     for height, (_, text, colour) in zip(heights, ordered, strict=True):
-        axes.text(1.015, height, text, color=colour, weight="bold", va="center", transform=axes.transAxes)
+        axes.text(
+            1.015, height, text, color=colour, size=size, weight="bold", va="center", transform=axes.transAxes
+        )
 
 
 def log_limits(values: Any, bars: np.ndarray | None = None) -> tuple[float, float]:
@@ -84,7 +104,7 @@ def listed_panels(
     """Panels side by side that share one list of `names` down their left edge, the first on top."""
     labels = style.labels(names)
     label_inches = 0.075 * max(map(len, labels))
-    size = (3.6 + label_inches / count, 1.7 + row_inches * len(names))
+    size = ((3.6 if count > 1 else 5.0) + label_inches / count, 1.7 + row_inches * len(names))
     figure, panels = style.panels(count, columns=count, inches=size)
     for axes in panels:
         axes.set_yticks(range(len(names)), labels if axes is panels[0] else [""] * len(names))

@@ -28,6 +28,7 @@ def hollow_marks(
     if (chosen := mask(rows)).any():
         at = (np.asarray(values, float)[chosen] for values in (x, y))
         own = {"color": look["color"], "marker": look["marker"], "linestyle": "none"}
+        own |= {"transform": look["transform"]} if "transform" in look else {}
         axes.plot(*at, markersize=size, mfc=HOLLOW, mew=EDGE_POINTS, zorder=zorder, **own)
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter, NullLocator
@@ -22,12 +23,9 @@ from steadybench.files.atomic import replacing
 from steadybench.files.terminal import visible
 from steadybench.report import lettering
 from steadybench.report.frames import measured
+from steadybench.report.palette import COLOURS, DASHES, MARKERS
 
-# Okabe and Ito's palette without its yellow, which vanishes on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 RAMP = ("#a5cd90", "#61aa90", "#33858d", "#1e5d86", "#2c3172")  # light to dark, for values in order
-MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")  # 7 colours and 8 markers pair up in 56 ways
-DASHES = ("-", "--", ":", "-.")
 PANEL_INCHES = (5.6, 4.0)
 LEGEND_ROWS = 20
 MAX_LABEL_CHARS = 44
@@ -181,6 +179,27 @@ def legend(figure: Figure, looks: Mapping[Any, Any]) -> None:
         ncols=max(1, -(-len(looks) // LEGEND_ROWS)),
         frameon=False,
         fontsize="small" if len(looks) > LEGEND_ROWS // 2 else None,
+    )
+
+
+def legend_across(figure: Figure, looks: Mapping[Any, Any], size: str = "medium") -> None:
+    """As `legend`, but below the panels and within the figure's own size."""
+    names, font = labels(looks), FontProperties(size=size)
+    inches = font.get_size_in_points() / 72 * (4 + 0.6 * max(map(len, names)))
+    rows = -(-len(names) // max(1, int(figure.get_figwidth() / inches)))
+    # An "outside" legend would move onto the caption when the saved image grows.
+    room = font.get_size_in_points() / 72 * (1.55 * rows + 1) / figure.get_figheight()
+    figure.set_layout_engine("constrained", rect=(0, room, 1, 1 - room))
+    figure.legend(
+        [Line2D([], [], **look) if isinstance(look, dict) else look for look in looks.values()],
+        names,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=0.2,
+        ncols=-(-len(names) // rows),
+        frameon=False,
+        fontsize=size,
+        columnspacing=1.2,
     )
 
 
