@@ -3,6 +3,7 @@
 import gzip
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from time import perf_counter
 
@@ -39,15 +40,19 @@ def _rewarm(call: Callable[[], object]) -> None:
         call()
 
 
-def _trace_jax(call: Callable[[], object], calls: int, device: Device, folder: Path) -> None:
+def jax_trace(folder: Path) -> AbstractContextManager[None]:
     import jax
 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Python frames are not kernels, and tracing them slows dispatch
-    with tempfile.TemporaryDirectory() as unused, jax.profiler.trace(unused, profiler_options=options):
+    return jax.profiler.trace(str(folder), profiler_options=options)
+
+
+def _trace_jax(call: Callable[[], object], calls: int, device: Device, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as unused, jax_trace(Path(unused)):
         pass  # only the first start is slow
     _rewarm(call)
-    with jax.profiler.trace(str(folder), profiler_options=options):
+    with jax_trace(folder):
         for _ in range(calls):
             call()
 

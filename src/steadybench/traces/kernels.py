@@ -45,6 +45,13 @@ def kernel_ns(events: Sequence[Event], kind: str) -> int:
     return max(map(union_ns, by_plane.values()), default=0)
 
 
+def operations(events: Sequence[Event], kind: str) -> list[Event]:
+    """The kernels, in the finest pieces that the trace has."""
+    if kind == "tpu":
+        return [e for e in events if e.line == "XLA Ops" and TPU_PLANE.search(e.plane)]
+    return _KERNELS[kind](events)
+
+
 def union_ns(spans: Iterable[tuple[int, int]]) -> int:
     """The length of time that at least one (start, end) span covers."""
     total, covered_until = 0, None

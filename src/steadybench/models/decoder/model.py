@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from flax import linen as nn
-from jax import Array, lax
+from jax import Array, lax, named_scope
 
 from steadybench.models.architecture import ROUTER_CORRECTION, Experts
+from steadybench.models.decoder import scopes
 from steadybench.models.decoder.attention import head_attention, heads_of, latent_attention
 from steadybench.models.decoder.cache import PromptCache, StepCache, slot_groups
 from steadybench.models.decoder.layer import Layer, Pass
@@ -19,16 +20,28 @@ Cache = list[Array]
 class Block(Layer):
     def __call__(self, index: int, hidden: Array, now: Pass) -> Array:
         """`hidden` is [batch * T, dim]."""
-        model, ops = self.model, self.ops
-        if ops.step_block and isinstance(now.cache, StepCache) and (plain := self._as_plain(index, now)):
-            return ops.step_block(hidden, plain, now.cache)
-        attention = latent_attention if model.latent else head_attention
+        step_block = self.ops.step_block
+        if step_block and isinstance(now.cache, StepCache) and (plain := self._as_plain(index, now)):
+            with named_scope(scopes.WHOLE_BLOCK):
+                return step_block(hidden, plain, now.cache)
+        with named_scope(scopes.ATTENTION):
+            hidden = self._attended(index, hidden, now)
+        with named_scope(scopes.FEED_FORWARD):
+            return self._fed_forward(index, hidden)
+
+    @nn.nowrap
+    def _attended(self, index: int, hidden: Array, now: Pass) -> Array:
+        attention = latent_attention if self.model.latent else head_attention
         heads = attention(self, index, hidden, now).reshape(len(hidden), -1)
-        if model.output_gate:
-            heads *= ops.linear(
+        if self.model.output_gate:
+            heads *= self.ops.linear(
                 hidden, self.dense("gate"), norm=self.norm("attention_norm"), activation="sigmoid"
             )
-        hidden = self._added(hidden, heads, "out", "attention_output_norm")
+        return self._added(hidden, heads, "out", "attention_output_norm")
+
+    @nn.nowrap
+    def _fed_forward(self, index: int, hidden: Array) -> Array:
+        model, ops = self.model, self.ops
         experts, norm = model.experts_in(index), self.norm("mlp_norm")
         total = hidden + self._mixture(norm(hidden), experts) if experts else hidden
         if experts and not experts.shared_dim:
@@ -120,5 +133,6 @@ class Decoder(Layer):
     @nn.nowrap
     def _logits(self, hidden: Array) -> Array:
         head = self.dense("embed" if self.model.tied_head else "head")
-        logits = self.ops.linear(hidden, head, norm=self.norm("final_norm"))
-        return cap * jnp.tanh(logits / cap) if (cap := self.model.logit_cap) else logits
+        with named_scope(scopes.HEAD):
+            logits = self.ops.linear(hidden, head, norm=self.norm("final_norm"))
+            return cap * jnp.tanh(logits / cap) if (cap := self.model.logit_cap) else logits

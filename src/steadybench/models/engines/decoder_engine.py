@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -34,6 +35,11 @@ from steadybench.plugin.model import Call
 
 SCORED_AT_ONCE = 128  # positions
 OTHER_TOKENS = 4  # that are tried when rounding may have sent the checked one to another expert
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Call):
+    program: Program
 
 
 class DecoderEngine:
@@ -112,7 +118,7 @@ class DecoderEngine:
         work = costs.prefill_work(self.architecture, self._widths, length)
         return Call(run, check, work, self._details(program, 1, length, allocated))
 
-    def decode(self, batch_size: int, context: int) -> Call:
+    def decode(self, batch_size: int, context: int) -> Step:
         model = self.model
         cache_bytes = costs.cache_bytes(self.architecture, self._widths, batch_size, context)
         require_memory(cache_bytes, self.device, "the cache")
@@ -136,7 +142,7 @@ class DecoderEngine:
 
         allocated = sum(array.nbytes for array in cache)
         work = costs.decode_work(self.architecture, self._widths, batch_size, context)
-        return Call(run, check, work, self._details(program, batch_size, context, allocated))
+        return Step(run, check, work, self._details(program, batch_size, context, allocated), program=program)
 
     def scores(self, tokens: np.ndarray) -> Iterator[np.ndarray]:
         """A short last window is padded, which no earlier position sees, so that it compiles nothing."""

@@ -1,5 +1,7 @@
 // The kernels as XLA custom calls, and as functions for loading. ops.py and library.py make the calls.
 // An empty operand stands for an absent one.
+#include <chrono>
+
 #include "attention.h"
 #include "heads.h"
 #include "linear.h"
@@ -149,6 +151,14 @@ ffi::Error StepHeads(ffi::ThreadPool pool, Floats projected, ffi::AnyBuffer, Int
   return ffi::Error::Success();
 }
 
+// A profiler sees a block as one kernel. While this is set, blocks add the seconds of their attention and MLP to it.
+double* block_seconds = nullptr;
+
+double seconds_if_wanted() {
+  using namespace std::chrono;
+  return block_seconds ? duration<double>(steady_clock::now().time_since_epoch()).count() : 0;
+}
+
 // hidden and out: [batch, dim]. `starts` has the places of the four matrices, in the order of their use.
 ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Integers at, Floats query_scale,
                      Floats key_scale, Floats cos, Floats sin, Bytes weights, Floats qkv_bias, Floats mix_bias,
@@ -174,6 +184,7 @@ ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Int
       return steady::Linear<Weight>{x, weight, optional(bias), nullptr, nullptr, nullptr, nullptr, y, batch, batch,
                                     depth, columns, norm_eps, steady::Activation::kNone, false};
     };
+    const double start = seconds_if_wanted();
     auto op = product(hidden.typed_data(), dim, 0, qkv_bias, projected, projected_size);
     op.scale = optional(attention_scale), op.shift = optional(attention_shift);
     steady::run_linear(pool, op);
@@ -181,6 +192,7 @@ ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Int
     op = product(mixed, mixed_size, 1, mix_bias, middle, dim);
     op.residual = hidden.typed_data();
     steady::run_linear(pool, op);
+    const double attended = seconds_if_wanted();
     op = product(middle, dim, 2, up_bias, widened, wide);
     op.scale = optional(mlp_scale), op.shift = optional(mlp_shift);
     op.activation = steady::Activation{activation}, op.gated = gated;
@@ -188,6 +200,7 @@ ffi::Error StepBlock(ffi::ThreadPool threads, Floats hidden, ffi::AnyBuffer, Int
     op = product(widened, wide, 3, down_bias, out->typed_data(), dim);
     op.residual = middle;
     steady::run_linear(pool, op);
+    if (block_seconds) block_seconds[0] += attended - start, block_seconds[1] += seconds_if_wanted() - attended;
   });
   return ffi::Error::Success();
 }
@@ -213,6 +226,8 @@ auto with_step_settings(Binding binding) {
 extern "C" {
 
 int steady_panel_width() { return steady::kPanel; }
+
+void steady_time_blocks(double* seconds) { block_seconds = seconds; }
 
 bool steady_multiplies_bfloat16() { return std::is_same_v<steady::BFloat16Weight, steady::Pair>; }
 

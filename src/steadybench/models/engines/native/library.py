@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -32,3 +34,14 @@ def load_kernels() -> ctypes.CDLL:
     library.steady_pack_in_place.argtypes = [*matrix, size]
     library.steady_pack.argtypes = [*matrix, ctypes.c_void_p, size, size]
     return library
+
+
+@contextlib.contextmanager
+def timed_blocks() -> Iterator[ctypes.Array[ctypes.c_double]]:
+    """The seconds that the kernel for a whole block spends on attention, and on the MLP, in calls that end here."""
+    seconds = (ctypes.c_double * 2)()
+    load_kernels().steady_time_blocks(seconds)
+    try:
+        yield seconds
+    finally:
+        load_kernels().steady_time_blocks(None)
