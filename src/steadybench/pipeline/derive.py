@@ -12,6 +12,7 @@ from steadybench.measure.suite import Json, resolve
 from steadybench.pipeline.registry import PLOTS, SUITES, TABLES, sources
 from steadybench.plugin.kinds import EVERY_SUITE, Derived
 from steadybench.plugin.registry import blame, is_own
+from steadybench.report import lineup
 from steadybench.report.rows import column_names
 from steadybench.report.tables import read_table, write_table
 
@@ -19,11 +20,12 @@ from steadybench.report.tables import read_table, write_table
 def apply(product: Derived, folder: Path, tables: Sequence[str], settings: Json) -> Any:
     """A source that is not among `tables` counts as empty, even if an earlier config left its file behind."""
     found = {name: read_table(folder / f"{name}.csv") for name in sources(product, tables)}
-    if product.tables == EVERY_SUITE:
-        return resolve(product.function)(found, **settings)
-    for name in set(product.tables) - set(found):
-        found[name] = pd.DataFrame(columns=column_names(SUITES[name].columns if name in SUITES else ()))
-    return resolve(product.function)(*(found[name] for name in product.tables), **settings)
+    with lineup.beside(folder / f"{name}.csv" for name in tables if name not in TABLES):
+        if product.tables == EVERY_SUITE:
+            return resolve(product.function)(found, **settings)
+        for name in set(product.tables) - set(found):
+            found[name] = pd.DataFrame(columns=column_names(SUITES[name].columns if name in SUITES else ()))
+        return resolve(product.function)(*(found[name] for name in product.tables), **settings)
 
 
 def derive(output: Path, tables: Sequence[str], settings: Json) -> None:
