@@ -1,4 +1,4 @@
-"""serving.csv: the best tokens/s within a memory budget and a limit on the wait for each token."""
+"""serving.csv: the best decode tokens/s within a memory budget and a limit on the wait for each token."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,14 +23,18 @@ PACED_COLUMNS = (
     *RATIO_COLUMNS,
     "relative_to",
 )  # only if some row is paced
-VARIANT_COLUMNS = ("settings", "format")
+VARIANT_COLUMNS = ("settings", "format", "leaves_out")
+LEAVES_OUT = (
+    "prefill and queueing; for those, set serving.prompt_tokens and output_tokens, and see capacity.csv"
+)
 # Step time is a straight line only until some cache overflows, so a line is not trusted for long.
 MAX_EXTRAPOLATION = 2
 
 
 def serving_table(
-    batch: pd.DataFrame, memory_budget_mb: Sequence[float], latency_limit_ms: Sequence[float]
+    batch: pd.DataFrame, memory_budget_mb: Sequence[float], latency_limit_ms: Sequence[float], **_: object
 ) -> pd.DataFrame:
+    """The other keys of the section `serving` are for capacity.csv."""
     variant = VARIANT_COLUMNS if "settings" in batch else ()  # tables of format 1 keep their columns
     batch = completed(batch).sort_values("batch_size", kind="stable")
     batch["memory_mb"] = batch["weights_mb"] + batch["kv_cache_allocated_mb"].fillna(batch["kv_cache_mb"])
@@ -39,7 +43,7 @@ def serving_table(
     rows = [
         names
         | {"context": points["context"].max(), "memory_budget_mb": budget_mb, "latency_limit_ms": limit_ms}
-        | {"format": points["format"].max()}
+        | {"format": points["format"].max(), "leaves_out": LEAVES_OUT}
         | _answer(points, budget_mb, limit_ms)
         for names, points in by_subject(batch)
         for budget_mb, limit_ms in itertools.product(memory_budget_mb, latency_limit_ms)

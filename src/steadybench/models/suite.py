@@ -24,6 +24,8 @@ DEMO_SWEEPS = {
     "batch": {"sizes": [1, 4, 16]},
 }
 
+_LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
+_BATCH_SIZES = list_of(integer(1, MAX_BATCH_SIZE), split=True, seldom_over=1000)
 SETTINGS: Schema = {
     **VARIANT_SETTINGS,
     **pacer.SETTINGS,
@@ -36,18 +38,25 @@ SETTINGS: Schema = {
             list_of(positive_number, seldom_over=5000),
             "the longest that a sequence may wait for a token",
         ),
+        "prompt_tokens": Setting(
+            None, _LENGTHS, "with output_tokens: the request that capacity.csv is about"
+        ),
+        "output_tokens": Setting(None, _LENGTHS, "tokens in its answer"),
+        "ttft_limit_ms": Setting(
+            None,
+            list_of(positive_number),
+            "the longest that it may wait for its first token; unset: no limit",
+        ),
+        "batch_sizes": Setting(
+            [1, 2, 4, 8, 32], _BATCH_SIZES, "those at which its steps are timed; no estimate goes beyond them"
+        ),
     },
 }
-_LENGTHS = list_of(integer(1, MAX_CONTEXT), split=True)
 _SECTIONS = {
     "prefill": {"lengths": Setting([64, 128, 256, 512], _LENGTHS, "prompt lengths, in tokens")},
     "decode": {"contexts": Setting([64, 128, 256, 512], _LENGTHS, "tokens that a step attends over")},
     "batch": {
-        "sizes": Setting(
-            [1, 4, 16, 64, 128, 256],
-            list_of(integer(1, MAX_BATCH_SIZE), split=True, seldom_over=1000),
-            "sequences in a step",
-        ),
+        "sizes": Setting([1, 4, 16, 64, 128, 256], _BATCH_SIZES, "sequences in a step"),
         "context": Setting(256, integer(1, MAX_CONTEXT), "tokens that each sequence attends over"),
     },
 }

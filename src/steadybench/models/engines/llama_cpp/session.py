@@ -85,8 +85,8 @@ class Batch:
             batch.logits[index] = index >= len(tokens) - outputs
 
 
-def text_batch(tokens: np.ndarray, start: int, outputs: int) -> Batch:
-    return Batch(tokens, range(start, start + len(tokens)), [0] * len(tokens), outputs)
+def text_batch(tokens: np.ndarray, start: int, outputs: int, sequence: int = 0) -> Batch:
+    return Batch(tokens, range(start, start + len(tokens)), [sequence] * len(tokens), outputs)
 
 
 class Cache:
@@ -128,11 +128,11 @@ class Cache:
             and "Flash Attention not supported" not in log.text
         )
 
-    def prompt(self, tokens: np.ndarray) -> list[Batch]:
-        """The calls that read `tokens` into the first sequence, with logits for the last of them."""
+    def prompt(self, tokens: np.ndarray, sequence: int = 0) -> list[Batch]:
+        """The calls that read `tokens` into that sequence, with logits for the last of them."""
         size = api().llama_n_batch(self._handle)
         return [
-            text_batch(tokens[start : start + size], start, int(start + size >= len(tokens)))
+            text_batch(tokens[start : start + size], start, int(start + size >= len(tokens)), sequence)
             for start in range(0, len(tokens), size)
         ]
 
@@ -157,6 +157,10 @@ class Cache:
     def clear(self) -> None:
         api().llama_memory_clear(self._memory, False)
 
+    def cut(self, sequence: int, length: int) -> None:
+        if not api().llama_memory_seq_rm(self._memory, sequence, length, -1):
+            raise SkipCase("llama.cpp cannot take back a step of this model")
+
     def fill(self, history: np.ndarray) -> Callable[[], None]:
         """Gives every sequence this history, and returns what takes them back to it."""
         if not len(history):
@@ -174,8 +178,7 @@ class Cache:
             if state is not None:
                 self._restore(state, llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY, range(self.sequences))
             for sequence in range(self.sequences):
-                if not llama.llama_memory_seq_rm(self._memory, sequence, len(history), -1):
-                    raise SkipCase("llama.cpp cannot take back a step of this model")
+                self.cut(sequence, len(history))
 
         return rewind
 
