@@ -17,6 +17,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.settings import choice, key_name, list_of
 from steadybench.files.terminal import shown
 from steadybench.files.text import read_settings
+from steadybench.models.ablation import settings as ablation
 from steadybench.models.discovery import discover
 from steadybench.models.engine_choices import AUTO
 from steadybench.models.pacer import stated_context
@@ -70,6 +71,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="ENGINE.KEY=VALUES",
         help="an engine's setting, such as llama.cpp.cache_type=f16,q8_0",
     )
+    add_list(
+        "--vary",
+        metavar="KEY=VALUES",
+        help="time variations of the one CHECKPOINT's config with random weights, such as attention=mha,gqa,mla",
+    )
+    add(
+        "--match-params",
+        nargs="?",
+        const=True,
+        metavar="COUNT|KEYS",
+        help="give each variation as many parameters as the config, or that count, or match across those keys",
+    )
     add("--text", metavar="FILE", help="score quality on this text, and not on steadybench's own")
     add("--reference", metavar="CHECKPOINT", help="the model that ready-made files were made from, for KL")
     add_list("--contexts", metavar="N", help="tokens that a decode step attends over, and prompt lengths")
@@ -121,10 +134,44 @@ def _from_options(args: argparse.Namespace) -> dict[str, Any]:
         raise BenchmarkError(f"--suites: {error}.") from error
 
 
+def _assignments(given: list[str]) -> list[str]:
+    """A word without `=` is one more value, and a comma may also come before the next key."""
+    return re.split(r",(?=[^,=]*=)", ",".join(given)) if given else []
+
+
+def _architectures(args: argparse.Namespace, entries: list[str]) -> dict[str, Any]:
+    """Every key is set, so that a sweep in the project's config stays out."""
+    section: dict[str, Any] = dict.fromkeys(ablation.SECTION)
+    if not args.vary:
+        if args.match_params:
+            raise BenchmarkError("--match-params needs variations to match. Add --vary.")
+        return section
+    if len(entries) > 1:
+        raise BenchmarkError(f"--vary takes one checkpoint or config as its base, not {len(entries)}.")
+    vary: dict[str, str] = {}
+    for entry in _assignments(args.vary):
+        key, _, values = entry.partition("=")
+        if not values.strip() or key in vary:
+            raise BenchmarkError(f"--vary: {shown(entry)}: give each key once, as in dim=256,512.")
+        vary[key] = values.strip("[]")
+    return section | {"base": entries[0], "vary": vary, "match_params": args.match_params}
+
+
+def _variation_names(section: dict[str, Any]) -> set[str]:
+    from steadybench.models.ablation.sweep import combinations  # it imports NumPy
+
+    try:
+        return {each.name for each in combinations(parse_config({ablation.NAME: section})[ablation.NAME])}
+    except BenchmarkError as error:
+        cause = str(error).removeprefix("`architectures.base`: ")
+        for key in ("vary", "match_params"):
+            cause = cause.replace(f"`architectures.{key}`", f"--{key.replace('_', '-')}")
+        raise BenchmarkError(cause) from error
+
+
 def _engine_settings(given: list[str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    # A word without `=` is one more value, and a comma may also come before the next setting.
-    for entry in re.split(r",(?=[^,=]*=)", ",".join(given)) if given else ():
+    for entry in _assignments(given):
         key, _, values = entry.partition("=")
         engine, _, name = key.rpartition(".")
         if not (engine and values.strip()):
@@ -195,7 +242,10 @@ def _devices(given: list[str]) -> list[Any]:
 def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     """The layer that goes over the project's config."""
     settings = _from_options(args)
-    settings.update(checkpoints=_entries(args.checkpoints), calibrate=False)
+    entries = _entries(args.checkpoints)
+    section = _architectures(args, entries)
+    settings.update(checkpoints=None if args.vary else entries, architectures=section, calibrate=False)
+    names = _variation_names(section) if args.vary else set()
     if args.device:
         settings["devices"] = _devices(args.device)
     project = (
@@ -210,7 +260,7 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
         settings["engine_settings"] = own | {name: own.get(name, {}) | given[name] for name in given}
     config = load_config(overrides=settings)
     try:
-        found = discover(settings["checkpoints"])
+        found = [] if args.vary else discover(entries)
     except BenchmarkError as error:
         raise BenchmarkError(str(error).removeprefix("`checkpoints`: ")) from error
     for each in () if config["random_weights"] else found:
@@ -218,7 +268,7 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
             raise missing_weights(each.source, "add --random-weights")
     sources = [each.source for each in found if each.source]
     _require_run(given, config, sources)
-    if _wants_quality(args, config, sources):
+    if not args.vary and _wants_quality(args, config, sources):
         _with_quality(settings, config, sources)
         if (
             len(sources) * len(config["engines"]) * len(config["dtypes"]) > _FEW_VARIANTS
@@ -226,7 +276,7 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
         ):
             _with_less_pacing(settings, project)
     # The project's choices may name a checkpoint that is not among these.
-    names = {each.name for each in found}
+    names |= {each.name for each in found}
     if str(project.get("baseline")) not in names:
         settings["baseline"] = None
     if (pacer := str(project.get("pacer"))).lower() != "none" and pacer not in names:

@@ -11,6 +11,7 @@ from steadybench.files.settings import Setting, choice, nearest, percent, positi
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import suite as models
+from steadybench.models.ablation.columns import sweep_cells
 from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import Derived, PlanContext, Suite
 
@@ -100,6 +101,7 @@ def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json)
         source={second.suite: [asdict(first), asdict(second)] for first, second in pairs},
         columns={
             **{name: b.columns[name] for name in NAMING},
+            **sweep_cells(b.columns),
             "baseline": a.columns["checkpoint"],
             "threshold_pct": section["threshold"],
         },

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from steadybench.files.terminal import printable, shortened
 from steadybench.models import tradeoff, variant_table
+from steadybench.models.ablation import closing as sweep
+from steadybench.models.ablation.columns import varied_keys
 from steadybench.models.layout import (
     ABSENT,
     COLUMNS,
@@ -39,8 +41,10 @@ from steadybench.models.standings import (
 )
 
 MAX_ROWS = 8  # of a run's table, for each device
+MAX_SWEEP_ROWS = 24  # a sweep is read as a whole
 MAX_SKIPS = 5  # reasons that are listed
 MAX_ENGINE, MAX_DTYPE = 14, 24  # columns
+_NAMES_HEADING = "checkpoint"
 _WHEN = ("device", "hardware", "measured_at")
 
 
@@ -51,17 +55,19 @@ def _points(count: int) -> str:
 def _laid_out(columns: list[Column], naming: Mapping[int, Column]) -> Iterator[str]:
     """Where room is short, settings become notes, spare columns go, and the checkpoints' names are cut."""
     names = naming[CHECKPOINT]
+    may_cut = names.heading[1] == _NAMES_HEADING  # and not a sweep's keys
 
     def room(kept: Sequence[Column]) -> int:
         return COLUMNS - span(kept) + names.width
 
     def fits(kept: Sequence[Column]) -> bool:
-        return room(kept) >= min(names.width, MIN_NAME)
+        return room(kept) >= (min(names.width, MIN_NAME) if may_cut else names.width)
 
     notes = naming[SETTINGS].to_notes() if SETTINGS in naming and not fits(columns) else []
     columns = without_spare(columns, fits)
     limit = max(min(room(columns), MAX_NAME), 10)
-    names.cells = [shortened(name, limit) for name in names.cells]
+    if may_cut:
+        names.cells = [shortened(name, limit) for name in names.cells]
     yield from printed(columns)
     yield from wrapped("; ".join(notes))
 
@@ -79,6 +85,8 @@ class _Place:
         self._suite, rows = next(iter(self._timed.items()))
         self._contexts = shared_contexts(rows)
         self._ranked = best_of_each(rows, self._contexts[-1])
+        self._cells = {each.subject: each.cells for each in (*entries, *timed)}
+        self._is_sweep = all(varied_keys(each.cells) for each in timed)
 
     def _name(self, subject: Subject) -> str:
         details = ", ".join(self._names.details(subject))
@@ -87,7 +95,7 @@ class _Place:
     def _naming(self, subjects: Sequence[Subject]) -> dict[int, Column]:
         parts = [list(map(printable, self._names.parts(each))) for each in subjects]
         cut = {
-            CHECKPOINT: ("checkpoint", COLUMNS),
+            CHECKPOINT: (_NAMES_HEADING, COLUMNS),
             ENGINE: ("engine", MAX_ENGINE),
             DTYPE: ("dtype", MAX_DTYPE),
         }
@@ -95,6 +103,9 @@ class _Place:
             place: text_column(heading, [shortened(each[place], limit) for each in parts])
             for place, (heading, limit) in cut.items()
         }
+        columns[CHECKPOINT] = (
+            sweep.key_column([self._cells[each] for each in subjects]) or columns[CHECKPOINT]
+        )
         columns[SETTINGS] = text_column("settings", [each[SETTINGS] for each in parts])
         return {place: each for place, each in columns.items() if place in (CHECKPOINT, *self._names.varied)}
 
@@ -106,7 +117,8 @@ class _Place:
         everyone = [*self._ranked, *(each for each in self._subjects if each not in self._ranked)]
         # However many there are, the pacer and the slowest keep their rows.
         kept = [name for name, each in self._ranked.items() if self._certainty.is_pacer(each)][:1]
-        chosen = list(dict.fromkeys([*kept, list(self._ranked)[-1], *everyone]))[:MAX_ROWS]
+        chosen = list(dict.fromkeys([*kept, list(self._ranked)[-1], *everyone]))
+        chosen = chosen[: MAX_SWEEP_ROWS if self._is_sweep else MAX_ROWS]
         subjects = [each for each in everyone if each in chosen]
 
         def at(suite: str, context: int) -> list[Entry | None]:
@@ -126,6 +138,9 @@ class _Place:
         deciding, where = at(self._suite, longest), f"@{longest:,}"
         naming = self._naming(subjects)
         columns = list(naming.values())
+        if self._is_sweep:
+            sizes = [figure(number(self._cells[each], "params_m")) for each in subjects]
+            columns.append(Column(("params", "M"), sizes))
         columns += [rates(self._suite, shortest, 1)] if shortest != longest else []
         columns += [rates(self._suite, longest, 0), *self._certainty.columns(deciding, where)]
         if self._suite == "decode" and set(caches := cells_of(deciding, _cache)) != {ABSENT}:
@@ -222,10 +237,10 @@ def _doubts(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
         yield f"Timed alone, not in turns: {_points(alone)}. The machine's drift is in those times."
 
 
-def _skips(entries: Sequence[Entry]) -> Iterator[str]:
-    """A line for each reason. Reasons that differ only in the dtype that they name are one."""
+def _skips(entries: Sequence[Entry], listed: Sequence[Entry]) -> Iterator[str]:
+    """A line for each reason among `listed`. Reasons that differ only in the dtype that they name are one."""
     skipped: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-    for each in entries:
+    for each in listed:
         if each.status == "skipped":
             note, dtype = each.cells.get("note", ""), each.subject[DTYPE]
             skipped[tuple(re.split(rf"(?<=has no ){re.escape(dtype)}$", note))].append(each)
@@ -273,6 +288,6 @@ def closing_lines(tables: Mapping[str, Sequence[Cells]], bench: bool = False) ->
     for count, lines in enumerate(places):
         yield from [""] * bool(count) + lines
     # A run's tables hold the skips' notes, but a table of every variant must account for those it lacks.
-    skips = _skips(entries) if bench or tradeoff.QUALITY in tables else ()
-    for doubt in (*_doubts(entries, bench), *skips):
+    skips = _skips(entries, entries if bench or tradeoff.QUALITY in tables else sweep.left_out(entries))
+    for doubt in (*sweep.matching(entries), *_doubts(entries, bench), *skips):
         yield from wrapped(doubt)

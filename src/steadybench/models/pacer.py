@@ -10,6 +10,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import Schema, Setting, nearest, percent, positive_number, text
 from steadybench.measure.suite import Json, Pacing, Subject
+from steadybench.models.ablation.columns import varied_keys
 from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import PlanContext, Source
 
@@ -67,12 +68,17 @@ def _longest_context(config: Json) -> int:
 
 
 def _chosen(able: Sequence[Subject], config: Json) -> str:
-    """Of those that hold the most of the sweeps, one of middling size: it is then like most of the others."""
+    """Of those that hold the most of the sweeps, one of middling size: it is then like most of the others.
+
+    An ablation is read against its first architecture.
+    """
     by_name = {subject.columns["checkpoint"]: subject for subject in able}
     reach = {name: min(max_context(each), _longest_context(config)) for name, each in by_name.items()}
     most = max(reach.values())
-    names = sorted((name for name in reach if reach[name] == most), key=lambda name: by_name[name].memory_mb)
-    return names[(len(names) - 1) // 2]
+    names = [name for name in reach if reach[name] == most]
+    if all(varied_keys(each.columns) for each in able):
+        return names[0]
+    return sorted(names, key=lambda name: by_name[name].memory_mb)[(len(names) - 1) // 2]
 
 
 def _remembered(able: Sequence[Subject], context: PlanContext) -> str:

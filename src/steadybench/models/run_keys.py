@@ -20,6 +20,7 @@ MODEL_ONLY_KEYS = {
     "rope_scale": "rope_scale_factor",
     "top_k": "top_k_mlp",
 }
+SHORT_NAMES = (*MODEL_ONLY_KEYS, "ffn", "pos_encoding")
 _SIZES = (
     "dim n_heads head_size kv_heads num_blocks vocab_size max_context expansion context_window down_dim_q "
     "down_dim_kv rope_dim n_experts top_k_mlp top_k moe_latent_dim lora_rank"
@@ -42,8 +43,8 @@ _OTHERS = (
     "time_emb_dim tokenizer_path tokenizer_type tp_size use_bf16 use_flash use_flash_attention "
     "use_linear_attention val_every val_frac warmup_steps"
 )
-_ARCHITECTURE = (*_SIZES.split(), *_CHOICES.split())
-_KNOWN = frozenset((*_ARCHITECTURE, *_OTHERS.split()))
+ARCHITECTURE = (*_SIZES.split(), *_CHOICES.split())
+KNOWN = frozenset((*ARCHITECTURE, *_OTHERS.split()))
 _OF_FLOW_MATCHING = {"embed_dim": "dim", "max_seq_len": "max_context"}
 # Sizes of parts that are left out unless one of these keys asks for them.
 _SWITCHES = {
@@ -65,6 +66,11 @@ def is_model_only(values: Mapping[str, Any]) -> bool:
     return values.get("model_type") is None and any(isinstance(values.get(key), str) for key in short_names)
 
 
+def of_flow_matching(values: Mapping[str, Any]) -> dict[str, str]:
+    """Its keys that stand where one of a causal model is missing, each with that key."""
+    return {key: ours for key, ours in _OF_FLOW_MATCHING.items() if key in values and ours not in values}
+
+
 def review(path: Path, values: Mapping[str, Any]) -> list[str]:
     """Notes on a config without weights. A BenchmarkError if it would time another model than was meant."""
     if "model_dim" in values:  # flow matching, which is skipped
@@ -72,9 +78,9 @@ def review(path: Path, values: Mapping[str, Any]) -> list[str]:
     _require_all_read(path, values)
     if dotted := _THOUSANDS.search(read_text(path)):
         raise BenchmarkError(f"{path}: `{dotted[1]}: {dotted[2]}` is ambiguous. Write it in plain digits.")
-    unknown = [key for key in values if key not in _KNOWN]
-    mistaken = lookalikes.meant(unknown, _ARCHITECTURE)
-    mistaken |= {key: ours for key, ours in _OF_FLOW_MATCHING.items() if key in values and ours not in values}
+    unknown = [key for key in values if key not in KNOWN]
+    mistaken = lookalikes.meant(unknown, ARCHITECTURE)
+    mistaken |= of_flow_matching(values)
     if not is_model_only(values):
         names = MODEL_ONLY_KEYS | {"ffn": "use_moe", "pos_encoding": "use_rotary_pos"}
         mistaken |= {key: full for key, full in names.items() if key in values and full not in values}
@@ -105,9 +111,9 @@ def _require_all_read(path: Path, values: Mapping[str, Any]) -> None:
         return
     unread = {}
     for names, value in _settings(content):
-        if len(names) != 2 or (names[-1] in _ARCHITECTURE and value != values.get(names[-1])):
+        if len(names) != 2 or (names[-1] in ARCHITECTURE and value != values.get(names[-1])):
             unread[names[-1]] = ".".join(names)
-    if lost := lookalikes.meant([key for key in unread if key not in _OTHERS.split()][:100], _ARCHITECTURE):
+    if lost := lookalikes.meant([key for key in unread if key not in _OTHERS.split()][:100], ARCHITECTURE):
         raise BenchmarkError(
             f"{path}: DantinoX would not read {some([f'`{unread[key]:.100}`' for key in lost], 10)}, so another "
             "model would be timed. Give each key once, and put either all keys or none directly in sections."

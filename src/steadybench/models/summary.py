@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from steadybench.models.ablation.columns import sweep_cells
 from steadybench.models.ranking import by_subject, cache_kb_per_token, completed
 from steadybench.models.tradeoff import QUALITY
 from steadybench.report.paced import usual_pacer
@@ -68,6 +69,11 @@ def summary_table(
         len(table) and "settings" in table for table in tables.values()
     ):  # tables of format 1 keep their columns
         columns += _LAST_COLUMNS
+    columns += [
+        name
+        for point in points.drop_duplicates("checkpoint").to_dict("records")
+        for name in sweep_cells(point)
+    ]
     return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)))
 
 
@@ -85,7 +91,7 @@ def _paced_cells(points: pd.DataFrame) -> Row:
 def _summarise(points: list[Row]) -> Row:
     measured = [point for point in points if point["status"] == "ok"]
     row = {name: _first(points, name) for name in (*_DESCRIPTION, "cache_kb_per_token")}
-    row |= {"run": points[0]["checkpoint"], **_outcome(points)}
+    row |= {"run": points[0]["checkpoint"], **_outcome(points), **sweep_cells(points[0])}
     row["flags"] = " ".join(sorted({flag for point in measured for flag in point["flags"].split()}))
     dates = [point.get("measured_at") for point in points]
     row["measured_at"] = max((date for date in dates if isinstance(date, str)), default=None)

@@ -8,6 +8,7 @@ from steadybench.measure.suite import Json
 from steadybench.models import hub
 from steadybench.models.discovery import discover
 from steadybench.models.search import exports
+from steadybench.models.variants import only
 from steadybench.models.weight_files import looks_like_weights
 from steadybench.plugin.kinds import Target
 
@@ -26,7 +27,7 @@ def _only(config: Json, path: str) -> Json:
         raise BenchmarkError(
             f"{path}: holds {len(usable)} checkpoints. Name one, such as {usable[0].folder}."
         )
-    return {**config, "checkpoints": [path if len(found) == 1 else str(usable[0].folder)]}
+    return only(config, path if len(found) == 1 else str(usable[0].folder))
 
 
 TARGET = Target(

@@ -14,6 +14,8 @@ from steadybench.files.settings import Schema, Setting, boolean
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import discovery, engine_choices
+from steadybench.models.ablation import settings as ablation
+from steadybench.models.architecture import parameter_count
 from steadybench.models.configs import regular
 from steadybench.models.conversions import product_of
 from steadybench.models.discovery import DEFAULT_FOLDER, discover
@@ -32,9 +34,11 @@ _LIBRARIES_MB = 2000
 _MEMORY_PER_FILE_MB = 3
 # A model's cache holds about this many bytes per token for each MB of weights (SmolLM2: 170).
 _CACHE_BYTES_PER_FILE_MB = 200
+_FILE_BYTES_PER_PARAMETER = 2  # for an architecture, which has no file
 _SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
 SETTINGS: Schema = {
     **discovery.SETTINGS,
+    **ablation.SETTINGS,
     **engine_choices.SETTINGS,
     "random_weights": Setting(
         False, boolean, "time a folder that has a config but no weights, with random ones"
@@ -72,14 +76,37 @@ class Variant:
 
 def checkpoints(context: PlanContext) -> list[Checkpoint]:
     if "checkpoints" not in context.shared:
-        allowed = context.config["random_weights"]
-        found = discover(context.config["checkpoints"])
-        context.shared["checkpoints"] = [_identify(each, context.hashes, allowed) for each in found]
+        config = context.config
+        swept = list(_architectures(config)) if ablation.has_sweep(config) else []
+        found = [] if swept and config["checkpoints"] is None else discover(config["checkpoints"])
+        if clashes := {each.name for each in found} & {each.found.name for each in swept}:
+            raise BenchmarkError(
+                f"a checkpoint and one of `architectures` are both named {min(clashes)}. Rename its folder."
+            )
+        own = [_identify(each, context.hashes, config["random_weights"]) for each in found]
+        context.shared["checkpoints"] = [*own, *swept]
     return context.shared["checkpoints"]
 
 
+def only(config: Json, entry: str) -> dict[str, Any]:
+    """The config with that entry of `checkpoints` as its only input."""
+    return ablation.without_sweep(config) | {"checkpoints": [entry]}
+
+
+def _architectures(config: Json) -> Iterator[Checkpoint]:
+    from steadybench.models.ablation.sweep import combinations  # the readers import NumPy
+
+    for each in combinations(config[ablation.NAME]):
+        status = "skipped" if each.problem else "error"
+        found = Found(Path(ablation.NAME), (), each.source, each.problem, each.name, status)
+        columns = {"checkpoint": each.name, **each.columns, "weights": "random"}
+        identity = _identity(each.source, {}) if each.source else {}
+        size = parameter_count(each.model) * _FILE_BYTES_PER_PARAMETER if each.model else 0
+        yield Checkpoint(found, each.problem, columns, identity, file_mb=size / 1e6)
+
+
 def stands_in(config: Json) -> str | None:
-    if config["checkpoints"] is None and not os.path.lexists(DEFAULT_FOLDER):
+    if config["checkpoints"] is None and not (ablation.has_sweep(config) or os.path.lexists(DEFAULT_FOLDER)):
         return f"{DEFAULT_FOLDER}/ is missing. Restore it, or set `checkpoints`; for the demos, use another folder"
     return None
 
@@ -106,12 +133,16 @@ def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> Checkpoin
         notes += remarks
     if notes:
         columns["note"] = storable("; ".join(notes))
-    identity = {
+    file_mb = sum(map(os.path.getsize, files)) / 1e6
+    return Checkpoint(found, None, columns, _identity(source, files), files, file_mb)
+
+
+def _identity(source: Source, files: dict[str, str]) -> Json:
+    return {
         "format": source.format,
         "config": source.config,
         "weights": {os.path.basename(path): content for path, content in files.items()},
     }
-    return Checkpoint(found, None, columns, identity, files, sum(map(os.path.getsize, files)) / 1e6)
 
 
 def variants(context: PlanContext, device: Device) -> list[Variant]:
@@ -202,7 +233,7 @@ def _variant(
         libraries=engine.libraries,
         code=(source.reader,) if source and source.reader else (),
         files=checkpoint.files,
-        configs=(str(source.config_path),) if source else (),
+        configs=(str(source.config_path),) if source and checkpoint.found.parts else (),
         memory_mb=round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb),
         seconds_per_point=engine.compile_s + _SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
         products=(product,) if product else (),

@@ -174,6 +174,9 @@ def make_rows(
 def column_names(own: Sequence[str], rows: Sequence[Row] = (), timed: bool = True) -> list[str]:
     """Those that a table has even without rows, then the others as they occur."""
     others = dict.fromkeys(name for row in rows for name in row.cells)
+    # The keys that a sweep varies tell its rows apart, so they stand beside the name.
+    sweeps = dict.fromkeys(keys for row in rows if isinstance(keys := row.cells.get("varied"), str))
+    own = [*own[:1], *(key for keys in sweeps for key in keys.split(",") if key in others), *own[1:]]
     if not timed:
         others = {name: None for name in others if name not in STANDARD_COLUMNS}
         return list(dict.fromkeys(["case", "device", *own, *UNTIMED_COLUMNS, *others]))

@@ -18,7 +18,7 @@ from steadybench.models.quality.text import OWN_TEXT, WESTERN, text_survey
 from steadybench.models.quality.tokenizer_files import TokenizerFinder
 from steadybench.models.search import storable
 from steadybench.models.suite import DECODE, MAX_CONTEXT, SETTINGS
-from steadybench.models.variants import NAMING, Checkpoint, Variant, checkpoints, variants
+from steadybench.models.variants import NAMING, Checkpoint, Variant, checkpoints, only, variants
 from steadybench.plugin.kinds import PlanContext, Suite
 
 NAME = "quality"
@@ -92,7 +92,7 @@ class Inputs:
     def reference(self) -> Checkpoint | None:
         if (given := self._section["reference"]) is None:
             return None
-        config = {**self._context.config, "checkpoints": [given], "random_weights": False}
+        config = only(self._context.config, given) | {"random_weights": False}
         try:
             first, *others = checkpoints(replace(self._context, config=config, shared={}))
             source = first.found.source

@@ -12,9 +12,11 @@ from steadybench.models.readers.rope import frequencies
 from steadybench.models.run_keys import MODEL_ONLY_KEYS, is_model_only
 
 NORM_EPS = 1e-6
+DIM, HEADS = 512, 16  # if a config leaves them out
+MLP_DIM_KEY = "_steadybench_mlp_dim"  # a sweep's, for widths that DantinoX's whole `expansion` cannot give
 
 # The functions of jax.nn that keep their argument's shape; DantinoX looks the name up there.
-_ACTIVATIONS = (
+ACTIVATIONS = (
     *(
         "celu",
         "elu",
@@ -46,9 +48,13 @@ def run_options(path: Path, values: dict[str, Any]) -> Options:
     """The config under the trainers' key names. Declines a run that is not autoregressive."""
     config = Options(path, values)
     _decline_other_paradigms(config)
-    if not is_model_only(values):
-        return config
-    values = values | {full: values[key] for key, full in MODEL_ONLY_KEYS.items() if key in values}
+    return Options(path, in_full_names(config)) if is_model_only(values) else config
+
+
+def in_full_names(config: Options) -> dict[str, Any]:
+    """With the trainers' keys for what a model-only config says under short ones."""
+    values = dict(config.values)
+    values |= {full: values[key] for key, full in MODEL_ONLY_KEYS.items() if key in values}
     if config.has("ffn"):
         values["use_moe"] = config.word("ffn", choices=("mlp", "moe")) == "moe"
     if config.has("pos_encoding"):
@@ -56,13 +62,13 @@ def run_options(path: Path, values: dict[str, Any]) -> Options:
         values["use_rotary_pos"] = kind == "rotary"
         values["absolute_pos"] = kind == "absolute"
         values["trainable_pos"] = kind == "learned"
-    return Options(path, values)
+    return values
 
 
 def config_notes(config: Options) -> list[str]:
     notes = []
     name = config.word("activation", "gelu")
-    if not config.flag("use_swiglu", True) and name not in (*_ACTIVATIONS, "swish"):
+    if not config.flag("use_swiglu", True) and name not in (*ACTIVATIONS, "swish"):
         notes.append(f"activation {name!r} is unknown, so it runs as GELU, as in DantinoX")
     if config.word("paradigm", "ar") == "embedder":
         notes.append("an embedder: its logits were never trained")
@@ -78,7 +84,7 @@ def uses_latent_attention(config: Options, new_layout: bool) -> bool:
 
 def head_sizes(config: Options) -> tuple[int, int]:
     """(heads, head size)."""
-    dim, heads = config.integer("dim", 512), config.integer("n_heads", 16)
+    dim, heads = config.integer("dim", DIM), config.integer("n_heads", HEADS)
     size = config.integer("head_size", max(1, dim // heads), most=MAX_HEAD_SIZE)
     if dim != heads * size:
         config.fail(f"`dim` ({dim}) must equal `n_heads` ({heads}) times `head_size` ({size}).")
@@ -109,7 +115,7 @@ def architecture(config: Options, *, new_layout: bool, vocab_size: int, kv_heads
         n_heads=heads,
         kv_heads=kv_heads,
         head_size=size,
-        hidden_dim=config.integer("expansion", 4) * heads * size,
+        hidden_dim=_mlp_dim(config, heads * size),
         max_context=config.integer("max_context", 512),
         windows=(window,) * blocks,
         score_scales=((size + (latent.rope_dim if latent else 0)) ** -0.5,) * blocks,
@@ -160,9 +166,13 @@ def not_autoregressive(path: Path, kind: str) -> Unsupported:
     )
 
 
+def _mlp_dim(config: Options, dim: int) -> int:
+    return config.integer(MLP_DIM_KEY) if config.has(MLP_DIM_KEY) else config.integer("expansion", 4) * dim
+
+
 def _activation(config: Options) -> str:
     name = config.word("activation", "gelu")
-    return "silu" if name == "swish" else name if name in _ACTIVATIONS else "gelu"
+    return "silu" if name == "swish" else name if name in ACTIVATIONS else "gelu"
 
 
 def _latent(config: Options) -> Latent:

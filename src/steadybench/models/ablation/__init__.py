@@ -1,0 +1,1 @@
+"""The config's `architectures`: a base config and the keys to vary, as checkpoints with random weights."""
