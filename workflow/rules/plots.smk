@@ -20,6 +20,30 @@ rule plot:
         "{params.step} derive {params.recipe} {output} {log}"
 
 
+# The config's `tables` and `plots`. Their folders keep any name apart from our own files.
+rule custom:
+    input:
+        dag.inputs_of("results/{kind}/{name}.{format}"),
+    output:
+        "results/{kind}/{name}.{format}",
+    log:
+        "results/logs/{kind}/{name}.{format}.log",
+    wildcard_constraints:
+        kind="tables|plots",
+        name=r"[\w-]+",
+        format=r"[A-Za-z]+",
+    localrule: True
+    resources:
+        machine=1,
+    params:
+        step=dag.step,
+        recipe=dag.recipe,
+    message:
+        "custom: {output}"
+    shell:
+        "{params.step} custom {params.recipe} {output} {log}"
+
+
 rule page:
     input:
         dag.inputs_of("results/report.html"),

@@ -16,6 +16,8 @@ COMMANDS = {
     "run": "run the workflow in the current folder; takes Snakemake's arguments",
     "bench": "time checkpoints and print a table; needs no config",
     "report": "make tables, plots and the page from results folders, without measuring",
+    "table": "lay any table out as Markdown, LaTeX, PDF or SVG, with the rows and columns you choose",
+    "plot": "plot any table for a paper, with the axes, colours and panels you choose",
     "init": "write a commented config/config.yaml",
     "setup": "install an engine, such as llama.cpp",
     "devices": "list the devices on this machine",

@@ -22,6 +22,7 @@ from steadybench.files.settings import (
 )
 from steadybench.files.text import read_settings
 from steadybench.measure.devices import Device
+from steadybench.pipeline import custom
 from steadybench.pipeline.given import read_assignment
 from steadybench.pipeline.misplaced import reworded
 from steadybench.pipeline.placement import parse_devices
@@ -59,6 +60,7 @@ SCHEMA: Schema = {
         "suites that also take kernel time and keep a trace",
     ),
     "plot_formats": Setting(["png"], list_of(choice(*PLOT_FORMATS), split=True), "png, svg, pdf"),
+    **custom.SECTIONS,
     **{name: setting for suite in SUITES.values() for name, setting in suite.settings.items()},
     **{name: suite.section for name, suite in SUITES.items() if suite.section},
 }

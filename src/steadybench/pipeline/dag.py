@@ -17,13 +17,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, warn
 from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import digest
 from steadybench.files.terminal import printable
 from steadybench.files.text import read_settings
-from steadybench.pipeline import BENCH_VARIABLE, CONFIG_FILES_VARIABLE, OWNER_VARIABLE, RESULTS, job_file
+from steadybench.pipeline import (
+    BENCH_VARIABLE,
+    CONFIG_FILES_VARIABLE,
+    OWNER_VARIABLE,
+    RESULTS,
+    custom,
+    job_file,
+)
 from steadybench.pipeline.claim import Busy, claimed
 from steadybench.pipeline.closing import closing, merged_aside
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
@@ -126,6 +133,8 @@ class Dag:
             with _plain_errors():
                 _claim_folder()
                 save_format_1(RESULTS)
+                if not self._bench:
+                    custom.remember(self.config)
         forced = [
             suite
             for suite in (LOAD, *SUITES)
@@ -144,9 +153,20 @@ class Dag:
         plots = [
             f"{plot}.{suffix}" for plot in plots_of(self._tables) for suffix in self.config["plot_formats"]
         ]
-        return [
-            str(RESULTS / name) for name in (*(f"{table}.csv" for table in self._tables), *plots, REPORT.name)
-        ]
+        names = (*(f"{table}.csv" for table in self._tables), *plots, *self._custom_files, REPORT.name)
+        return [str(RESULTS / name) for name in names]
+
+    @functools.cached_property
+    def _custom_files(self) -> list[str]:
+        wanted = custom.wanted(self.config, self._tables)
+        for kind in custom.SECTIONS:
+            for name, entry in self.config[kind].items():
+                if (kind, name) not in wanted:
+                    warn(
+                        f"`{kind}.{name}` is left out, as this run makes no {entry['table']}.csv. See `suites`."
+                    )
+        formats = self.config["plot_formats"]
+        return [file for key, entry in wanted.items() for file in custom.files_of(*key, entry, formats)]
 
     def job(self, wildcards: Any) -> Job:
         if self._snakemake.is_main_process:
@@ -243,9 +263,18 @@ class Dag:
     def _recipe(self, output: str) -> dict[str, Any]:
         """All that a table, a plot or the page is made from, apart from the content of its inputs."""
         path, tables = Path(output), self._tables
-        if path.suffix == ".html":
+        recipe: dict[str, Any]
+        if path.parent != RESULTS:
+            with _plain_errors():
+                entry = custom.entry_of(self.config, path)
+            code = ["steadybench.pipeline.chosen"]
+            recipe = {"tables": [entry["table"]] * custom.is_ours(entry), "entry": {**entry, "formats": []}}
+            if not custom.is_ours(entry):
+                recipe["content"] = self._planner.asked.hashes.get(custom.source_of(entry))
+        elif path.suffix == ".html":
             code = ["steadybench.report.page", *(name for suite in SUITES.values() for name in suite.answers)]
-            recipe: dict[str, Any] = {"tables": tables, "plots": plots_of(tables)}
+            own = [f"{kind}/{name}" for kind, name in custom.wanted(self.config, tables) if kind == "plots"]
+            recipe = {"tables": tables, "plots": [*own, *plots_of(tables)]}
         else:
             product = (TABLES if path.suffix == ".csv" else PLOTS)[path.stem]
             # One that is asked for by name gets its sources even if the config leaves them all out.
@@ -266,7 +295,7 @@ class Dag:
 
         def tables_and_plots(wildcards: Any) -> list[str]:
             recipe = self._recipe(output := pattern.format(**wildcards))
-            if read_made(Path(output)) != recipe:
+            if read_made(custom.flattened(Path(output)) if "entry" in recipe else Path(output)) != recipe:
                 self._snakemake.force(output)
             names = [
                 *(f"{name}.csv" for name in recipe["tables"]),
@@ -308,5 +337,10 @@ class Dag:
             print(f"\n{end.answer}\n", file=sys.stderr)
         if end.summary:
             print(end.summary, file=sys.stderr)
-        if not end.success:
+        made = (Path(file) for file in sorted(self._snakemake.current_outputs))
+        own = (path for path in made if path.parent in (RESULTS / kind for kind in custom.SECTIONS))
+        faults = dict.fromkeys(filter(None, (read_made(custom.flattened(path)).get("fault") for path in own)))
+        for fault in faults:
+            print(f"steadybench: {printable(fault)}", file=sys.stderr)
+        if faults or not end.success:
             raise SystemExit(1)

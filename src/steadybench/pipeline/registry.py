@@ -15,7 +15,7 @@ LOAD = "load"  # holds the subjects that others need; it has jobs and records, b
 CONVERT = "convert"  # makes the products that subjects need; it has jobs, but no records
 # Rules, files and config keys of the core.
 _RESERVED = {
-    *(LOAD, CONVERT, "all", "merge", "table", "plot", "page", "report", "compare"),
+    *(LOAD, CONVERT, "all", "merge", "table", "plot", "page", "report", "compare", "custom"),
     *(
         "suites",
         "devices",
@@ -26,6 +26,8 @@ _RESERVED = {
         "calibrate",
         "profile",
         "plot_formats",
+        "tables",
+        "plots",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""What the workflow's rules run: `convert`, `measure`, `merge` and `derive`."""
+"""What the workflow's rules run: `convert`, `measure`, `merge`, `derive` and `custom`."""
 
 import argparse
 import json
@@ -60,9 +60,18 @@ def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
             manifest, code = decoded(Path(args.input).read_bytes(), tuple[Manifest, dict[str, str]])
             merge(manifest, RESULTS, code)
             return
+        recipe = json.loads(args.input)
+        if args.step == "custom":
+            from steadybench.pipeline.chosen import make
+            from steadybench.pipeline.custom import flattened
+
+            # With a fault it differs from the recipe, so the next run tries again, and ends the same way.
+            fault = make([args.output], recipe["entry"], recipe["tables"])
+            noted = json.dumps(recipe | {"fault": fault}) if fault else args.input
+            write_atomically(made_file(flattened(args.output)), noted)
+            return
         from steadybench.pipeline.derive import derive, write_page
 
-        recipe = json.loads(args.input)
         if args.output.suffix == ".html":
             made = (read_made(RESULTS / f"{name}.csv") for name in recipe["tables"])
             found = [each for table in made for each in table.get("environments", ())]
@@ -74,7 +83,7 @@ def _run(args: argparse.Namespace, log: IO[bytes]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("step", choices=("convert", "measure", "merge", "derive"))
+    parser.add_argument("step", choices=("convert", "measure", "merge", "derive", "custom"))
     parser.add_argument("input")
     for name in ("output", "log"):
         parser.add_argument(name, type=Path)

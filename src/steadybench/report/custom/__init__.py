@@ -1,0 +1,1 @@
+"""Tables and plots of the user's own choice, from any table. Planning imports `choices` and `filters`."""
