@@ -10,6 +10,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from steadybench.files.terminal import visible, width
+from steadybench.report import style  # noqa: F401  (importing it sets the look that SETTINGS adjust)
 
 POINTS = 8
 SMALL_POINTS = 7

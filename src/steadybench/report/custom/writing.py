@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from steadybench.files.atomic import write_atomically
+from steadybench.files.atomic import replacing, write_atomically
 from steadybench.report.custom.choices import IMAGE_FORMATS
 from steadybench.report.custom.grid import Grid, lay_out
 from steadybench.report.custom.latex import latex
@@ -25,12 +25,14 @@ def _save(draw: Callable[[], "Figure"], paths: Sequence[Path]) -> None:
     """Only a picture needs matplotlib, which is slow to import."""
     import matplotlib
 
-    from steadybench.report import lettering, style
+    from steadybench.report import lettering
     from steadybench.report.custom import paper
 
     with matplotlib.rc_context(paper.SETTINGS), lettering.quietly():
-        for path in paths:  # saving rewrites the text for the format at hand
-            style.save(draw(), path, DPI)
+        for path in paths:  # each its own figure, as the text is rewritten to suit the format
+            lettering.make_drawable(figure := draw(), has_viewers_fonts=path.suffix == ".svg")
+            with replacing(path) as temporary:
+                figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")
 
 
 def write_table(selection: Selection, paths: Sequence[Path]) -> list[str]:
