@@ -64,7 +64,10 @@ def stated_context(source: Source | None) -> float:
 
 
 def _longest_context(config: Json) -> int:
-    return max(*config["prefill"]["lengths"], *config["decode"]["contexts"], config["batch"]["context"])
+    request = sum(max(config["serving"][name] or [0]) for name in ("prompt_tokens", "output_tokens"))
+    return max(
+        *config["prefill"]["lengths"], *config["decode"]["contexts"], config["batch"]["context"], request
+    )
 
 
 def _chosen(able: Sequence[Subject], config: Json) -> str:
