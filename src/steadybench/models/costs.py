@@ -106,17 +106,24 @@ def decode_work(model: Architecture, dtype: str | Widths, batch_size: int, conte
 
 def prefill_work(model: Architecture, dtype: str | Widths, length: int) -> dict[str, int]:
     """One prompt of `length` tokens, which fills a cache and gives the last token's logits."""
-    keys = 0
-    for window in model.windows:
-        widest = min(length, window or length)
-        keys += widest * (widest + 1) // 2 + (length - widest) * widest
     return {
         "tokens": length,
-        "flops": _product_flops(model, length, 1, absorbed=False)
-        + keys * _flops_per_key(model, absorbed=False),
+        "flops": _sequence_flops(model, length, 1),
         "bytes": _weight_traffic(model, dtype, length)
         + cache_bytes(model, dtype, 1, length)
         + model.vocab_size * _FLOAT32_BYTES,
+    }
+
+
+def train_work(model: Architecture, batch_size: int, length: int) -> dict[str, int]:
+    """One training step. Each product of the forward pass has two as large in the backward pass.
+
+    Each weight and its two moments are read and written, in float32.
+    """
+    return {
+        "tokens": batch_size * length,
+        "flops": 3 * batch_size * _sequence_flops(model, length, length),
+        "bytes": 6 * parameter_count(model) * _FLOAT32_BYTES,
     }
 
 
@@ -146,6 +153,15 @@ def _item_bytes(name: str, dtype: str | Widths) -> float:
 def _is_table(model: Architecture, name: str) -> bool:
     """Whether it is only looked up, by row."""
     return name in _TABLES and not (model.tied_head and name == "embed.weight")
+
+
+def _sequence_flops(model: Architecture, length: int, logit_rows: int) -> int:
+    keys = 0
+    for window in model.windows:
+        widest = min(length, window or length)
+        keys += widest * (widest + 1) // 2 + (length - widest) * widest
+    products = _product_flops(model, length, logit_rows, absorbed=False)
+    return products + keys * _flops_per_key(model, absorbed=False)
 
 
 def _product_flops(model: Architecture, tokens: int, logit_rows: int, absorbed: bool) -> int:

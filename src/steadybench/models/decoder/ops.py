@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from steadybench.models.architecture import Shape
-from steadybench.models.decoder import blocks, mixture
+from steadybench.models.architecture import Experts, Shape
+from steadybench.models.decoder import blocks, mixture, routing
 from steadybench.models.decoder.cache import Slot, StepCache
 from steadybench.models.decoder.formats import AUTO, SCALE_BYTES, Formats
 from steadybench.models.decoder.positions import Rotation
@@ -230,6 +230,9 @@ class Ops:
         y = self.product("bkgi,koi->bkgo", *self._operands(x, dense))
         return y if dense.bias is None else y + dense.bias[:, None]
 
+    def route(self, experts: Experts, logits: Array, correction: Array | None) -> tuple[Array, Array]:
+        return routing.route(experts, logits, correction)
+
     def experts(self, x: Array, chosen: Array, up: Dense, down: Dense, activation: str) -> Array:
         """[rows, chosen, out]: each row through each of its `chosen` experts."""
 
@@ -299,7 +302,7 @@ class Ops:
         distance = (first + jnp.arange(length * group) // group)[:, None] - jnp.arange(keys.shape[1])
         visible = distance >= 0 if window is None else (distance >= 0) & (distance < window)
         scores = jnp.where(visible, scores, -jnp.inf)
-        weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+        weights = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
         mixed = self.product("nrs,nsd->nrd", weights, values) / weights.sum(-1, keepdims=True)
         return mixed.reshape(count, length, group, -1)
 

@@ -35,7 +35,7 @@ class _QuantisedEngine(TransformersEngine):
     def _weight_type(self) -> str | None:
         return hf_tensors.wrapped_type(self.model)
 
-    def _load(self) -> Any:
+    def new_model(self) -> Any:
         """One step shows whether the device has the kernels. Some libraries unpack their weights only then."""
         import torch
 

@@ -111,9 +111,13 @@ class TransformersEngine:
 
     @functools.cached_property
     def model(self) -> Any:
-        return self._load()
+        return self.new_model()
 
-    def _load(self) -> Any:
+    @property
+    def parameters(self) -> int:
+        return self._outline.num_parameters()
+
+    def new_model(self) -> Any:
         require_memory(self._outline.num_parameters() * DTYPE_BYTES[self.dtype], self.device, "the model")
         return self._on_host().to(self.device.torch)
 

@@ -20,9 +20,12 @@ SLOW_QUANTISED = (
 _CUDNN_ATTENTION_CAPABILITY = 8.0  # Ampere
 
 
+def has_cudnn(device: Device) -> bool:
+    return device.kind == "cuda" and float(device.jax().compute_capability) >= _CUDNN_ATTENTION_CAPABILITY
+
+
 def make_ops(dtype: str, device: Device, cache_type: str = AUTO) -> Ops:
-    capability = float(device.jax().compute_capability) if device.kind == "cuda" else 0.0
-    return Ops(dtype, device.kind == "cpu", capability >= _CUDNN_ATTENTION_CAPABILITY, cache_type)
+    return Ops(dtype, device.kind == "cpu", has_cudnn(device), cache_type)
 
 
 def open_engine(

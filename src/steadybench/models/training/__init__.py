@@ -1,0 +1,1 @@
+"""The suite `train`: one step of forward, backward and AdamW."""
