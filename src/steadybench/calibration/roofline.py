@@ -10,27 +10,31 @@ from matplotlib.figure import Figure
 
 from steadybench.report import facets, flagged, frames, style
 from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device_peaks, dtype_of
+from steadybench.report.lineup import NAMING, Lineup
+from steadybench.report.palette import NEUTRAL
 
 TITLE = "Roofline"
+MAX_NAMED = 56  # models in the legend
 CROWD = 200  # a suite with more points gets smaller marks, under the others
+_TEXTS = ("compute_type", *NAMING)
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # a slope may pass behind a label
 _OVER_PEAK_LOOK: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": "black", "ls": "none"}
 
 
 def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     all_peaks = device_peaks(frames.completed(tables.get("calibration")).to_dict("records"))
-    usual = frames.completed(None, ["compute_type"])
-    parts = [
-        frames.completed(table, ["compute_type"])[usual.columns].assign(suite=suite)
+    usual = frames.completed(None, _TEXTS)
+    known = [
+        frames.completed(table, _TEXTS)[usual.columns].assign(suite=suite)
         for suite, table in tables.items()
         # A table with neither work nor times, as one of ratios, has no rows to miss here.
         if suite != "calibration" and len(table) and ("flops" in table or len(frames.timed(table)))
     ]
-    every = pd.concat(parts or [usual.assign(suite="")], ignore_index=True)
+    every = pd.concat(known or [usual.assign(suite="")], ignore_index=True)
     measured = frames.measured(every)
     rows = measured[measured[["flops", "bytes", "median_ms"]].gt(0).all(axis=1)]
     rows = rows.assign(
-        dtype=list(map(dtype_of, rows.to_dict("records"))),
+        arithmetic=list(map(dtype_of, rows.to_dict("records"))),
         intensity=rows["flops"] / rows["bytes"],
         gflops=rows["flops"] / rows["median_ms"] / 1e6,
     )
@@ -38,16 +42,26 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     if not places:
         return style.empty(TITLE, "No device is calibrated, and no measured row has known FLOPs and bytes.")
 
-    looks, roofless = style.marks(rows["suite"]), []
-    figure, panels = style.panels(len(places), 2, inches=(7.0, 4.8))
-    for axes, (device, hardware) in zip(panels, places, strict=True):
-        own = rows[(rows["device"] == device) & (rows["hardware"] == hardware)]
-        _draw_points(axes, own, looks)
+    (rows, looks), roofless = _with_looks(rows, Lineup(*tables.values())), []
+    parts = [
+        (place, heading, own)
+        for place in places
+        for at in [rows[(rows["device"] == place[0]) & (rows["hardware"] == place[1])]]
+        for heading, own in list(at.groupby("panel", sort=False)) or [("", at)]
+    ]
+    spans = np.array([_span(own, all_peaks.get(place) or Peaks()) for place, _, own in parts])
+    span = (*spans[:, :2].min(0), *spans[:, 2:].max(0))
+    is_split = len(parts) > len(places)
+    figure, panels = style.panels(
+        len(parts), 3 if is_split and len(parts) != 4 else 2, (4.6, 4.0) if is_split else (7.0, 4.8)
+    )
+    for axes, ((device, hardware), heading, own) in zip(panels, parts, strict=True):
+        _draw_points(axes, own)
         peaks = all_peaks.get((device, hardware))
-        _draw_roofs(axes, own, peaks or Peaks())
+        _draw_roofs(axes, own, peaks or Peaks(), span)
         roofless += _roofless(own, peaks) if peaks else []
         doubt = " (not calibrated)" if peaks is None else " (calibrated while busy)" if peaks.busy else ""
-        facets.set_title(axes, f"{device}: {hardware}{doubt}")
+        facets.set_title(axes, f"{device}: {hardware}{doubt}", heading)
         axes.set(xlabel="Arithmetic intensity (FLOP/byte)", ylabel="Speed (GFLOP/s)")
     if rows["flags"].str.contains(OVER_PEAK_FLAG).any():
         looks["over the peak: a measuring fault"] = _OVER_PEAK_LOOK
@@ -66,10 +80,40 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def _draw_points(axes: Axes, rows: pd.DataFrame, looks: dict[str, dict[str, Any]]) -> None:
-    for suite, own in rows.groupby("suite"):
-        size, alpha, zorder = (14, 0.5, 3) if len(own) > CROWD else (30, 0.9, 4)
-        look: dict[str, Any] = looks[suite] | {"linestyle": "-", "linewidth": 0.3, "edgecolor": "white"}
+def _with_looks(rows: pd.DataFrame, lineup: Lineup) -> tuple[pd.DataFrame, dict[str, dict[str, Any]]]:
+    """The rows with `model`, `color`, `marker` and `panel`, and the legend.
+
+    A model has its colour and a suite its mark. Where models share colours, they need the marks too, and each
+    of their suites gets a panel.
+    """
+    rows, suites = rows.assign(model=lineup.names(rows), panel=""), style.marks(rows["suite"])
+    models, markers = (
+        lineup.ordered(rows[rows["model"] != ""]),
+        rows["suite"].map(lambda name: suites[name]["marker"]),
+    )
+    if models.empty:
+        return rows.assign(
+            color=rows["suite"].map(lambda name: suites[name]["color"]), marker=markers
+        ), suites
+    rows = rows.assign(color=lineup.colours(rows), marker=markers)
+    suites = {name: look | {"color": NEUTRAL} for name, look in suites.items()}
+    if lineup.colours(models).nunique() == models["model"].nunique():
+        colours = dict(zip(models["model"], lineup.colours(models), strict=True))
+        return rows, {name: {"color": own, "linewidth": 6} for name, own in colours.items()} | suites
+    looks = {
+        name: look | {"linestyle": "none"} for name, look in lineup.looks(models, models["model"]).items()
+    }
+    rows.loc[models.index, "marker"] = models["model"].map(lambda name: looks[name]["marker"])
+    others = {name: suites[name] for name in rows.loc[rows["model"] == "", "suite"].unique()}
+    named = looks if len(looks) <= MAX_NAMED else {}
+    return rows.assign(panel=rows["suite"].where(rows["model"] != "", "other suites")), named | others
+
+
+def _draw_points(axes: Axes, rows: pd.DataFrame) -> None:
+    for (suite, model), own in rows.groupby(["suite", "model"]):
+        size, alpha, zorder = (14, 0.5, 3) if (rows["suite"] == suite).sum() > CROWD else (30, 0.9, 4)
+        look: dict[str, Any] = {"color": own["color"].iloc[0], "marker": own["marker"].iloc[0]}
+        look |= {"linewidth": 0.3, "edgecolor": "white", "label": ", ".join(filter(None, [model, suite]))}
         axes.scatter(own["intensity"], own["gflops"], size, alpha=alpha, zorder=zorder, **look)
         flagged.hollow_marks(axes, own, own["intensity"], own["gflops"], look, size**0.5, zorder)
     faults = rows[rows["flags"].str.contains(OVER_PEAK_FLAG)]
@@ -77,20 +121,30 @@ def _draw_points(axes: Axes, rows: pd.DataFrame, looks: dict[str, dict[str, Any]
 
 
 def _roofless(rows: pd.DataFrame, peaks: Peaks) -> list[str]:
-    return sorted(dtype for dtype in set(rows["dtype"]) if not peaks.compute(dtype))
+    return sorted(dtype for dtype in set(rows["arithmetic"]) if not peaks.compute(dtype))
 
 
-def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks) -> None:
+def _roofs(rows: pd.DataFrame, peaks: Peaks) -> tuple[dict[float, list[str]], dict[str, float]]:
+    """The dtypes of each flat line, by its GFLOP/s, and each level's GB/s."""
     roofs: dict[float, list[str]] = {}
-    for dtype in sorted({"float32", *rows["dtype"]}):
+    for dtype in sorted({"float32", *rows["arithmetic"]}):
         if flops_per_s := peaks.compute(dtype):
             roofs.setdefault(flops_per_s / 1e9, []).append(dtype)
-    slopes = {level.name: level.bytes_per_s / 1e9 for level in peaks.levels} if roofs else {}
+    return roofs, {level.name: level.bytes_per_s / 1e9 for level in peaks.levels} if roofs else {}
+
+
+def _span(rows: pd.DataFrame, peaks: Peaks) -> tuple[float, ...]:
+    """The left, bottom, right and top that a panel needs."""
+    roofs, slopes = _roofs(rows, peaks)
     ridges = [roof / slope for roof in roofs for slope in slopes.values()]
     xs, ys = [*rows["intensity"], *ridges] or [1.0], [*rows["gflops"], *roofs] or [1.0]
     left, right = min([min(xs) / 2, *(ridge / 12 for ridge in ridges)]), max(xs) * 4
     bottom = min([*ys, *(slope * left for slope in slopes.values())]) / 1.5
-    top = max(ys) * (max(ys) / bottom) ** 0.1 * 1.2
+    return left, bottom, right, max(ys) * (max(ys) / bottom) ** 0.1 * 1.2
+
+
+def _draw_roofs(axes: Axes, rows: pd.DataFrame, peaks: Peaks, span: tuple[float, ...]) -> None:
+    (roofs, slopes), (left, bottom, right, top) = _roofs(rows, peaks), span
     axes.set(xlim=(left, right), ylim=(bottom, top))
     style.log_axis(axes, "x")
     style.log_axis(axes, "y")

@@ -2,19 +2,15 @@
 
 import textwrap
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from steadybench.report import flagged, frames, style
+from steadybench.report.lineup import Lineup
 
 TITLE = "Head to head"
-# Verdict: colour and marker, so that it survives a print in grey.
-LOOKS = {
-    "faster": (style.COLOURS[0], "<"),
-    "slower": (style.COLOURS[1], ">"),
-    "same": (style.COLOURS[2], "s"),
-    "inconclusive": ("0.45", "o"),
-}
+VERDICT_MARKS = {"faster": "<", "slower": ">", "same": "s", "inconclusive": "o"}
 MAX_ROWS = 120
 WIDTH_INCHES, ROW_INCHES, MARGIN_INCHES = 8.0, 0.26, 1.2
 # An interval from two pairs can span orders of magnitude. It runs off the axis at this factor from the ratios.
@@ -41,7 +37,9 @@ def forest_plot(table: pd.DataFrame) -> Figure:
     compared = table[table["ratio"].notna()]
     if compared.empty:
         return style.empty(TITLE, "No checkpoint was compared with the baseline; head_to_head.csv says why.")
-    rows = compared.sort_values(["case", "batch_size", "context", "ratio"]).head(MAX_ROWS)
+    lineup, point = Lineup(table), ["case", "batch_size", "context"]
+    is_sweep = any(member.is_swept for member in lineup.of(compared))
+    rows = lineup.ordered(compared).sort_values(point if is_sweep else [*point, "ratio"]).head(MAX_ROWS)
     figure, (axes,) = style.panels(inches=(WIDTH_INCHES, MARGIN_INCHES + ROW_INCHES * len(rows)))
     thresholds = rows["threshold_pct"].astype(float).fillna(0).unique()
     threshold = thresholds[0] / 100 if len(thresholds) == 1 else 0  # rows of several runs may share none
@@ -51,25 +49,29 @@ def forest_plot(table: pd.DataFrame) -> Figure:
     right = max(min(highs.max(), ratios.max() * MAX_OVERHANG), 1 + threshold) * PADDING
     axes.axvspan(max(1 - threshold, left), 1 + threshold, color="0.9", zorder=0)
     axes.axvline(1, color="0.3", linewidth=0.8)
-    for place, (ratio, low, high, verdict) in enumerate(
-        zip(ratios, lows, highs, rows["verdict"], strict=True)
+    labels, verdicts = _labels(rows), list(rows["verdict"])
+    for place, (ratio, low, high, colour) in enumerate(
+        zip(ratios, lows, highs, lineup.colours(rows), strict=True)
     ):
-        colour, marker = LOOKS[verdict]
+        look = {"color": colour, "marker": VERDICT_MARKS[verdicts[place]]}
         axes.hlines(place, max(low, left), min(high, right), color=colour, linewidth=1.6)
-        axes.plot(ratio, place, color=colour, marker=marker, markersize=6)
-        flagged.hollow_marks(
-            axes, rows.iloc[[place]], [ratio], [place], {"color": colour, "marker": marker}, 6
-        )
+        axes.plot(ratio, place, markersize=6, label=labels[place], **look)
+        flagged.hollow_marks(axes, rows.iloc[[place]], [ratio], [place], look, 6)
+    for last in np.flatnonzero(np.diff(rows.groupby(point, dropna=False).ngroup())):
+        axes.axhline(last + 0.5, color="0.45", linewidth=0.7)
     axes.set(xlim=(left, right), ylim=(len(rows) - 0.5, -0.5))
-    axes.set_yticks(range(len(rows)), _labels(rows))
+    axes.set_yticks(range(len(rows)), labels)
+    beside = axes.secondary_yaxis("right")
+    beside.set_ticks(range(len(rows)), verdicts)
+    beside.tick_params(length=0)
+    for text, verdict in zip(beside.get_yticklabels(), verdicts, strict=True):
+        text.set(weight="bold" if verdict in ("faster", "slower") else "normal")
     style.log_axis(axes, "x")
     axes.set_xlabel("time over the baseline's (lower is faster)")
     devices = ", ".join(frames.device_names(rows).unique())
     axes.set_title(
         TITLE + f" against {style.label(rows['baseline'].iloc[0])}" * (rows["baseline"].nunique() == 1)
     )
-    verdicts = [verdict for verdict in LOOKS if verdict in set(rows["verdict"])]
-    style.legend(figure, {name: {"color": LOOKS[name][0], "marker": LOOKS[name][1]} for name in verdicts})
     missing = len(table) - len(rows)
     caption = (
         "Bars: 95% intervals, jointly for a checkpoint's points; one that meets the edge goes beyond it. "

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steadybench.report import flagged, frames, style
-from steadybench.report.bars import ROW_INCHES, draw_bars
+from steadybench.report.bars import ROW_INCHES, draw_bars, share_lengths
 from steadybench.report.units import duration
 
 NAMES = {"jax": "JAX x @ y", "pallas": "Pallas", "torch": "torch.matmul"}
@@ -23,10 +23,13 @@ def matmul_plot(table: pd.DataFrame) -> Figure:
     for axes, ((device, n, k, m, dtype), group) in zip(panels, shown, strict=True):
         _draw(axes, group)
         axes.set_title(f"{n}x{k} @ {k}x{m}, {dtype}\n{device}")
+    apart = "" if share_lengths(panels) else "The panels differ too much to share one scale."
+    for device in dict.fromkeys(key[0] for key, _ in shown) if apart else ():
+        share_lengths([axes for axes, (key, _) in zip(panels, shown, strict=True) if key[0] == device])
     interpreted = "Hatched: Pallas's interpreter, not a compiled kernel." if _interpreted(rows).any() else ""
     cut = f"Only {MAX_PANELS} of {len(groups)} panels are drawn." if len(groups) > MAX_PANELS else ""
     hollow = flagged.remark(pd.concat(group for _, group in shown))
-    remarks = ("Kernel time is from a separate, profiled pass.", interpreted, hollow, cut)
+    remarks = ("Kernel time is from a separate, profiled pass.", interpreted, hollow, apart, cut)
     style.caption(figure, table, *remarks, intervals="Lines")
     return figure
 

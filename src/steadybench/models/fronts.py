@@ -12,9 +12,10 @@ from matplotlib.ticker import NullLocator
 
 from steadybench.files.terminal import clipped, printable
 from steadybench.models import captions, ranking
-from steadybench.models.names import CHECKPOINT, DTYPE, ENGINE
+from steadybench.models.names import CHECKPOINT, DTYPE
 from steadybench.models.tradeoff import Tradeoff
 from steadybench.report import callouts, facets, flagged, frames, style
+from steadybench.report.lineup import NAMING, Lineup
 
 TITLE = "Quality against speed and memory"
 PANEL_INCHES = (6.4, 5.2)
@@ -38,14 +39,14 @@ def _points(found: Tradeoff) -> pd.DataFrame:
     weights_mb = pd.Series([each.amount("weights_mb") for each in choice.variants], dtype=float)
     with_cache = weights_mb + rows["kv_cache_mb"]
     has_cache = with_cache.count() == weights_mb.count()  # or some would look smaller than they are
-    colour = CHECKPOINT if CHECKPOINT in found.names.varied else ENGINE
     return rows.assign(
         name=list(map(found.names.brief, subjects)),
         loss=[choice.losses[each] for each in subjects],
         speed=[each.timed.tokens_per_s if each.timed else np.nan for each in choice.variants],
         memory=with_cache if has_cache else weights_mb,
         has_cache=has_cache,
-        colour=[each[colour] for each in subjects],
+        # A variant that was not timed has no cells.
+        **{column: [each[at] for each in subjects] for at, column in enumerate(NAMING)},
         shape=[each[DTYPE] for each in subjects],
         is_chosen=[each == choice.fastest for each in subjects],
         is_tied=[each in choice.ties for each in subjects],
@@ -80,13 +81,25 @@ def _draw(axes: Axes, rows: pd.DataFrame, x: str, looks: pd.DataFrame) -> None:
     for index, row in rows.iterrows():
         look = {"color": looks.at[index, "color"], "marker": looks.at[index, "marker"], "linestyle": "none"}
         axes.plot(
-            row[x], row["loss"], markersize=7.5, mec="white", mew=0.4, zorder=3 + row["is_chosen"] / 2, **look
+            row[x],
+            row["loss"],
+            label=row["name"],
+            markersize=7.5,
+            mec="white",
+            mew=0.4,
+            zorder=3 + row["is_chosen"] / 2,
+            **look,
         )
         if x == "speed":
             flagged.hollow_marks(axes, rows.loc[[index]], [row[x]], [row["loss"]], look, 6.5)
         if row["is_chosen"] or row["is_tied"]:
             axes.plot(row[x], row["loss"], zorder=2, **(_CHOSEN if row["is_chosen"] else _TIED))
-    low, high = facets.log_limits(rows[x], bars)
+
+
+def _cost_axis(axes: Axes, every: pd.DataFrame, x: str) -> None:
+    """To hold the rows of `every` device, so that they compare."""
+    bars = style.error_bars(every, every[x], rate=True) if x == "speed" else None
+    low, high = facets.log_limits(every[x], bars)
     room = (high / low) ** 0.1  # for the labels
     axes.set_xlim(low / room, high * room)
     style.log_axis(axes, "x")
@@ -130,20 +143,21 @@ def quality_fronts(places: list[Tradeoff], *tables: pd.DataFrame) -> Figure:
     sides = [x for x in ("speed", "memory") if every[x].notna().any()]
     if not sides:
         return style.empty(TITLE, "No scored variant has a speed or a size. Add `decode` to `suites`.")
-    colours = {name: look["color"] for name, look in style.styles(sorted(every["colour"])).items()}
+    lineup = Lineup(*tables)
     shapes = {name: look["marker"] for name, look in style.styles(sorted(every["shape"])).items()}
     figure = Figure((PANEL_INCHES[0] * len(sides), PANEL_INCHES[1] * len(places) + 0.5), layout="constrained")
     grid = figure.subplots(len(places), len(sides), squeeze=False)
     wanted, keys = [], {}
     for found, rows, panels in zip(places, points, grid, strict=True):
-        looks = pd.DataFrame({"color": rows["colour"].map(colours), "marker": rows["shape"].map(shapes)})
+        looks = pd.DataFrame({"color": lineup.colours(rows), "marker": rows["shape"].map(shapes)})
         labels, are_numbers = _labels(rows, sides)
         for axes, x in zip(panels, sides, strict=True):
             own = rows.dropna(subset=[x])
-            _loss_axis(axes, rows["loss"], found.choice.max_loss)
+            _loss_axis(axes, every["loss"], found.choice.max_loss)
             axes.set_xlabel(_x_label(found, rows, x))
             if len(own):
                 _draw(axes, own, x, looks)
+            _cost_axis(axes, every, x)
             wanted += [
                 callouts.Callout(
                     axes, labels[at], row[x], row["loss"], looks.at[at, "color"], row["is_chosen"]
@@ -160,9 +174,12 @@ def quality_fronts(places: list[Tradeoff], *tables: pd.DataFrame) -> Figure:
             keys[panels[-1]] = [
                 f"{text}  {clipped(printable(rows['name'][at]), 90)}" for at, text in labels.items()
             ]
-    key = {name: {"color": own, "marker": "s", "ms": 9, "ls": "none"} for name, own in colours.items()}
-    key = key if len(colours) <= len(style.COLOURS) else {}
-    key |= {name: {"color": "0.4", "marker": own, "ls": "none"} for name, own in shapes.items()}
+    key = lineup.key(every)
+    # Where each dtype has a colour, its mark takes that.
+    key |= {
+        name: {"color": "0.4"} | key.get(name, {}) | {"marker": own, "ls": "none"}
+        for name, own in shapes.items()
+    }
     key |= {"Pareto front": _FRONT, f"limit: {places[0].choice.max_loss:g}%": _LIMIT}
     key |= {"the choice": _CHOSEN | {"ms": 11}} if every["is_chosen"].any() else {}
     key |= {"too close to call": _TIED | {"ms": 11}} if every["is_tied"].any() else {}

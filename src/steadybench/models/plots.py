@@ -8,15 +8,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
-from steadybench.models import captions, ranking
+from steadybench.models import captions, listed, ranking
 from steadybench.models.fronts import quality_fronts
 from steadybench.models.scaling import scaling
 from steadybench.report import callouts, facets, flagged, frames, paced, style
+from steadybench.report.lineup import Lineup
+from steadybench.report.palette import NEUTRAL
+from steadybench.report.sweeps import natural
 
-TYPE_COLOURS = dict(zip(("MHA", "GQA", "MLA"), style.COLOURS, strict=False))
-OTHER_TYPE_COLOUR = "0.55"
+DEVICE_POINTS = 10  # between a model's marks for two devices
 MAX_NAMED_IN_CAPTION = 5
 
 
@@ -44,23 +45,23 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     if rows.empty:
         return captions.no_data(title, decode)
     rows, fewer = captions.fewer(rows.assign(kb_per_token=ranking.cache_kb_per_token(rows)), "kb_per_token")
-    rows = ranking.named(rows)
-    entries = rows.sort_values("context").drop_duplicates("name").sort_values(["kb_per_token", "name"])
-    figure, (formula, allocated) = facets.listed_panels(list(entries["name"]), 2)
+    lineup = Lineup(decode)
+    rows = lineup.ordered(ranking.named(rows))
+    entries = rows.loc[rows.groupby("name", sort=False)["context"].idxmin()]
+    if not any(member.is_swept for member in lineup.of(entries)):
+        entries = entries.sort_values("kb_per_token", kind="stable")
+    figure, (formula, allocated), names = listed.panels(lineup, entries, 2)
 
-    colours = {kind or "other": TYPE_COLOURS.get(kind, OTHER_TYPE_COLOUR) for kind in entries["type"]}
-    fills = [colours[kind or "other"] for kind in entries["type"]]
-    bars = formula.barh(range(len(entries)), entries["kb_per_token"], height=0.65, color=fills)
-    formula.bar_label(bars, [f"{size:,.4g}" for size in entries["kb_per_token"]], padding=3, size="small")
-    formula.set(
-        title="By formula", xlabel="Size per token (kB)", xlim=(0, 1.2 * entries["kb_per_token"].max())
-    )
+    sizes = entries["kb_per_token"]
+    bars = formula.barh(range(len(entries)), sizes, height=0.65, color=list(lineup.colours(entries)))
+    texts = [f"{size:,.4g}  {kind}".strip() for size, kind in zip(sizes, entries["type"], strict=True)]
+    formula.bar_label(bars, texts, padding=3, size="small")
+    for bar, name in zip(bars, names, strict=True):
+        bar.set_label(name)
+    formula.set(title="By formula", xlabel="Size per token (kB)", xlim=(0, 1.35 * sizes.max()))
     formula.grid(False, axis="y")
-    _draw_allocated(allocated, rows, list(entries["name"]))
-
-    handles, names = allocated.get_legend_handles_labels()
-    patches = {kind: Patch(color=fill) for kind, fill in colours.items()}
-    style.legend(figure, patches | dict(zip(names, handles, strict=True)))
+    if key := _draw_allocated(allocated, rows.assign(colour=lineup.colours(rows)), names):
+        style.legend(figure, key)
     figure.suptitle(", ".join(filter(None, [title, captions.sameness(rows)])), fontweight="bold")
     place = f"Allocated on {'; '.join(frames.device_names(rows).unique())}."
     hollow = flagged.remark(rows[rows["kv_cache_allocated_mb"] > 0])
@@ -70,26 +71,27 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     return figure
 
 
-def _draw_allocated(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
+def _draw_allocated(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> dict[str, Any]:
+    """Returns the legend of its marks."""
     axes.set(title="As allocated", xlabel="Size (MB)")
     rows = rows[rows["kv_cache_allocated_mb"] > 0].sort_values("flags", ascending=False, kind="stable")
     rows = rows.drop_duplicates(["name", "context", "kv_cache_allocated_mb"])
     if rows.empty:
         axes.text(0.5, 0.5, "not reported", ha="center", color="0.35", transform=axes.transAxes)
-        return
-    contexts = sorted(rows["context"].unique())
-    looks = zip(style.styles(contexts).items(), style.ramp(len(contexts)), strict=True)
-    for (context, look), colour in looks:
-        own = rows[rows["context"] == context]
+        return {}
+    looks = style.marks(sorted(rows["context"].unique()))
+    for (name, context), own in rows.groupby(["name", "context"]):
         x, y = own["kv_cache_allocated_mb"], own["name"].map(names.index)
-        axes.plot(x, y, look["marker"], color=colour, markersize=5, label=f"context {context:,.0f}")
-        flagged.hollow_marks(axes, own, x, y, look | {"color": colour}, 5)
+        look = looks[context] | {"color": own["colour"].iloc[0]}
+        axes.plot(x, y, markersize=5, label=f"{name}, context {context:,.0f}", **look)
+        flagged.hollow_marks(axes, own, x, y, look, 5)
     axes.set_xlim(facets.log_limits(rows["kv_cache_allocated_mb"]))
     style.log_axis(axes, "x")
+    return {f"context {context:,.0f}": look | {"color": NEUTRAL} for context, look in looks.items()}
 
 
 def _left_out(reason: str, rows: pd.DataFrame, drawn: pd.DataFrame) -> str:
-    names = sorted(set(rows["checkpoint"]) - set(drawn["checkpoint"]), key=ranking.natural)
+    names = sorted(set(rows["checkpoint"]) - set(drawn["checkpoint"]), key=natural)
     if len(names) > MAX_NAMED_IN_CAPTION:
         return f"{reason}: {len(names)} checkpoints."
     return f"{reason}: {', '.join(map(style.label, names))}." if names else ""
@@ -123,7 +125,9 @@ def _validation_fronts(decode: pd.DataFrame, advice: str) -> Figure:
     parts = [part for part in parts if part[1][part[2]].notna().any()]
     fronts = [ranking.pareto_front(own, cost) for _, own, cost in parts]
     named = rows if rows["name"].nunique() <= captions.MAX_CHECKPOINTS else pd.concat(fronts)
-    looks = style.marks(sorted(named["name"].unique(), key=ranking.natural))
+    lineup = Lineup(decode)
+    named = lineup.ordered(named)
+    looks = {name: look | {"linestyle": "none"} for name, look in lineup.looks(named, named["name"]).items()}
 
     inches = (4.8, 4.2) if len(looks) <= style.LEGEND_ROWS else (6.4, 5.4)
     figure, panels = style.panels(len(parts), 2 if len(parts) == 4 else 3, inches)
@@ -131,6 +135,7 @@ def _validation_fronts(decode: pd.DataFrame, advice: str) -> Figure:
     for axes, (heading, own, cost), front in zip(panels, parts, fronts, strict=True):
         x = "rank_tokens_per_s" if cost == "rank_ms" else cost
         _draw_front(axes, own, front, x, looks)
+        _scale_front(axes, rows, x)
         facets.set_title(axes, heading)
         axes.set_xlabel(f"Decode at {context} (tokens/s)" if x != cost else "KV cache per token (kB)")
         notes += [
@@ -161,12 +166,26 @@ def _draw_front(axes: Axes, rows: pd.DataFrame, front: pd.DataFrame, x: str, loo
         look = looks.get(row["name"], {"color": "0.75", "marker": ".", "linestyle": "none"})
         size = 9 if index in front.index else 5.5
         axes.plot(
-            row[x], row["val_loss"], markersize=size, markeredgecolor="white", markeredgewidth=0.4, **look
+            row[x],
+            row["val_loss"],
+            markersize=size,
+            markeredgecolor="white",
+            markeredgewidth=0.4,
+            label=row["name"],
+            **look,
         )
         if row["flags"]:
             flagged.hollow_marks(axes, rows.loc[[index]], [row[x]], [row["val_loss"]], look, size - 1)
-    axes.set(ylabel="Validation loss", xlim=facets.log_limits(rows[x], bars))
-    axes.margins(y=0.1)
+
+
+def _scale_front(axes: Axes, every: pd.DataFrame, x: str) -> None:
+    """To hold the rows of `every` panel, so that they compare."""
+    bars = style.error_bars(every, every[x], rate=True) if x == "rank_tokens_per_s" else None
+    low, high = every["val_loss"].min(), every["val_loss"].max()
+    margin = 0.1 * (high - low or abs(high) or 1)
+    axes.set(
+        ylabel="Validation loss", xlim=facets.log_limits(every[x], bars), ylim=(low - margin, high + margin)
+    )
     style.log_axis(axes, "x")
 
 
@@ -188,25 +207,23 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
     rows = ranking.named(rows).assign(place=frames.device_names(rows))
     loose = rows["place"].nunique() > 1 or rows["name"].nunique() == 1  # no pacer links two devices
     rows = paced.loosely(rows) if loose else rows
-    names = sorted(rows["name"].unique(), key=ranking.natural)
-    looks = style.marks(rows["place"])
-    offsets = dict(zip(looks, np.linspace(-0.4, 0.4, len(looks) + 2)[1:-1], strict=True))
-
-    figure, panels = facets.listed_panels(names, rows["part"].nunique(), 0.14 + 0.08 * len(looks))
+    lineup, x = Lineup(prefill, decode, batch), "rank_tokens_per_s"
+    looks = {place: look | {"color": NEUTRAL} for place, look in style.marks(rows["place"]).items()}
+    row_inches = 0.08 + DEVICE_POINTS / 72 * len(looks)
+    figure, panels, names = listed.panels(lineup, lineup.ordered(rows), rows["part"].nunique(), row_inches)
     for axes, (heading, part) in zip(panels, rows.groupby("part", sort=False), strict=True):
-        rates = part["rank_tokens_per_s"]
-        for place, own in part.groupby("place"):
-            x, y = rates[own.index], own["name"].map(names.index) + offsets[place]
-            bars = style.error_bars(own, x, rate=True)
-            axes.errorbar(x, y, xerr=bars, markersize=5, elinewidth=0.9, **looks[place])
-            flagged.hollow_marks(axes, own, x, y, looks[place], 5)
+        for number, (place, look) in enumerate(looks.items()):
+            own, down = part[part["place"] == place], DEVICE_POINTS * (number - (len(looks) - 1) / 2)
+            texts = list(map(listed.figure, own[x]))
+            listed.draw_marks(axes, lineup, own, names, x, True, texts, look["marker"], down)
         axes.set(title=heading, xlabel="Throughput (tokens/s)")
-        axes.set_xlim(facets.log_limits(rates, style.error_bars(part, rates, rate=True)))
-        style.log_axis(axes, "x")
-    handles = [Line2D([], [], **look) for look in looks.values()]
-    labels = [place.replace(": ", ":\n", 1) for place in looks]
-    figure.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    figure.suptitle(", ".join(filter(None, [title, captions.sameness(rows)])), fontweight="bold")
+        listed.scale(axes, rows, x, rate=True, room=0.2)
+    heading = ", ".join(filter(None, [title, captions.sameness(rows)]))
+    figure.suptitle(heading if len(looks) > 1 else f"{heading}\n{rows['place'].iloc[0]}", fontweight="bold")
+    if len(looks) > 1:
+        handles = [Line2D([], [], **look) for look in looks.values()]
+        labels = [place.replace(": ", ":\n", 1) for place in looks]
+        figure.legend(handles, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     alone = "Only one device was measured: list more under `devices`." if len(looks) == 1 else ""
     every = pd.concat([ranking.completed(table) for table in (prefill, decode, batch) if len(table)])
     captions.caption(figure, every, rows, captions.random_remark(rows), alone, fewer, loose=loose)

@@ -24,9 +24,19 @@ def draw_bars(
     errors = style.error_bars(rows, values, looks.pop("rate", False))
     bars = axes.barh(range(len(rows)), values, xerr=errors, height=0.65, ecolor="0.2", **looks)
     flagged.hollow_bars(bars, rows)
+    for bar, name in zip(bars, names, strict=True):
+        bar.set_label(name)
     _label_rows(axes, names, texts)
     axes.set_xlim(0, min(axes.get_xlim()[1], MAX_OVERHANG * max(values)))
     return bars
+
+
+def share_lengths(panels: Sequence[Axes]) -> bool:
+    """Gives panels of bars one scale, unless a panel's bars would then vanish."""
+    ends = np.array([axes.get_xlim()[1] for axes in panels])
+    for axes in panels if _fit_bars(ends) else ():
+        axes.set_xlim(0, ends.max())
+    return _fit_bars(ends)
 
 
 def _label_rows(axes: Axes, names: Sequence[str], texts: Sequence[str]) -> None:
@@ -48,10 +58,13 @@ def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *rem
     groups = list(rows.groupby(frames.device_names(rows), sort=False))
     tallest = max(len(group) for _, group in groups)
     figure, panels = style.panels(len(groups), 2, (7.0, 1.3 + ROW_INCHES * min(tallest, MAX_ROWS)))
+    times_ms = pd.concat(group.head(MAX_ROWS) for _, group in groups)["median_ms"].to_numpy(float)
     for axes, (device, group) in zip(panels, groups, strict=True):
         shown = group.head(MAX_ROWS)
-        _draw_times(axes, shown, list(names[shown.index]))
+        _draw_times(axes, shown, list(names[shown.index]), times_ms)
         axes.set_title(f"{title}\n{device}")
+    if _fit_bars(times_ms):
+        share_lengths(panels)
     unchecked = "Orange: output not checked." if not _checked(rows).all() else ""
     cut = f"Only the first {MAX_ROWS} rows of each device are drawn." if tallest > MAX_ROWS else ""
     hollow = flagged.remark(pd.concat(group.head(MAX_ROWS) for _, group in groups))
@@ -63,11 +76,16 @@ def _checked(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["checked"].astype(str) == "True"
 
 
-def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
+def _fit_bars(values: np.ndarray) -> bool:
+    return bool(values.max() < LOG_SCALE_RATIO * values.min())
+
+
+def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str], every_ms: np.ndarray) -> None:
+    """`every_ms` are the times of all panels, which share a scale."""
     times_ms = rows["median_ms"].to_numpy(float)
     texts = [duration(ms) for ms in times_ms]
     colours = [style.COLOURS[0 if checked else 4] for checked in _checked(rows)]
-    if times_ms.max() < LOG_SCALE_RATIO * times_ms.min():
+    if _fit_bars(every_ms):
         draw_bars(axes, rows, names, times_ms, texts, color=colours)
         axes.set_xlabel("Median time per call")
     else:  # dots, because a bar's length means nothing on a logarithmic axis
@@ -80,6 +98,6 @@ def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
             flagged.hollow_marks(axes, rows[own], times_ms[own], np.flatnonzero(own), look, 5.5)
         axes.set_xscale("log")
         _label_rows(axes, names, texts)
-        axes.set_xlim(times_ms.min() / 3, times_ms.max() * 3)
+        axes.set_xlim(every_ms.min() / 3, every_ms.max() * 3)
         axes.set_xlabel("Median time per call (logarithmic)")
     axes.xaxis.set_major_formatter(lambda ms, _: duration(ms) if ms > 0 else "0")

@@ -21,13 +21,12 @@ import numpy as np
 import pandas as pd
 
 from steadybench.report import frames
-from steadybench.report.palette import COLOURS, DASHES, MARKERS, NEUTRAL, ORDERED
+from steadybench.report.palette import COLOURS, DASHES, MARKERS, MORE_MARKERS, NEUTRAL, ORDERED
 from steadybench.report.sweeps import Point, Seat, Sweep, natural, point_of
 from steadybench.report.tables import read_table
 
 VARIANT = ["engine", "dtype", "settings"]
-_NAMING = ["checkpoint", *VARIANT]
-_MORE_MARKERS = (*MARKERS, "<", ">", "p", "h", "d")
+NAMING = ["checkpoint", *VARIANT]
 _BESIDE: ContextVar[tuple[Path, ...]] = ContextVar("beside", default=())
 
 
@@ -63,9 +62,9 @@ def _subjects(table: pd.DataFrame) -> list[dict[Any, Any]]:
     """A row for each variant. A baseline may have none of its own."""
     if "checkpoint" not in table:
         return []
-    rows = frames.completed(table, [*_NAMING, "baseline"]).drop_duplicates([*_NAMING, "baseline"])
+    rows = frames.completed(table, [*NAMING, "baseline"]).drop_duplicates([*NAMING, "baseline"])
     baselines = rows[VARIANT].assign(checkpoint=rows["baseline"])
-    return [row for own in (baselines, rows) for row in own.to_dict("records") if row["checkpoint"]]
+    return [row for own in (rows, baselines) for row in own.to_dict("records") if row["checkpoint"]]
 
 
 def _unit(subjects: pd.DataFrame) -> list[str]:
@@ -84,7 +83,7 @@ class Lineup:
     def __init__(self, *tables: pd.DataFrame | None) -> None:
         every = (*_tables_beside(), *map(pd.DataFrame, tables))
         subjects = [row for table in every for row in _subjects(table)]
-        named = pd.DataFrame(subjects, columns=_NAMING)
+        named = pd.DataFrame(subjects, columns=NAMING)
         self.unit = _unit(named)
         self.members: dict[str, Member] = {}  # by name, in the order in which they are shown
         points: dict[str, Point] = {}
@@ -121,7 +120,7 @@ class Lineup:
 
     def names(self, rows: pd.DataFrame) -> "pd.Series[str]":
         """Each row's key in `members`, or "" if it names no checkpoint."""
-        cells = frames.completed(rows.filter(_NAMING), _NAMING)
+        cells = frames.completed(rows.filter(NAMING), NAMING)
         names = [", ".join(filter(None, own)) or "default" for own in cells[self.unit].to_numpy()]
         return pd.Series(names, rows.index, dtype=str).where((cells["checkpoint"] != "").to_numpy(), "")
 
@@ -140,6 +139,12 @@ class Lineup:
         """A member's own rows keep their order."""
         places = {name: place for place, name in enumerate(self.members)}
         return rows.iloc[np.argsort([places.get(n, len(places)) for n in self.names(rows)], kind="stable")]
+
+    def key(self, rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
+        """A legend's entries for the colours of `rows`. Empty if one colour would have two meanings."""
+        colours = {member.seat.line: member.colour for member in self.of(self.ordered(rows))}
+        looks = {line: {"color": own, "marker": "s", "ms": 9, "ls": "none"} for line, own in colours.items()}
+        return looks if len(set(colours.values())) == len(colours) else {}
 
     def looks(
         self, rows: pd.DataFrame, names: Iterable[Any], panels: Iterable[Any] | None = None
@@ -165,7 +170,7 @@ class Lineup:
         for each in series.to_dict("records"):
             tag = tags.setdefault(tuple(each[column] for column in apart), len(tags))
             marker = (
-                _MORE_MARKERS[tag % len(_MORE_MARKERS)] if apart else MARKERS[each["number"] % len(MARKERS)]
+                MORE_MARKERS[tag % len(MORE_MARKERS)] if apart else MARKERS[each["number"] % len(MARKERS)]
             )
             look = {"color": each["colour"], "marker": marker, "linestyle": DASHES[tag % len(DASHES)]}
             looks.setdefault(each["name"], look)

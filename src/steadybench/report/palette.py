@@ -9,4 +9,5 @@ ORDERED = (
 )
 NEUTRAL = "#737373"  # for a mark that stands for no model
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")  # 7 colours and 8 markers pair up in 56 ways
+MORE_MARKERS = (*MARKERS, "<", ">", "p", "h", "d")  # where marks alone must tell series apart
 DASHES = ("-", "--", ":", "-.")

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
 from steadybench.files.atomic import replacing
 from steadybench.files.terminal import visible
@@ -152,8 +152,11 @@ def _plain_number(value: float, _: object = None) -> str:
     return f"{value:g}"
 
 
-def log_axis(axes: Axes, which: str, ticks: Iterable[float] | None = None) -> None:
-    """A logarithmic "x" or "y" axis with plain numbers, at `ticks` if they are few. Call it after plotting."""
+def log_axis(axes: Axes, which: str, ticks: Iterable[float] | None = None, narrow: bool = False) -> None:
+    """A logarithmic "x" or "y" axis with plain numbers, at `ticks` if they are few. Call it after plotting.
+
+    A `narrow` axis gets fewer.
+    """
     axis = axes.xaxis if which == "x" else axes.yaxis
     (axes.set_xscale if which == "x" else axes.set_yscale)("log")
     low, high = sorted(axis.get_view_interval())
@@ -162,9 +165,13 @@ def log_axis(axes: Axes, which: str, ticks: Iterable[float] | None = None) -> No
         axis.set_ticks(chosen, [f"{tick:,.10g}" for tick in chosen])
         axis.set_minor_locator(NullLocator())
         return
-    fine = 15 if which == "y" else 8  # labels side by side need more room
-    steps = (1,) if high > 300 * low else (1, 2, 5) if high > fine * low else (1, 1.5, 2, 3, 4, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps) if high > 2.5 * low else matplotlib.ticker.MaxNLocator(6))
+    # Labels side by side need more room.
+    fine, coarse = (1, 25) if narrow else (15, 300) if which == "y" else (8, 300)
+    steps = (1,) if high > coarse * low else (1, 2, 5) if high > fine * low else (1, 1.5, 2, 3, 4, 5, 7)
+    evenly = MaxNLocator(4 if narrow else 6)
+    axis.set_major_locator(
+        LogLocator(subs=steps, numticks=12) if high > (4 if narrow else 2.5) * low else evenly
+    )
     axis.set_major_formatter(FuncFormatter(_plain_number))
     axis.set_minor_formatter(NullFormatter())
 
