@@ -28,7 +28,7 @@ from steadybench.pipeline import BENCH_VARIABLE
 from steadybench.pipeline.config import DEFAULT_FILE, load_config, parse_config
 from steadybench.plugin.kinds import PLAIN_DTYPES, Source
 
-_SUITES = (*NAMES, "quality")
+_SUITES = (*NAMES, "train", "quality")
 # The table that sets formats side by side has one column for each suite.
 _ONE_CONTEXT = 256
 # At the workflow's effort, ten variants of a small model take 40 minutes, and most differ by far more than 5%.
@@ -86,14 +86,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--text", metavar="FILE", help="score quality on this text, and not on steadybench's own")
     add("--reference", metavar="CHECKPOINT", help="the model that ready-made files were made from, for KL")
     add_list("--contexts", metavar="N", help="tokens that a decode step attends over, and prompt lengths")
-    add_list("--lengths", metavar="N", help="prompt lengths, if they differ from --contexts")
+    add_list(
+        "--lengths",
+        metavar="N",
+        help="lengths of prompts and of training sequences, if they differ from --contexts",
+    )
     add_list(
         "--suites",
         metavar="NAME",
         help=f"of {', '.join(_SUITES)}; default: prefill and decode, and quality where some may be lost",
     )
     add_list(
-        "--batch-sizes", metavar="N", help="for the suite batch, which runs at the shortest of --contexts"
+        "--batch-sizes",
+        metavar="N",
+        help="for train, and for batch, which runs at the shortest of --contexts",
     )
     add_list("--device", "--devices", metavar="NAME", help="cpu (default), cuda:0, tpu:0 or auto")
     add("--rounds", metavar="N", help="fresh processes for each point")
@@ -129,9 +135,13 @@ def _from_options(args: argparse.Namespace) -> dict[str, Any]:
         settings.setdefault("batch", {})["context"] = min(parse_config(settings)["decode"]["contexts"])
     default = ["prefill", "decode", *["batch"] * bool(args.batch_sizes)]
     try:
-        return settings | {"suites": list_of(choice(*_SUITES), split=True)(",".join(args.suites or default))}
+        settings["suites"] = list_of(choice(*_SUITES), split=True)(",".join(args.suites or default))
     except ValueError as error:
         raise BenchmarkError(f"--suites: {error}.") from error
+    if "train" in settings["suites"]:  # only then, since its keys turn it on
+        sizes = {"batch_sizes": args.batch_sizes, "lengths": args.lengths or args.contexts}
+        settings["train"] = {key: ", ".join(given) for key, given in sizes.items() if given}
+    return settings
 
 
 def _assignments(given: list[str]) -> list[str]:

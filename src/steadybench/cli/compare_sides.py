@@ -168,6 +168,7 @@ def _config(args: argparse.Namespace) -> dict[str, Any]:
         contexts = _parsed("contexts", _setting("decode", "contexts"), ", ".join(args.contexts))
         batch = {**config["batch"], "context": max(contexts)}
         config |= {"prefill": {"lengths": contexts}, "decode": {"contexts": contexts}, "batch": batch}
+        config["train"] = {**config["train"], "lengths": contexts}
     return config
 
 

@@ -18,7 +18,8 @@ from steadybench.measure.environment import machine
 from steadybench.measure.memory import USABLE_SHARE, host_memory
 from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import Point, Subject
-from steadybench.models.suite import NAMES as MODEL_SUITES
+from steadybench.models.suite import NAMES
+from steadybench.models.training.suite import NAME as TRAIN
 from steadybench.records.record import Pair
 from steadybench.runner.crew import Unmeasured
 from steadybench.runner.loop import Runner
@@ -240,7 +241,7 @@ class LiveComparison:
 
 
 def _rule(a: Subject, b: Subject) -> Rule:
-    if a.suite in MODEL_SUITES:
+    if a.suite in (*NAMES, TRAIN):  # a step's losses differ as its logits do
         return logits_rule(a, b)
     if a.source.get(ONE_BACKEND) != b.source.get(ONE_BACKEND):
         return Rule(excuse="back ends may order or lay out their results differently")

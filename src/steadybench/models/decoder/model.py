@@ -12,7 +12,6 @@ from steadybench.models.decoder.attention import head_attention, heads_of, laten
 from steadybench.models.decoder.cache import PromptCache, StepCache, slot_groups
 from steadybench.models.decoder.layer import Layer, Pass
 from steadybench.models.decoder.ops import PlainBlock
-from steadybench.models.decoder.routing import route
 
 Cache = list[Array]
 
@@ -78,7 +77,8 @@ class Block(Layer):
     @nn.nowrap
     def _mixture(self, x: Array, experts: Experts) -> Array:
         ops = self.ops
-        shares, chosen = route(experts, ops.linear(x, self.dense("router")), self.vector(ROUTER_CORRECTION))
+        scores = ops.linear(x, self.dense("router"))
+        shares, chosen = ops.route(experts, scores, self.vector(ROUTER_CORRECTION))
         if experts.latent_dim:
             x = ops.linear(x, self.dense("to_latent"))
         each = ops.experts(
