@@ -109,7 +109,11 @@ def _serving(table: pd.DataFrame, *others: pd.DataFrame) -> Answer:
             best = rows.loc[rows["rate"].idxmax()]
             detail = f"{figure(best['rate'], 3)} tokens/s in batches of {best['batch_size']:,.0f}."
             lines.append(Line(question, best["name"], f"{detail} Limit: {best['limited_by']}."))
-    remark = "From measured batches only. Memory is the weights and the KV cache."
+    remark = (
+        "Decode only: prefill and queueing are left out, so a server delivers less. For how many users it takes, "
+        "set `serving.prompt_tokens` and `output_tokens`, and see capacity.csv. From measured batches only. "
+        "Memory is the weights and the KV cache."
+    )
     return Answer(
         "Serving", lines, remark + " Paced rows go by their steady times." * bool(steady.notna().any())
     )

@@ -3,7 +3,7 @@
 import csv
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,7 @@ from steadybench.errors import warn
 from steadybench.files.terminal import printable
 from steadybench.measure.suite import resolve
 from steadybench.pipeline.merge import merge, read_made
-from steadybench.pipeline.registry import CALIBRATION, SUITES
+from steadybench.pipeline.registry import CALIBRATION, SUITES, TABLES
 from steadybench.plugin.registry import blame
 from steadybench.records.manifest import Manifest
 from steadybench.records.result import STATUSES
@@ -46,26 +46,43 @@ def _rows(table: Path) -> list[dict[str, str]]:
         return [{name: as_typed(text) for name, text in row.items()} for row in csv.DictReader(file)]
 
 
-def _answer(folder: Path, suites: Iterable[str], bench: bool) -> str:
+@contextmanager
+def _excused(function: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # the tables are written, and the run stands
+        warn(printable(blame(f"the closing table {function}", error)))
+
+
+def _answer(folder: Path, suites: Iterable[str], derived: Iterable[str], bench: bool) -> str:
     by_function = defaultdict(list)
     for suite in suites:
         if function := SUITES[suite].closing:
             by_function[function].append(suite)
     lines: list[str] = []
     for function, names in by_function.items():
-        try:
+        with _excused(function):
             tables = {name: _rows(folder / f"{name}.csv") for name in names}
             lines += [printable(line) for line in resolve(function)(tables, bench)]
-        except (Exception, SystemExit) as error:  # the tables are written, and the run stands
-            warn(printable(blame(f"the closing table {function}", error)))
+    for name in derived:
+        if function := TABLES[name].closing:
+            with _excused(function):
+                own = [printable(line) for line in resolve(function)(_rows(folder / f"{name}.csv"))]
+                lines += [""] * bool(lines and own) + own
     return "\n".join(lines)
 
 
 def closing(
-    results: Path, suites: Iterable[str], strict: bool, report: Path | None = None, aside: Path | None = None
+    results: Path,
+    tables: Collection[str],
+    strict: bool,
+    report: Path | None = None,
+    aside: Path | None = None,
 ) -> Closing:
-    """Of `suites`, whose tables must be this run's. With `aside` they are there, for `steadybench bench`."""
+    """Of `tables`, which must be this run's. With `aside` they are there, for `steadybench bench`."""
     folder = aside or results
+    derived = [name for name in tables if name in TABLES]
+    suites = [name for name in tables if name not in TABLES]
     merged = {suite: found for suite in suites if (found := read_made(folder / f"{suite}.csv"))}
     lines = []
     for suite, found in merged.items():
@@ -92,4 +109,6 @@ def closing(
     elif failed and strict:
         lines.append("The run fails because `strict` is set.")
     summary = "\n".join(printable(line.replace("\n", " ")) for line in lines)
-    return Closing(_answer(folder, merged, bool(aside)), summary, not (nothing or (failed and strict)))
+    return Closing(
+        _answer(folder, merged, derived, bool(aside)), summary, not (nothing or (failed and strict))
+    )

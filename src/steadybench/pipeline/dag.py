@@ -329,8 +329,8 @@ class Dag:
                 end = closing(RESULTS, plans, strict, aside=aside)
         else:
             current = self._snakemake.current_outputs
-            suites = [suite for suite in plans if str(RESULTS / f"{suite}.csv") in current]
-            end = closing(RESULTS, suites, strict, REPORT if str(REPORT) in current else None)
+            tables = [name for name in (*plans, *TABLES) if str(RESULTS / f"{name}.csv") in current]
+            end = closing(RESULTS, tables, strict, REPORT if str(REPORT) in current else None)
         if end.answer and self._bench:
             _print_result(end.answer)
         elif end.answer:

@@ -43,6 +43,8 @@ class Derived:
     function: str
     tables: tuple[str, ...] = ()
     section: str | None = None  # a config section, whose values `function` gets as keywords
+    # For a table: names a function from its rows, as text, to lines that follow those of `Suite.closing`.
+    closing: str | None = None
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Model(Protocol):
 
 
 Opener = Callable[..., Model]
-# What each suite asks of a model, given the batch size and the context.
+# What each suite asks of a model, given the batch size and the context. Any other names one of these as its case.
 _CALLS: dict[str, Callable[[Model, int, int], Call]] = {
     "prefill": lambda model, batch_size, context: model.prefill(context),
     "decode": lambda model, batch_size, context: model.decode(batch_size, context),
@@ -97,13 +97,13 @@ def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMak
 
     times_itself = getattr(model, "times_itself", False)
 
-    def timed_call(params: Mapping[str, Any]) -> Call:
+    def timed_call(case: str, params: Mapping[str, Any]) -> Call:
         context = params["context"]
         if model.max_context is not None and context > model.max_context:
             raise SkipCase(f"context {context} is beyond the model's max_context of {model.max_context}")
-        if subject.suite not in _CALLS:
+        if not (call := _CALLS.get(subject.suite) or _CALLS.get(case)):
             raise SkipCase(f"an engine has no call for the suite {subject.suite}")
-        return _CALLS[subject.suite](model, params["batch_size"], context)
+        return call(model, params["batch_size"], context)
 
     def make_case(point: Point) -> BenchmarkCase:
         if not subject.timed:
@@ -112,7 +112,7 @@ def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMak
             name=point.case,
             group=subject.suite,
             params=(point.params,),
-            setup=timed_call,
+            setup=partial(timed_call, point.case),
             prepare=lambda call: call,
             run=lambda call: call.run(),
             check=lambda params, call, prepared, output: call.check(output),
