@@ -20,6 +20,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadybench.plugin.kinds import Engine
+from steadybench.plugin.registry import installed, is_own
 from steadybench.report import frames
 from steadybench.report.palette import COLOURS, DASHES, MARKERS, MORE_MARKERS, NEUTRAL, ORDERED
 from steadybench.report.sweeps import Point, Seat, Sweep, natural, point_of
@@ -67,14 +69,18 @@ def _subjects(table: pd.DataFrame) -> list[dict[Any, Any]]:
     return [row for own in (rows, baselines) for row in own.to_dict("records") if row["checkpoint"]]
 
 
-def _unit(subjects: pd.DataFrame) -> list[str]:
-    """The columns that decide a row's colour."""
-    variants = subjects.drop_duplicates()
-    if variants["checkpoint"].nunique() != 1 or len(variants) == 1:
+def _unit(tables: Sequence[pd.DataFrame]) -> list[str]:
+    """The columns that decide a row's colour. Only what varies within a table counts, since a suite may put
+    another engine in the place of `auto`."""
+    if len({name for table in tables for name in table["checkpoint"]}) != 1:
         return ["checkpoint"]
-    if variants["engine"].nunique() > 1 and not variants.duplicated(["engine", "dtype"]).any():
-        return ["engine"]
-    return [column for column in VARIANT if variants[column].nunique() > 1]
+    varied = [column for column in VARIANT if any(table[column].nunique() > 1 for table in tables)]
+    has_sweep = any(table.drop_duplicates().duplicated(["engine", "dtype"]).any() for table in tables)
+    return ["engine"] if "engine" in varied and not has_sweep else varied or ["checkpoint"]
+
+
+def _own_engines() -> list[str]:
+    return sorted(name for name, engine in installed(Engine).working.items() if is_own(engine.builder))
 
 
 class Lineup:
@@ -82,9 +88,10 @@ class Lineup:
 
     def __init__(self, *tables: pd.DataFrame | None) -> None:
         every = (*_tables_beside(), *map(pd.DataFrame, tables))
-        subjects = [row for table in every for row in _subjects(table)]
+        by_table = list(map(_subjects, every))
+        subjects = [row for own in by_table for row in own]
         named = pd.DataFrame(subjects, columns=NAMING)
-        self.unit = _unit(named)
+        self.unit = _unit([pd.DataFrame(own, columns=NAMING) for own in by_table])
         self.members: dict[str, Member] = {}  # by name, in the order in which they are shown
         points: dict[str, Point] = {}
         for name, row in zip(self.names(named), subjects, strict=True):
@@ -92,14 +99,18 @@ class Lineup:
         by_keys: dict[tuple[str, ...], dict[str, Point]] = defaultdict(dict)
         for name, point in points.items():
             by_keys[tuple(point)][name] = point
-        others = sorted(by_keys.pop((), {}), key=natural)
+        # What only some suites have comes last, so that it moves no other: training takes no settings.
+        has_settings = set(self.names(named)[named["settings"] != ""]) if "settings" in self.unit else set()
+        others = sorted(by_keys.pop((), {}), key=lambda name: (name not in has_settings, natural(name)))
         for keys in sorted(by_keys):
             sweep = Sweep(by_keys[keys])
             self._add(sweep.seats(), sweep.lines(), sweep)
-        self._add({name: Seat(name, "", "") for name in others}, others)
+        lines = list(dict.fromkeys([*_own_engines(), *others])) if self.unit == ["engine"] else others
+        self._add({name: Seat(name, "", "") for name in others}, lines)
 
     def _add(self, seats: dict[str, Seat], lines: Sequence[str], sweep: Sweep | None = None) -> None:
-        if not lines:
+        """`lines` get their colours in order, whether or not a seat has them."""
+        if not seats:
             return
         taken = max((member.number + 1 for member in self.members.values()), default=0)
         numbers = {line: taken + count for count, line in enumerate(lines)}
