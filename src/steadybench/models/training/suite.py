@@ -9,10 +9,10 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject, require_point_count
 from steadybench.models import pacer
 from steadybench.models.engine_choices import AUTO
-from steadybench.models.suite import MAX_BATCH_SIZE, MAX_CONTEXT, SETTINGS
+from steadybench.models.suite import DECODE, MAX_BATCH_SIZE, MAX_CONTEXT, SETTINGS
 from steadybench.models.target import TARGET
 from steadybench.models.variants import NAMING, Variant, checkpoints, stands_in, variants
-from steadybench.plugin.kinds import PLAIN_DTYPES, PlanContext, Suite
+from steadybench.plugin.kinds import PLAIN_DTYPES, Derived, PlanContext, Suite
 
 NAME = "train"
 BATCH_SIZES, LENGTHS = [4], [64, 256]
@@ -106,6 +106,9 @@ SUITE = Suite(
     COLUMNS,
     naming=NAMING,
     parameters=("context", "batch_size"),
+    plots=(Derived(NAME, f"{__package__}.plot:train"),),
+    answers=(*DECODE.answers, f"{__package__}.answers:answers"),
+    closing=f"{__package__}.closing:closing_lines",
     joins=lambda config: any(config[NAME].values()),
     target=TARGET,
     arrange=pacer.paced,
