@@ -52,6 +52,11 @@ def _points(count: int) -> str:
     return f"{count:,} point{'s' * (count != 1)}"
 
 
+def _brief(name: str) -> str:
+    """For a sentence. The names of a sweep may differ in any part, so they get more room."""
+    return shortened(printable(name), 2 * MAX_NAME if "=" in name else MAX_NAME)
+
+
 def _laid_out(columns: list[Column], naming: Mapping[int, Column]) -> Iterator[str]:
     """Where room is short, settings become notes, spare columns go, and the checkpoints' names are cut."""
     names = naming[CHECKPOINT]
@@ -90,7 +95,7 @@ class _Place:
 
     def _name(self, subject: Subject) -> str:
         details = ", ".join(self._names.details(subject))
-        return shortened(printable(subject[CHECKPOINT]), MAX_NAME) + (f" ({details})" if details else "")
+        return _brief(subject[CHECKPOINT]) + (f" ({details})" if details else "")
 
     def _naming(self, subjects: Sequence[Subject]) -> dict[int, Column]:
         parts = [list(map(printable, self._names.parts(each))) for each in subjects]
@@ -221,7 +226,7 @@ def _doubts(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
     timed = list(points.values())
     names = {each.subject[0] for each in timed}
     if random := sorted({each.subject[0] for each in timed if each.cells.get("weights") == "random"}):
-        listed = ", ".join(shortened(printable(name), MAX_NAME) for name in random[:3])
+        listed = ", ".join(_brief(name) for name in random[:3])
         listed += f" and {len(random) - 3:,} more" if len(random) > 3 else ""
         which = "The weights are random" if len(random) == len(names) else f"Random weights in {listed}"
         yield f"{which}: the times are real, but say nothing of quality."
@@ -250,7 +255,7 @@ def _skips(entries: Sequence[Entry], listed: Sequence[Entry]) -> Iterator[str]:
         what = "No quality" if all(each.suite == tradeoff.QUALITY for each in rows) else "Skipped"
         reason = joined(own[DTYPE], len(own[DTYPE]), "or").join(parts)
         who = [
-            joined([shortened(printable(name), MAX_NAME) for name in names], 4)
+            joined([_brief(name) for name in names], 4)
             for place, names in enumerate(own)
             if len(names) < len({each[place] for each in everyone})
             and not (place != CHECKPOINT and all(name in reason for name in names))

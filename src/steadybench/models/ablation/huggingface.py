@@ -51,7 +51,6 @@ _BESIDE_ATTENTION = (
     *("attention_bias", "mlp_bias", "bos_token_id", "eos_token_id"),
 )
 _PHI3_PAD_TOKEN = 32000  # its default
-_ROUND_WIDTH = 8
 
 
 def _architecture(values: dict[str, Any]) -> Architecture | None:
@@ -63,8 +62,10 @@ def _architecture(values: dict[str, Any]) -> Architecture | None:
 
 
 def _scaled(size: int, dim: int, base_dim: int) -> int:
+    """Exactly, or else to a round width nearby: kernels are slower at odd ones."""
     whole, rest = divmod(size * dim, base_dim)
-    return max(round(whole / _ROUND_WIDTH), 1) * _ROUND_WIDTH if rest else whole
+    step = 32 if whole >= 512 else 8
+    return max(round(whole / step), 1) * step if rest else whole
 
 
 def _continued(kinds: list[Any], length: int) -> list[Any]:
@@ -223,4 +224,5 @@ class HuggingFaceBase(Base):
             **{FRIENDLY[key]: config.integer(FRIENDLY[key], size) for key, size in usual.items()},
             **{key: config.integer(key, model.head_size) for key in ("qk_nope_head_dim", "v_head_dim")},
             "first_k_dense_replace": model.num_blocks,
+            "num_experts_per_tok": 1,  # no block has experts, but llama.cpp aborts if this is unset
         }
