@@ -1,12 +1,9 @@
 """Imports a user's file of cases, and names its points in the same way in every process."""
 
 import contextlib
-import importlib.util
 import itertools
 import numbers
 import re
-import sys
-import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,10 +11,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from steadybench.errors import BenchmarkError, SkipCase
-from steadybench.files.bundle import is_local
 from steadybench.measure.case import MODES, BenchmarkCase, Params
-from steadybench.measure.source_only import SourceOnlyLoader, import_local_modules_from_source
 from steadybench.measure.strays import only_this_process
+from steadybench.measure.user_file import describe_error, import_file
 from steadybench.records.sound import MAX_NAME_CHARACTERS, text
 
 MAX_POINTS = 10_000  # in one file; a mistaken grid should fail at once, not run for a week
@@ -60,7 +56,7 @@ def load_entries(path: Path) -> list[UserPoint]:
 
 
 def _cases_of(path: Path) -> Iterable[Any]:
-    cases = getattr(_import(path), "CASES", None)
+    cases = getattr(import_file(path, "steadybench_user_cases"), "CASES", None)
     cases = [cases] if isinstance(cases, BenchmarkCase) else cases
     return cases if isinstance(cases, list | tuple | Iterator) else ()
 
@@ -92,31 +88,6 @@ def _failing(name: str, group: str, cause: str) -> BenchmarkCase:
         raise BenchmarkError(cause)
 
     return BenchmarkCase(name, group, ({},), fail, fail, fail, modes=("hot_op",))
-
-
-def describe_error(error: BaseException, path: Path) -> str:
-    """The exception, after the line of `path` and the line of the local module where it arose."""
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    message = text(error)
-    if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno))
-        message = text(error.msg)
-    own = [place for place in places if Path(place[0]) == path]
-    local = [place for place in places if Path(place[0]).is_file() and is_local(Path(place[0]))]
-    named = dict.fromkeys(f"{Path(file).name}, line {line}" for file, line in own[-1:] + local[-1:])
-    return f"{', via '.join(reversed(named)) or path.name}: {type(error).__name__}: {message}"
-
-
-def _import(path: Path) -> Any:
-    import_local_modules_from_source()
-    sys.path.insert(0, str(path.parent))
-    # Not the file's own name, which could be that of a module already imported.
-    name = "steadybench_user_cases"
-    spec = importlib.util.spec_from_file_location(name, path, loader=SourceOnlyLoader(name, str(path)))
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _checked_params(case: Any, where: str) -> list[Params]:

@@ -160,6 +160,18 @@ def _python_threads() -> set[int]:
     return {thread.native_id for thread in threading.enumerate() if thread.native_id}
 
 
+def hold_threads(count: int) -> list[str]:
+    """Puts the loaded libraries on that many threads, and names those that were not."""
+    strayed = []
+    for name, setting in _SETTINGS.items():
+        if setting.default == THREADS and (module := sys.modules.get(setting.module)):
+            with contextlib.suppress(Exception):  # this version or platform lacks it
+                if setting.read(module) != count:
+                    setting.write(module, count)
+                    strayed += [name] * (setting.read(module) == count)  # some builds have only one
+    return strayed
+
+
 def _forget_compiled_code() -> None:
     """Dynamo counts a function's sizes: from the second it compiles for any size, and past eight not at all."""
     utilities = sys.modules.get("torch._dynamo.utils")

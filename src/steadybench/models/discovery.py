@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.settings import Setting, list_of, text
+from steadybench.files.settings import Setting, list_of
 from steadybench.models import hub
+from steadybench.models.own import entries as own_entries
 from steadybench.models.search import Found, checkpoint, demo_folder, exports, search, stray
 from steadybench.plugin.kinds import Format
 from steadybench.plugin.registry import installed
@@ -21,13 +22,14 @@ MAX_CHECKPOINTS = 10_000  # a pattern that matches more is taken for a mistake
 SETTINGS = {
     "checkpoints": Setting(
         None,
-        list_of(text),
-        "run folders, folders of them, globs, Hugging Face folders or hf:ORG/NAME; unset: runs/, else the demos",
+        list_of(own_entries.parse_entry),
+        "run folders, folders of them, globs, Hugging Face folders, hf:ORG/NAME, or for a model class of your "
+        "own {path: runs/mine, adapter: my_model.py}; unset: runs/, else the demos",
     ),
 }
 
 
-def discover(entries: Sequence[str] | None) -> list[Found]:
+def discover(entries: Sequence[own_entries.Entry] | None) -> list[Found]:
     """Each checkpoint once, however many entries or links lead to it."""
     if entries is None:
         entries = [DEFAULT_FOLDER if os.path.lexists(DEFAULT_FOLDER) else str(demo_folder())]
@@ -39,10 +41,13 @@ def discover(entries: Sequence[str] | None) -> list[Found]:
     if len(by_target) > MAX_CHECKPOINTS:
         raise BenchmarkError(f"`checkpoints` matches over {MAX_CHECKPOINTS:,} checkpoints. Narrow it.")
     order = {each.folder: index for index, each in reversed(list(enumerate(found)))}
-    return _named(sorted(by_target.values(), key=lambda each: order[each.folder]))
+    named = {os.path.realpath(os.path.expanduser(entry)) for entry in entries if isinstance(entry, str)}
+    return _named(own_entries.settled(sorted(by_target.values(), key=lambda each: order[each.folder]), named))
 
 
-def _expand(entry: str) -> list[Found]:
+def _expand(entry: own_entries.Entry) -> list[Found]:
+    if not isinstance(entry, str):
+        return own_entries.expand(entry)
     if hub.is_hub_name(entry):
         return [_from_hub(entry)]
     path = os.path.expanduser(entry)
@@ -71,7 +76,7 @@ def _expand(entry: str) -> list[Found]:
         raise BenchmarkError(
             f"`checkpoints`: {entry} {cause}. A checkpoint is a folder with config.yaml and .msgpack "
             "weights, with config.json and .safetensors, or with openvino_model.xml; or a .gguf or .onnx file. "
-            "Give one, or a folder above it."
+            "Give one, or a folder above it. A model class of your own needs an `adapter` (bench's --adapter)."
         )
     return checkpoints
 
@@ -80,7 +85,7 @@ def _from_hub(entry: str) -> Found:
     path = hub.fetch(entry, exports=True)
     found = checkpoint(path) if path.is_dir() else next(iter(exports([path])[0]), None)
     found = found or Found(path, (), problem=f"{entry}: it is no model, or has no config.")
-    return replace(found, parts=tuple(entry[len(hub.PREFIX) :].strip().strip("/").split("/")))
+    return replace(found, parts=hub.parts_of(entry))
 
 
 def _within(folder: Path, whole: bool) -> list[Found]:

@@ -30,6 +30,11 @@ def is_well_formed(entry: str) -> bool:
     return bool((reference := Reference.parse(entry)) and not reference.path)
 
 
+def parts_of(name: str) -> tuple[str, ...]:
+    """From which a checkpoint's name is made."""
+    return tuple(name[len(PREFIX) :].strip().strip("/").split("/"))
+
+
 def fetch(entry: str, exports: bool = False) -> Path:
     """The model's folder or file in the Hub's cache. The Hub is contacted only if it is not all there.
 

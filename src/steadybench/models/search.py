@@ -14,6 +14,7 @@ from steadybench.errors import BenchmarkError, Unsupported, warn
 from steadybench.files.bundle import bundle
 from steadybench.files.hashing import DIGEST_LENGTH
 from steadybench.measure import products
+from steadybench.models.own import is_own
 from steadybench.models.source import file_suffixes, inspect_export, inspect_file, inspect_original
 from steadybench.models.weight_files import has_own_weights, looks_like_weights, why_unread
 from steadybench.plugin.kinds import Source
@@ -54,6 +55,8 @@ class Found:
     @property
     def identity(self) -> str:
         """The same however it was reached. Each part of a damaged series has the same problem."""
+        if self.source and is_own(self.source):  # two adapters may read one folder
+            return "\0".join(map(os.path.realpath, (self.folder, self.source.config_path)))
         if self.is_export and self.source and self.source.weight_files:
             return "\0".join(map(os.path.realpath, self.source.weight_files))  # two may share a graph
         return (self.is_export and self.problem) or os.path.realpath(self.folder)

@@ -23,7 +23,8 @@ RUN_WEIGHTS = (
 _SHARD = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,6})-of-(?P<count>\d{1,6})\.safetensors", re.IGNORECASE)
 _SAVE = "Save the model as safetensors, with its config.json."
 _CAUSES = {
-    "pt pth bin ckpt pkl pickle pth.tar": f"a pickle or raw dump is never opened, as it can run code. {_SAVE}",
+    "pt pth bin ckpt pkl pickle pth.tar": f"a pickle or raw dump is never opened, as it can run code. {_SAVE} "
+    "For a model class of your own, give an `adapter` that loads it (bench's --adapter).",
     "gguf onnx": "such a file is a checkpoint by itself. Name it to time it.",
     "ggml llamafile": "this format is not read. Give the model as a .gguf file.",
     "ort": "this format is not read. Give the .onnx file that it was made from.",

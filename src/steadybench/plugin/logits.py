@@ -32,10 +32,8 @@ def tolerance(dtype: str, has_experts: bool) -> float:
     return ROUTED_BFLOAT16_TOLERANCE if has_experts and dtype != "float32" else TOLERANCES[dtype]
 
 
-def require_agreement(
-    logits: np.ndarray, expected: np.ndarray, allowed: float, what: str, may_shift: bool = False
-) -> None:
-    """Both are [..., vocabulary]; every token's logits must agree.
+def disagreement(logits: np.ndarray, expected: np.ndarray, may_shift: bool = False) -> np.ndarray:
+    """For each token of [..., vocabulary], the error as a share of the spread.
 
     With `may_shift`, what is added to all of a token's logits does not count. That changes no prediction, and
     with 8-bit activations it can be five times the rest of the error.
@@ -46,8 +44,14 @@ def require_agreement(
     error = apart.std(-1) if may_shift else np.sqrt(np.square(apart).mean(-1))
     # Logits that are all alike have no spread, but are rounded all the same.
     spread = np.maximum(expected.std(-1, dtype=np.float64), 0.01 * np.abs(expected).max(-1))
-    if (error > allowed * spread).any():
-        worst = (error / np.maximum(spread, np.finfo(np.float32).tiny)).max()
+    return error / np.maximum(spread, np.finfo(np.float32).tiny)
+
+
+def require_agreement(
+    logits: np.ndarray, expected: np.ndarray, allowed: float, what: str, may_shift: bool = False
+) -> None:
+    """Both are [..., vocabulary]; every token's logits must agree."""
+    if (worst := disagreement(logits, expected, may_shift).max(initial=0)) > allowed:
         raise WrongOutput(
             f"{what}: the logits differ by {worst:.2g} of their spread, and {allowed} is allowed"
         )

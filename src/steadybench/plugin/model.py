@@ -27,6 +27,9 @@ class Call:
     details: Mapping[str, Any] = field(default_factory=dict)  # further columns
     # For a model that `times_itself`: the seconds of that many calls, if `run` must also undo the last one.
     timer: Callable[[int], float] | None = None
+    late_check: Callable[[], None] | None = (
+        None  # for a model that `checks_late`: after calls have been timed
+    )
 
 
 class Model(Protocol):
@@ -34,7 +37,8 @@ class Model(Protocol):
 
     It may also have `scores(tokens)`, which yields the logits after each token as float32 pieces
     [positions, vocabulary], and `stored_as()`, which gives the columns on its format. The suite `quality`
-    needs the first. `times_itself = True` says that its calls end with their logits on the host.
+    needs the first. `times_itself = True` says that its calls end with their logits on the host, and
+    `checks_late = True` that they have a `late_check`.
     """
 
     @property
@@ -108,11 +112,21 @@ def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMak
     def make_case(point: Point) -> BenchmarkCase:
         if not subject.timed:
             return _load_case(point, model, source)
+        late: dict[str, Callable[[], None] | None] = {}
+
+        def setup(params: Mapping[str, Any]) -> Call:
+            late["check"] = (call := timed_call(point.case, params)).late_check
+            return call
+
+        def late_check() -> None:
+            if check := late["check"]:
+                check()
+
         return BenchmarkCase(
             name=point.case,
             group=subject.suite,
             params=(point.params,),
-            setup=partial(timed_call, point.case),
+            setup=setup,
             prepare=lambda call: call,
             run=lambda call: call.run(),
             check=lambda params, call, prepared, output: call.check(output),
@@ -122,6 +136,7 @@ def _case_maker(open_model: Opener, subject: Subject, device: Device) -> CaseMak
             units=("tokens",),
             modes=("hot_op",),
             framework=model.framework,
+            late_check=late_check if getattr(model, "checks_late", False) else None,
         )
 
     return make_case

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import signature
 from steadybench.measure.environment import machine
-from steadybench.measure.loaded import Names
+from steadybench.measure.loaded import FILE, Names
 from steadybench.measure.remote import BETWEEN, WorkerFailure
 from steadybench.measure.suite import Point, Subject
 from steadybench.records.environment import Environment
@@ -149,7 +149,10 @@ class Runner:
                 is_spoilt = True
                 continue
             if said and said["used"] is not None:
-                self._asked[side] = said["used"]
+                # A ratio names its pacer's key, which holds these. An edit to one must not cost the others' rounds.
+                subject = crew.subjects[side]
+                keyed = {f"{FILE}:{path}" for path in subject.files if subject.pacing}
+                self._asked[side] = {name: same for name, same in said["used"].items() if name not in keyed}
                 self.used = dict(ChainMap(*self._asked.values(), self._used_before))
             self.remarks += said["remarks"] if said else []
             is_spoilt |= bool(said and said["spoilt"])

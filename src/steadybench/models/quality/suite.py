@@ -13,6 +13,7 @@ from steadybench.files.settings import Schema, Setting, integer, percent, text
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
 from steadybench.measure.suite import Json, Point, Subject
+from steadybench.models.own import is_own
 from steadybench.models.quality import NO_KL
 from steadybench.models.quality.text import OWN_TEXT, WESTERN, text_survey
 from steadybench.models.quality.tokenizer_files import TokenizerFinder
@@ -43,6 +44,7 @@ RANDOM = "random weights have no quality. Give a trained checkpoint"
 NO_REFERENCE = (
     f"{NO_KL}: set `quality.reference`, or bench's `--reference`, to the model that it was made from"
 )
+OWN_MODEL = f"{NO_KL}: a model of your own has no reference"
 NOT_UTF8 = "the text is not UTF-8, and was read as Windows-1252"
 _LIBRARIES = ("tokenizers", "jax", "transformers")  # of the tokenizer and the reference
 # Estimates for a scheduler.
@@ -131,14 +133,14 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
         subject = variant.subject(NAME, [replace(point, outcome=(status, storable(str(cause))))], 0)
         return replace(subject, timed=False, needs=None, products=())
 
-    if variant.outcome or source is None or not source.weight_files:
+    if variant.outcome or source is None or not (source.weight_files or is_own(source)):
         return declined(*variant.outcome or ("skipped", RANDOM))
     try:
         tokenizer = inputs.tokenizer(checkpoint)
     except BenchmarkError as error:
         return declined("skipped" if isinstance(error, Unsupported) else "error", error)
 
-    original = inputs.reference if source.ready_made else checkpoint
+    original = inputs.reference if source.ready_made else None if is_own(source) else checkpoint
     reference = original and inputs.compared_with(
         original, inputs.tokenizer(original) if source.ready_made else None
     )
@@ -146,7 +148,7 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
     base = variant.subject(NAME, [point], min(inputs.window, inputs.text.source["bytes"]))
     notes = [
         base.columns.get("note"),
-        None if original else NO_REFERENCE,
+        None if original else OWN_MODEL if is_own(source) else NO_REFERENCE,
         NOT_UTF8 if inputs.text.source["encoding"] == WESTERN else None,
     ]
     columns = {"note": "; ".join(filter(None, notes))}
