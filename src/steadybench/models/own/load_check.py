@@ -15,7 +15,7 @@ import numpy as np
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.models.own import arrays
 from steadybench.models.own.adapter import Adapter
-from steadybench.models.own.footprint import Footprint
+from steadybench.models.own.footprint import Footprint, Written
 from steadybench.models.own.stepper import AT_POSITION, Stepper, others, tolerance
 from steadybench.plugin.logits import LOAD_CHECK_TOKENS, ROUTED_BFLOAT16_TOLERANCE, TOLERANCES, disagreement
 
@@ -70,7 +70,7 @@ class LoadCheck:
         self._footprint.require_as_asked()
         allowed = tolerance(self._adapter, self._footprint)
         self._require_steady(allowed)
-        self._require_one_place(stepper, tokens[:, self._start])
+        self._require_one_place(stepper, tokens[:, self._start], written)
         del stepper
 
         prompt, everyone = slice(self._start), slice(None)
@@ -120,14 +120,17 @@ class LoadCheck:
                 "Turn dropout off, as with `.eval()`, and start each prefill from an empty cache",
             )
 
-    def _require_one_place(self, stepper: Stepper, tokens: np.ndarray) -> None:
-        """A cache with a counter of its own fills one more entry each time, though the logits may hardly show it."""
+    def _require_one_place(self, stepper: Stepper, tokens: np.ndarray, entry: Written | None) -> None:
+        """A repeat that fills one more entry, or adds to its own, shows in the cache where the logits round it away."""
         since, sizes = stepper.snapshot(), []
         for _ in range(3):
             stepper.again(tokens)
             sizes.append(written.bytes if (written := since()) else 0)
         if sizes[2] - sizes[1] == sizes[1] - sizes[0] > 0:
             raise self._adapter.wrong("step", f"the cache grows: each step fills a new entry. {AT_POSITION}")
+        is_exact = self._adapter.device.kind == "cpu" and not self._noise
+        if is_exact and entry and entry.bytes and set(sizes) == {entry.bytes}:
+            raise self._adapter.wrong("step", f"each repeat changes the token's entry. {AT_POSITION}")
 
     def _require_effect(self, rows: int | slice, columns: int | slice, fault: str) -> bool:
         """Whether other tokens in that place move those rows' logits."""
