@@ -11,9 +11,8 @@ class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.qkv, self.out = nn.Sequential(nn.LayerNorm(DIM), nn.Linear(DIM, 3 * DIM)), nn.Linear(DIM, DIM)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(DIM), nn.Linear(DIM, 4 * DIM), nn.GELU(), nn.Linear(4 * DIM, DIM)
-        )
+        up, down = nn.Linear(DIM, 4 * DIM), nn.Linear(4 * DIM, DIM)
+        self.mlp = nn.Sequential(nn.LayerNorm(DIM), up, nn.GELU(), down)
 
     def forward(self, x, start, cache):
         end = start + x.shape[1]
@@ -41,9 +40,8 @@ class GPT(nn.Module):
         return self.head(x[:, -1]), cache
 
     def prefill(self, tokens, capacity):
-        return self(
-            tokens, 0, self.wte.weight.new_zeros(LAYERS, 2, len(tokens), HEADS, capacity, DIM // HEADS)
-        )
+        cache = self.wte.weight.new_zeros(LAYERS, 2, len(tokens), HEADS, capacity, DIM // HEADS)
+        return self(tokens, 0, cache)
 
     def step(self, tokens, position, cache):
         return self(tokens[:, None], position, cache)
