@@ -84,6 +84,12 @@ class Footprint:
         return _types(self._weights) if self._are_seen else []
 
     @property
+    def _has_float_weights(self) -> bool:
+        """Packed values may be kept in integers of any width."""
+        plain = arrays.total_bytes(block for block in self._weights if block.dtype in FLOATS)
+        return self._are_seen and plain > (1 - _NOTABLE_SHARE) * arrays.total_bytes(self._weights)
+
+    @property
     def _compute_type(self) -> str | None:
         return (
             stated if isinstance(stated := getattr(self._adapter.model, "compute_type", None), str) else None
@@ -105,9 +111,8 @@ class Footprint:
             )
         if dtype in FLOATS:
             is_ignored = dtype != "float32" and bool(self._weight_types or self._cache_types)
-        else:  # packed values may be kept in integers of any width
-            plain = arrays.total_bytes(block for block in self._weights if block.dtype in FLOATS)
-            is_ignored = self._are_seen and plain > (1 - _NOTABLE_SHARE) * arrays.total_bytes(self._weights)
+        else:
+            is_ignored = self._has_float_weights
         if is_ignored and dtype not in self.types:
             raise SkipCase(
                 f"{name} was asked for {dtype}, but its arrays are {' and '.join(sorted(self.types))}. Have "
@@ -118,14 +123,10 @@ class Footprint:
         adapter, dtype, notes = self._adapter, self._adapter.dtype, []
         size = adapter.stated("weight_bytes") or (self._are_seen and arrays.total_bytes(self._weights))
         count = adapter.stated("parameter_count")
-        if (
-            not count
-            and self._are_seen
-            and not any(each.startswith(_QUANTISED) for each in self._weight_types)
-        ):
+        if not count and self._has_float_weights:
             count = self._parameters
-        stored = dtype if dtype not in FLOATS or dtype in self._weight_types else None
-        stored = stored or next(iter(self._weight_types), None)
+        is_as_asked = dtype in self._weight_types if dtype in FLOATS else not self._has_float_weights
+        stored = dtype if is_as_asked and self._are_seen else next(iter(self._weight_types), None)
         if stored not in (dtype, None):
             notes.append(f"{dtype} was asked for, and the weights are {stored}")
         if not self._are_seen and dtype != "float32" and dtype not in self.types:

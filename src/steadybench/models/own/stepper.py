@@ -16,7 +16,8 @@ from steadybench.plugin.logits import TOLERANCES, disagreement
 QUANTISED_TOLERANCE = 0.5  # activations that share a scale round by what else is in the call
 AT_POSITION = (
     "A step is repeated at one position, so write the token's entry at `position` in a cache of `capacity` "
-    "entries, and attend up to there. Do not append, add to an entry, or count positions yourself"
+    "entries, and attend up to there. To append, first cut the cache back to `position`. Do not add to an "
+    "entry, or count positions yourself"
 )
 
 
