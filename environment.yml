@@ -13,6 +13,7 @@ dependencies:
   - numpy>=2
   - packaging
   - pandas
+  - pillow
   - pip
   - pytorch-cpu>=2.8 # with a GPU: pytorch-gpu
   - pyyaml
@@ -22,6 +23,8 @@ dependencies:
   - tokenizers
   - tqdm
   - pip:
+      - bokeh>=3.9,<4
+      - itables>=2.9,<3
       - laspy>=2.7
       - lazrs
       - nvidia-ml-py

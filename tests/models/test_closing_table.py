@@ -84,7 +84,8 @@ def test_against_the_pacer_the_lead_has_the_ratios_own_interval():
         (alone("b", 1.09, 1.08, 1.1), "Too close"),
         (alone("b", 1.5, 1.0, 2.0), "Too close"),
         (alone("b", 1.5, 1.4, 1.6), "a is fastest"),
-        (alone("b", 1.5), "a looks fastest"),
+        (alone("b", 1.5), "Too close"),
+        (alone("b", 2.5), "a looks fastest"),
     ],
 )
 def test_without_a_pacer_a_lead_needs_a_tenth_and_separate_intervals(second, verdict):

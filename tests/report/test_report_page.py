@@ -1,64 +1,21 @@
-import html
-import json
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
-from made_tables import calibration_rows, frame, model_row, model_tables, row, through_csv, unmeasured
+from made_tables import calibration_rows, frame, model_row, model_tables, paced_row, row, unmeasured
 
 from steadybench.models.serving import serving_table
 from steadybench.models.summary import summary_table
 from steadybench.pipeline import registry
 from steadybench.plugin import Suite
-from steadybench.report import frames, style
+from steadybench.report import frames
 from steadybench.report.limits import add_limits
-from steadybench.report.page import render
+from steadybench.report.page import libraries, render
 from steadybench.report.page.answers import Answer, Line, Race, answers
 from steadybench.report.page.grids import figure
+from steadybench.report.page.guides import Guide
 
 SUITES = list(registry.SUITES.values())
-AWKWARD = [
-    "<script>window.ran=1</script>",
-    '"><img src=x onerror="window.ran=1">',
-    "=1+1",
-    "{{ 7*7 }}",
-    "é&amp;",
-]
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-# Runs in the page after its own script, and leaves what it saw in an attribute.
-DRIVER = """
-const grid = document.querySelector("#table-sparse"), seen = {};
-const heads = [...grid.querySelectorAll("th")], at = (name) => heads.findIndex((h) => h.textContent === name);
-const column = (name) => [...grid.querySelector("tbody").rows].map((row) => row.cells[at(name)].textContent);
-const type = (where, text) => {
-  const box = where.querySelector("[type=search]");
-  box.value = text;
-  box.dispatchEvent(new Event("input"));
-  return where.querySelector("output").textContent;
-};
-grid.closest("details").open = true;
-seen.firstPage = column("n").length;
-heads[at("median_ms")].querySelector("button").click();
-seen.rising = column("median_ms").slice(0, 3);
-heads[at("median_ms")].querySelector("button").click();
-seen.falling = column("median_ms").slice(0, 2);
-grid.querySelector(".more").click();
-seen.secondPage = column("n").length;
-type(grid, "CONV n<=10 n>8");
-seen.filtered = column("n");
-seen.hardwareShown = [heads[at("hardware")].offsetWidth > 0];
-grid.querySelector("[type=checkbox]").click();
-seen.hardwareShown.push(heads[at("hardware")].offsetWidth > 0);
-seen.names = [...document.querySelectorAll("#table-summary td:first-child")].map((cell) => cell.textContent);
-seen.formula = type(document.querySelector("#table-summary"), "=1+1");
-seen.images = [...document.images].map((image) => image.naturalWidth > 0);
-seen.requests = performance.getEntriesByType("resource").length;
-seen.ran = window.ran ?? 0;
-seen.overflows = document.documentElement.scrollWidth > innerWidth;
-document.body.dataset.seen = JSON.stringify(seen);
-"""
+ONE_ROUND = {"ci_low_ms": None, "ci_high_ms": None}
 
 
 def said(title, **tables):
@@ -153,6 +110,7 @@ def sorting_answers(tables):
     rows = frames.timed(tables.get("sorting"))
     yield Race("Sorting", rows.assign(name=rows["algorithm"], rate=1e3 / rows["median_ms"]), "sorts/s")
     yield Answer("Stable sorts", [Line("", "merge")])
+    yield Guide("sorting", "One sort.", {"algorithm": "How it <sorts>."})
 
 
 def raising_answers(tables):
@@ -177,6 +135,7 @@ def test_a_plug_ins_answers_and_names_are_on_the_page():
     page = sorting_page("sorting_answers", "sorting_answers")
     assert "<strong>quick</strong> 500 sorts/s (485 to 515). 2.00 times as fast as merge." in page
     assert page.count("Stable sorts") == 1 and "bogo, case" in page and "sorting: items 9" in page
+    assert "<dt>algorithm</dt><dd>How it &lt;sorts&gt;.</dd>" in page
 
 
 @pytest.mark.parametrize("broken", ["raising_answers", "nameless_answers", "no_such_module:answers"])
@@ -206,7 +165,7 @@ def test_failures_warnings_and_the_environment_are_on_the_page():
     ]
     page = render({"decode": frame(decode), "hat": frame()}, {}, environments, SUITES)
     sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL))
-    assert list(sections) == ["answers", "plots", "tables", "failures", "warnings", "environment"]
+    assert " ".join(sections) == "overview answers plots tables failures warnings terms environment"
     assert sections["failures"].count("signal 11") == 1
     assert "noisy</strong> (1 of 1 points)" in sections["warnings"]
     assert "<dt>jax</dt><dd>1.0; 2.0</dd>" in sections["environment"]
@@ -226,36 +185,96 @@ def test_figures_keep_four_digits(value, text):
     assert figure(value) == text
 
 
-@pytest.mark.skipif(BROWSER is None, reason="needs Chromium or Chrome on the PATH")
-def test_in_a_browser_tables_sort_and_filter_and_names_stay_text(tmp_path):
-    tables = model_tables(AWKWARD)
-    tables |= {"summary": summary_table(**tables), "serving": serving_table(tables["batch"], [100], [100])}
-    sparse = [row(float(n), case="conv", backend="builtin", n=n) for n in range(1200, 7, -1)]
-    tables["sparse"] = frame([*sparse, {"case": AWKWARD[1], "status": "error", "note": AWKWARD[0]}])
-    style.save(style.empty("A plot", "of nothing"), tmp_path / "plot.png")
-    tables = {name: through_csv(table, tmp_path) for name, table in tables.items()}
-    page = render(tables, {"plot": tmp_path / "plot.png"}, [{"host": AWKWARD[0]}], SUITES)
-    (tmp_path / "plot.png").unlink()
-    driver = f"<script>addEventListener('load', () => {{{DRIVER}}})</script></body>"
-    (tmp_path / "report.html").write_text(page.replace("</body>", driver), encoding="utf-8")
-    options = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-background-networking",
-        f"--user-data-dir={tmp_path}/user",
+def sections_of(**tables):
+    page = render({name: frame(rows) for name, rows in tables.items()}, {}, [], SUITES)
+    return dict(re.findall(r'<section id="(\w+)">(.*?)</section>', page, re.DOTALL))
+
+
+def test_the_page_opens_with_what_was_measured_and_how_far_to_trust_it():
+    decode = [paced_row("a", 0.5, 1.04, context=n, checked=True, weights="random") for n in (64, 8192)]
+    sparse = [row(backend="builtin", n=8, checked=False, **ONE_ROUND), row(n=9, spread=1.2, checked=True)]
+    text = re.sub("<.*?>", "", sections_of(decode=decode, sparse=sparse)["overview"])
+    expected = [
+        "On cpu: Some CPU",
+        "decode, 2 points",
+        "context 64 to 8,192",
+        "checkpoint a",
+        "random weights",
     ]
-    options += ["--no-sandbox"] if os.geteuid() == 0 else []  # Chromium refuses to sandbox as root
-    command = [BROWSER, *options, "--dump-dom", (tmp_path / "report.html").as_uri()]
-    shown = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300)
-    found = re.search(r'data-seen="([^"]*)"', shown.stdout)
-    assert found, shown.stderr
-    assert json.loads(html.unescape(found[1])) == {
-        **{"firstPage": 200, "secondPage": 600, "rising": ["8", "9", "10"], "falling": ["1,200", "1,199"]},
-        **{
-            "filtered": ["10", "9"],
-            "hardwareShown": [False, True],
-            "names": AWKWARD,
-            "formula": "1 of 5 rows",
-        },
-        **{"images": [True], "requests": 0, "ran": 0, "overflows": False},
-    }
+    expected += [
+        "3 of 4 timed points was checked",
+        "±4% for a typical",
+        "is ±20%",
+        "no interval for 1 point of sparse",
+    ]
+    assert [each for each in expected if each not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("table", "keys"), [("sparse", {"sparse.rounds"}), ("matmul", {"rounds"}), ("calibration", set())]
+)
+def test_advice_names_the_setting_that_gives_those_rows_more_rounds(table, keys):
+    rows = [row(ms, backend=name, flags="noisy", n=8, **ONE_ROUND) for name, ms in (("a", 1), ("b", 1.5))]
+    sections = sections_of(**{table: rows})
+    advice = sections["overview"] + sections["answers"] + sections["warnings"]
+    assert set(re.findall(r"<code>([\w.]*rounds)</code>", advice)) == keys
+
+
+@pytest.mark.parametrize(
+    ("tables", "keys"),
+    [
+        ({"decode": [paced_row("a"), paced_row("b", 1.01)]}, ["precision", "baseline"]),
+        (
+            {"decode": [paced_row("a"), paced_row("b", 1.01, flags="imprecise")]},
+            ["pacing_budget_s", "baseline"],
+        ),
+        ({"decode": [model_row("a"), model_row("a", 1.5, engine="native", **ONE_ROUND)]}, ["rounds"]),
+        ({"matmul": [row(ms, implementation=str(ms), flops=9) for ms in (1, 1.01)]}, []),
+    ],
+)
+def test_a_close_pair_gets_only_the_advice_that_could_settle_it(tables, keys):
+    found = answers({name: frame(rows) for name, rows in tables.items()}, SUITES)
+    (remark,) = [each.remark for each in found if each.title == "Too close to call"]
+    assert re.findall("`(.*?)`", remark) == [*keys, "steadybench compare"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "is_close"),
+    [
+        ({"median_ms": 1.5} | ONE_ROUND, True),
+        ({"median_ms": 2.5} | ONE_ROUND, False),
+        ({"median_ms": 1.2, "spread": 1.3}, True),
+        ({"median_ms": 1.5}, False),
+    ],
+)
+def test_the_cards_agree_on_how_sure_a_figure_is(cells, is_close):
+    rows = [model_row("a", flags="noisy", val_loss=2), model_row("b", val_loss=2, **cells)]
+    scores = {"perplexity": 9, "bits_per_byte": 1, "median_ms": None}
+    serving = serving_table(frame(rows), [100], [100]).to_dict("records")
+    details = [
+        said("Fastest", decode=rows)[0][1],
+        said("Serving", batch=rows, serving=serving)[0][1],
+        said("Speed and quality", decode=rows, quality=[each | scores for each in rows])[0][1],
+    ]
+    assert all("1,000 tokens/s (971 to 1,030)" in detail for detail in details)
+    for detail in [*details, said("Pareto front", decode=rows)[0][1]]:
+        assert ("too close to call" in detail.lower()) == is_close and "Flagged noisy" in detail
+
+
+def test_a_verdict_settles_a_pair_that_its_times_leave_open():
+    decode = [model_row("a"), model_row("b", 1.05)]
+    duel = model_row(
+        "b", case="decode", baseline="a", ratio=1.05, ci_low=1.04, ci_high=1.06, verdict="slower"
+    )
+    assert said("Fastest", decode=decode, head_to_head=[duel])[0][1].endswith(
+        ". Head to head, b is slower than a."
+    )
+    assert said("Too close to call", decode=decode, head_to_head=[duel])[0][0] == "None"
+    for other in ({"verdict": "inconclusive"}, {"context": 8}, {"device": "other"}, {"case": "prefill"}):
+        assert "Too close" in said("Fastest", decode=decode, head_to_head=[duel | other])[0][1]
+
+
+def test_without_its_libraries_the_page_keeps_plain_tables(monkeypatch, capsys):
+    monkeypatch.setattr(libraries, "find_spec", lambda name: None)
+    assert "<td>merge</td>" in sorting_page()
+    assert "`itables`" in capsys.readouterr().err

@@ -91,7 +91,7 @@ def test_one_table_has_every_variant_and_names_the_choice_and_its_tie(bench):
     assert " ".join(lines[5].split()) == expected
     text = " ".join(lines)
     assert CHOICE in text and "Too close to call against it (~): onnxruntime int8" in text
-    assert "Past the limit, onnxruntime int4 (+35.6%) is 1.45x as fast" in text
+    assert "Past the limit, onnxruntime int4 (+35.6%) is 1.45x (1.38-1.52) as fast" in text
     assert lines[-1] == "Skipped: the engine native has no int8 or int4"
 
 
@@ -216,7 +216,7 @@ def test_the_page_opens_with_the_choice_and_keeps_caches_apart(tmp_path):
     tables = {name: through_csv(table, tmp_path) for name, table in frames(deployed_rows()).items()}
     first, *rest = answers(tables, SUITES.values())
     assert f"{first.lines[0].question}: {first.lines[0].name}" == CHOICE
-    assert "<details open>\n    <summary>quality.csv" in render(tables, {}, [], list(SUITES.values()))
+    assert '<details id="of-quality" open>' in render(tables, {}, [], list(SUITES.values()))
     (cache,) = [each for each in rest if each.title == "Smallest cache"]
     assert cache.lines[0].name.count("llama.cpp") == 3 and cache.lines[0].detail == "23.04 kB a token."
 

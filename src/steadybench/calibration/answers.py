@@ -3,11 +3,29 @@
 from collections.abc import Iterator
 
 from steadybench.report.limits import OVER_PEAK_PCT
-from steadybench.report.page.answers import Answer, Line, Tables
-from steadybench.report.page.grids import figure
+from steadybench.report.page.answers import Answer, Found, Line, Tables
+from steadybench.report.page.guides import Guide
+from steadybench.report.units import figure
+
+_GUIDE = Guide(
+    "calibration",
+    "The device's own peaks, from one round.",
+    {
+        "case": "The kernel: multiply-adds, dot products, a matrix product or a read.",
+        "method": "What ran it.",
+        "level": "The cache, or the main memory, that was read.",
+        "capacity_mb": "How much the device's threads can keep at that level, in MB.",
+        "peak_gflops_per_s": "The most 10⁹ floating-point operations a second. A multiply-add is two.",
+        "peak_gb_per_s": "The fastest read, in GB a second.",
+    },
+    ("peak_gflops_per_s", "peak_gb_per_s", "capacity_mb"),
+    naming=("case", "dtype", "level"),
+    rounds_key="",
+)
 
 
-def answers(tables: Tables) -> Iterator[Answer]:
+def answers(tables: Tables) -> Iterator[Found]:
+    yield _GUIDE
     lines = []
     for name, table in tables.items():
         if "binding_limit" in table and len(
@@ -19,4 +37,5 @@ def answers(tables: Tables) -> Iterator[Answer]:
             if faults := int((shares > OVER_PEAK_PCT).sum()):
                 detail += f" Measuring faults, over the peak: {faults:,}."
             lines.append(Line("", name, detail))
-    yield Answer("Distance to the limit", lines, "Each row's share of the calibrated peak that binds it.")
+    remark = "The lowest and highest of the rows' shares of the calibrated peak that binds each."
+    yield Answer("Distance to the limit", lines, f"{remark} They are rough: peaks move with the machine too.")

@@ -96,6 +96,7 @@ SUITE = Suite(
     section=SECTION,
     columns=("file", "group", "mode", "params"),
     plots=(Derived("cases", "steadybench.cases.plots:cases_plot"),),
+    answers=("steadybench.cases.answers:answers",),
     joins=lambda config: bool(config["cases"]["files"]),
     naming=("file",),
     parameters=("mode", "params"),

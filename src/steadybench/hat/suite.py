@@ -237,6 +237,7 @@ SUITE = Suite(
         "input_sets_mb",
     ),
     plots=(Derived("hat", "steadybench.hat.plots:hat_plot"),),
+    answers=("steadybench.hat.answers:answers",),
     joins=lambda config: bool(config["hat"]["packages"]),
     naming=("package",),
     parameters=("sizes",),

@@ -3,11 +3,27 @@
 from collections.abc import Iterator
 
 from steadybench.report import frames
-from steadybench.report.page.answers import Race, Tables
+from steadybench.report.page.answers import Found, Race, Tables
 from steadybench.report.page.caveats import parameters
+from steadybench.report.page.guides import TIMES, Guide
+
+_GUIDE = Guide(
+    "matmul",
+    "One matrix product.",
+    {
+        "implementation": "The library or kernel that multiplied.",
+        "n": "Rows of the left matrix.",
+        "k": "Columns of the left matrix, and rows of the right one.",
+        "m": "Columns of the right matrix.",
+        "tiles": "The tile sizes that the kernel used.",
+        "interpreted": "Whether the kernel ran in an interpreter. Its time then says nothing of the real one's.",
+    },
+    (*TIMES, "gflops_per_s"),
+)
 
 
-def answers(tables: Tables) -> Iterator[Race]:
+def answers(tables: Tables) -> Iterator[Found]:
+    yield _GUIDE
     rows = frames.timed(tables.get("matmul"), texts=["implementation", "tiles"]).query("flops > 0")
     rows = rows.assign(
         name=(rows["implementation"] + " " + rows["tiles"]).str.strip(),

@@ -6,28 +6,38 @@ import numpy as np
 import pandas as pd
 
 from steadybench.models import captions, ranking
+from steadybench.models.guides import guides
 from steadybench.models.tradeoff import QUALITY, Tradeoff
+from steadybench.report import frames, leads
 from steadybench.report.frames import places
-from steadybench.report.page.answers import Answer, Line, Race, Tables, listed
-from steadybench.report.page.grids import figure
+from steadybench.report.page.answers import Answer, Found, Line, Race, Tables, lead, listed, standing
+from steadybench.report.units import figure
 
 _QUESTIONS = {
     "decode": "Decode at a context of {:,.0f}",
     "prefill": "Prefill of {:,.0f} tokens",
     "batch": "Best batch at a context of {:,.0f}",
+    "train": "Training on sequences of {:,.0f} tokens",
 }
+_POINT = ["engine", "dtype", "settings", "device", "hardware", "context", "batch_size"]
+_HOW_TO_ESTIMATE = (
+    "For how many users it takes, set `serving.prompt_tokens` and `output_tokens`: see capacity.csv."
+)
+_VERDICTS = {"slower": "slower than", "faster": "faster than", "same": "as fast as"}
 
 
-def answers(tables: Tables) -> Iterator[Answer | Race]:
+def answers(tables: Tables) -> Iterator[Found]:
+    yield from guides(tables)
     timed = {name: ranking.timed(tables.get(name)) for name in _QUESTIONS}
     for name, rows in timed.items():
-        yield from _races(rows, _QUESTIONS[name])
+        yield from _races(name, rows, tables.get("head_to_head"))
     yield from _smallest_cache(timed["decode"])
     if scored := ranking.tradeoffs(tables):
         yield _choices(scored)
     else:
         yield _pareto(timed["decode"], captions.how_to_score(tables.get(QUALITY)), *timed.values())
-    yield _serving(ranking.completed(tables.get("serving")), *timed.values())
+    advice = "" if len(tables.get("capacity", ())) else _HOW_TO_ESTIMATE
+    yield _serving(ranking.completed(tables.get("serving")), timed["batch"], advice, *timed.values())
 
 
 def _choices(scored: Sequence[Tradeoff]) -> Answer:
@@ -44,7 +54,19 @@ def _choices(scored: Sequence[Tradeoff]) -> Answer:
     return Answer("Speed and quality", lines, remark, rank=-10, max_lines=None)
 
 
-def _races(rows: pd.DataFrame, question: str) -> Iterator[Race]:
+def _settled(rows: pd.DataFrame, duels: pd.DataFrame) -> dict[frozenset[str], str]:
+    """The verdicts between `rows` that were reached at these very points."""
+    names = rows[[*_POINT, "checkpoint", "name"]]
+    baselines = names.rename(columns={"checkpoint": "baseline", "name": "other"})
+    decided = duels.loc[duels["verdict"].isin(_VERDICTS), [*_POINT, "checkpoint", "baseline", "verdict"]]
+    return {
+        frozenset((row.name, row.other)): f"Head to head, {row.name} is {_VERDICTS[row.verdict]} {row.other}"
+        for row in decided.merge(names).merge(baselines).itertuples()
+    }
+
+
+def _races(suite: str, rows: pd.DataFrame, head_to_head: pd.DataFrame | None) -> Iterator[Race]:
+    duels = ranking.completed(frames.completed(head_to_head, ["case", "baseline", "verdict"]))
     remark = "† Random weights: real times, but no loss." if (rows["weights"] == "random").any() else ""
     if len(rows) and "checkpoint" not in ranking.naming(rows):
         remark = f"Variants of {rows['checkpoint'].iloc[0]}. {remark}".strip()
@@ -57,7 +79,16 @@ def _races(rows: pd.DataFrame, question: str) -> Iterator[Race]:
         best = best.drop_duplicates("name")
         absent = own["name"].nunique() - len(best)
         note = f"Not measured at this length: {absent} more" if absent else ""
-        yield Race(question.format(best["context"].iloc[0]), best, "tokens/s", note, remark)
+        can_duel = duels.empty and suite in ("prefill", "decode") and best["checkpoint"].is_unique
+        yield Race(
+            _QUESTIONS[suite].format(best["context"].iloc[0]),
+            best,
+            "tokens/s",
+            note,
+            remark,
+            advice="set `baseline`" * can_duel,
+            settled=_settled(best, duels[duels["case"] == suite]),
+        )
 
 
 def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
@@ -72,6 +103,18 @@ def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
     yield Answer("Smallest cache", lines, "The KV cache of one sequence, by formula.", rank=10)
 
 
+def _step(row: leads.Cells, rows: pd.DataFrame) -> str:
+    """Its time, and the other `rows` that may be as fast, which could change its place on a front."""
+    own, *others = ({**each, "rate": 1 / each["rank_ms"]} for each in (row, *rows.to_dict("records")))
+    pairs = {each["name"]: sorted((own, each), key=lambda one: one["rank_ms"]) for each in others}
+    ties = [name for name, pair in pairs.items() if name != row["name"] and not lead(*pair).is_clear]
+    against = listed(ties) if len(ties) < 3 else f"{len(ties)} others"
+    parts = [leads.with_interval(row["rank_ms"], "ms a token", row, is_rate=False)]
+    return ". ".join(
+        [*parts, *[f"In speed, too close to call against {against}"] * bool(ties), *leads.flagged(row)]
+    )
+
+
 def _pareto(decode: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
     scored = decode[np.isfinite(decode["val_loss"])]
     if scored.empty:
@@ -79,15 +122,17 @@ def _pareto(decode: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
         return Answer("Pareto front", lines, advice, rank=10)
     rows = ranking.at_shared(scored)
     fronts = [
-        (f"Loss against decode at a context of {own['context'].iloc[0]:,.0f}{place}", own, "rank_ms", "ms")
+        (f"Loss against decode at a context of {own['context'].iloc[0]:,.0f}{place}", own, "rank_ms")
         for place, own in places(ranking.named(rows), *others)
     ]
-    fronts += [("Loss against cache", ranking.by_cache(rows), "kb_per_token", "kB")]
+    fronts += [("Loss against cache", ranking.by_cache(rows), "kb_per_token")]
     lines = []
-    for question, own, cost, unit in fronts:
+    for question, own, cost in fronts:
         for number, row in enumerate(ranking.pareto_front(own, cost).to_dict("records")):
-            detail = f"loss {figure(row['val_loss'])}, {figure(row[cost], 3)} {unit} a token"
-            lines.append(Line("" if number else question, row["name"], detail))
+            size = _step(row, own) if cost == "rank_ms" else f"{figure(row[cost], 3)} kB a token"
+            lines.append(
+                Line("" if number else question, row["name"], f"loss {figure(row['val_loss'])}, {size}")
+            )
     absent = decode["checkpoint"].nunique() - rows["checkpoint"].nunique()
     times = "steady times where paced" if rows["paced"].any() else "medians"
     remark = f"No other checkpoint is better in both, going by {times}. Losses compare only on the same data."
@@ -96,24 +141,33 @@ def _pareto(decode: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
     return Answer("Pareto front", lines, remark, rank=10, max_lines=None)
 
 
-def _serving(table: pd.DataFrame, *others: pd.DataFrame) -> Answer:
+def _serving(table: pd.DataFrame, batch: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
+    point = [*ranking.SUBJECT, "hardware", "batch_size"]
+    errors = batch.drop_duplicates(point)[[*point, "curve_error_pct"]]
+    table = table.drop(columns="curve_error_pct").merge(errors, how="left", on=point)
+    table = frames.completed(table, [], ["steady_tokens_per_s", "latency_ms"])
+    table = table.assign(
+        rate=table["steady_tokens_per_s"].fillna(table["tokens_per_s"]),
+        median_ms=table["latency_ms"],
+        point=table["batch_size"],
+        detail=[f"in batches of {size:,.0f}" for size in table["batch_size"]],
+    )
     lines = []
-    steady = table.reindex(columns=["steady_tokens_per_s"])["steady_tokens_per_s"].astype(float)
-    table = table.assign(rate=steady.fillna(table["tokens_per_s"]))
     for place, own in places(ranking.named(table[table["hardware"] != ""]), *others):
         for (budget_mb, limit_ms), rows in own.groupby(["memory_budget_mb", "latency_limit_ms"], sort=False):
             question = f"Within {figure(budget_mb)} MB and {figure(limit_ms)} ms a token{place}"
-            if rows["rate"].isna().all():
+            best = (
+                rows.dropna(subset="rate")
+                .sort_values("rate", ascending=False, kind="stable")
+                .to_dict("records")
+            )
+            if best:
+                detail = f"{standing(best, 'tokens/s')} Limit: {best[0]['limited_by']}."
+                lines.append(Line(question, best[0]["name"], detail))
+            else:
                 lines.append(Line(question, "None", "No measured batch is within both limits."))
-                continue
-            best = rows.loc[rows["rate"].idxmax()]
-            detail = f"{figure(best['rate'], 3)} tokens/s in batches of {best['batch_size']:,.0f}."
-            lines.append(Line(question, best["name"], f"{detail} Limit: {best['limited_by']}."))
     remark = (
-        "Decode only: prefill and queueing are left out, so a server delivers less. For how many users it takes, "
-        "set `serving.prompt_tokens` and `output_tokens`, and see capacity.csv. From measured batches only. "
+        "Decode only: prefill and queueing are left out, so a server delivers less. From measured batches only. "
         "Memory is the weights and the KV cache."
     )
-    return Answer(
-        "Serving", lines, remark + " Paced rows go by their steady times." * bool(steady.notna().any())
-    )
+    return Answer("Serving", lines, f"{remark} {advice}".strip())

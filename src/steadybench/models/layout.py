@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from steadybench.files.terminal import printable, shortened, width
 from steadybench.models.standings import Entry, Interval, without_checkpoint
+from steadybench.report import leads
 
 COLUMNS = 100
 MIN_NAME, MAX_NAME = 16, 40  # columns for a checkpoint's name
@@ -48,13 +49,8 @@ def figure(value: float | None) -> str:
 
 
 def times(factor: float, interval: Interval | None = None) -> str:
-    places = 1 if factor >= 10 else 2 if factor >= 0.1 else 3
-    if not interval:
-        return f"{factor:,.{places}f}x"
-    # Rounded outwards, so that an interval never looks surer than it is.
-    low = math.floor(round(interval[0] * 10**places, 6)) / 10**places
-    high = math.ceil(round(interval[1] * 10**places, 6)) / 10**places
-    return f"{factor:,.{places}f}x ({low:,.{places}f}-{high:,.{places}f})"
+    text, *ends = leads.rounded(factor, interval)
+    return f"{text}x" + f" ({'-'.join(ends)})" * bool(ends)
 
 
 def joined(names: Sequence[str], most: int, last: str = "and") -> str:

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from steadybench.report import leads
+
 Cells = Mapping[str, str]
 Interval = tuple[float, float]
 Subject = tuple[str, ...]
 SUITES = ("decode", "prefill", "batch")  # the first that was measured decides a ranking
-# Times that were not taken in turns move by this much with the machine alone.
-UNPACED_MARGIN = 1.10
 
 
 def subject_of(cells: Cells) -> Subject:
@@ -108,34 +108,11 @@ class Entry:
         return _interval(self.cells, "ci_low_ms", "ci_high_ms")
 
 
-@dataclass(frozen=True)
-class Lead:
-    factor: float  # how many times as fast
-    interval: Interval | None
-    is_clear: bool
-    is_checked: bool  # whether both had an interval
-
-
-def lead(first: Entry, second: Entry) -> Lead:
-    """Of the faster of two at the same point."""
-    factor = second.ms / first.ms
-    ahead, behind, own, other = (
-        first.relative,
-        second.relative,
-        first.relative_interval,
-        second.relative_interval,
+def lead(first: Entry, second: Entry) -> leads.Lead:
+    """Of the faster of two."""
+    return leads.lead(
+        first.cells, second.cells, first.tokens_per_s / second.tokens_per_s, first.test == second.test
     )
-    if ahead and behind and first.pacer == second.pacer:
-        factor = behind / ahead
-        if own and other:
-            # The two ratios come from separate jobs, so their errors add as independent ones do.
-            low = factor / math.exp(math.hypot(math.log(behind / other[0]), math.log(own[1] / ahead)))
-            high = factor * math.exp(math.hypot(math.log(other[1] / behind), math.log(ahead / own[0])))
-            return Lead(factor, (low, high), low > 1, True)
-        return Lead(factor, None, factor >= UNPACED_MARGIN, False)
-    own, other = first.ms_interval, second.ms_interval
-    overlap = bool(own and other and own[1] >= other[0])
-    return Lead(factor, None, factor >= UNPACED_MARGIN and not overlap, bool(own and other))
 
 
 def without_checkpoint(pacer: str, checkpoint: str) -> str:

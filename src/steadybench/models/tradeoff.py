@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from steadybench.models.layout import figure, joined, times
+from steadybench.models.layout import joined, times
 from steadybench.models.names import CHECKPOINT, DTYPE, Names
 from steadybench.models.quality import AS_CHANCE, NO_KL
 from steadybench.models.quality import suite as quality
@@ -23,6 +23,7 @@ from steadybench.models.standings import (
     shared_contexts,
     timed_by_suite,
 )
+from steadybench.report import leads
 from steadybench.report.formats import usual_name
 
 QUALITY = quality.NAME
@@ -178,17 +179,20 @@ class Choice:
         if not self.fastest:
             return f"The nearest that was timed is {self._with_loss(min(self._timed, key=self.losses.__getitem__))}."
         first = self._timed[self.fastest]
-        parts = [f"It gives {figure(first.tokens_per_s)} tokens/s for {first.task}"]
+        parts = [
+            f"It gives {leads.with_interval(first.tokens_per_s, 'tokens/s', first.cells)} for {first.task}"
+        ]
         if clear := [each for each in self._rivals if each not in self.ties]:
             found = lead(first, self._timed[clear[0]])
             parts[0] += f", {times(found.factor, found.interval)} as fast as {self._names.brief(clear[0])}"
             parts += [] if found.is_checked else ["There is no interval to confirm it: raise `rounds`"]
+        parts += leads.flagged(first.cells)
         if self.ties:
             ties = joined(list(map(self._with_loss, self.ties)), MAX_NAMED)
             parts.append(f"Too close to call against it{mark}: {ties}")
         if (quickest := next(iter(self._timed))) != self.fastest:
             found = lead(self._timed[quickest], first)
-            speed = f"is {times(found.factor)} as fast" if found.is_clear else "may be faster"
+            speed = f"is {times(found.factor, found.interval)} as fast" if found.is_clear else "may be faster"
             parts.append(f"Past the limit, {self._with_loss(quickest)} {speed}")
         return ". ".join(parts) + "."
 

@@ -56,13 +56,21 @@ def _field(value: Any) -> str:
     return text
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
+def _csv_text(rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> str:
     lines = [map(_field, columns), *([_field(row.get(column)) for column in columns] for row in rows)]
-    write_atomically(path, "".join((",".join(line) or '""') + "\r\n" for line in lines))
+    return "".join((",".join(line) or '""') + "\r\n" for line in lines)
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
+    write_atomically(path, _csv_text(rows, columns))
+
+
+def table_text(table: "pd.DataFrame") -> str:
+    return _csv_text(table.astype(object).where(table.notna(), None).to_dict("records"), list(table.columns))
 
 
 def write_table(path: Path, table: "pd.DataFrame") -> None:
-    write_csv(path, table.astype(object).where(table.notna(), None).to_dict("records"), list(table.columns))
+    write_atomically(path, table_text(table))
 
 
 def as_typed(text: Any) -> Any:

@@ -1,43 +1,43 @@
 """What a reader should know before trusting the figures: failures, doubts, and the machines."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from steadybench.files.text import leaves
-from steadybench.measure.case import LESS_WORK, UNFINISHED
 from steadybench.plugin.kinds import Suite
 from steadybench.report.frames import device_names, measured
-from steadybench.report.limits import BUSY_FLAG, OVER_PEAK_FLAG, OVER_PEAK_PCT, is_peak
+from steadybench.report.limits import BUSY_FLAG, is_peak
 from steadybench.report.paced import RATIO_COLUMNS
-from steadybench.stats.rounds import DRIFT_LIMIT, NOISY_SPREAD, ROUND_RANGE_LIMIT
+from steadybench.report.page.guides import FLAGS, Guide, rounds_keys
+from steadybench.report.ratios import IMPRECISE, UNPACED
 
-_TEXTS = ("device", "hardware", "status", "note", "flags", "measured_at", "checked")
+_TEXTS = ("device", "hardware", "status", "note", "flags", "measured_at", "checked", "relative_to")
 _TIMES = ("median_ms", "ci_low_ms", "ci_high_ms", *RATIO_COLUMNS)
 MAX_LISTED_POINTS = 6
-FLAG_MEANINGS = {
-    "noisy": f"Samples spread by over {NOISY_SPREAD:.0%}, or rounds differ by over {ROUND_RANGE_LIMIT - 1:.0%}. "
-    "Close other programs, or raise `rounds`.",
-    "drifting": f"The time moved by over {DRIFT_LIMIT:.0%} within a round, as when a machine heats up.",
-    "machine_moved": f"The fixed probes differed by over {ROUND_RANGE_LIMIT - 1:.0%} between rounds, so the "
-    "machine itself changed speed.",
-    "contended": "Other programs kept the worker waiting for its cores.",
-    "imprecise": "The interval of the ratio to the pacer was still wider than `precision` when the job's budget "
-    "was spent.",
-    "unpaced": "Timed alone, not in turns with the pacer; the row's `note` says why. It is ranked by its median, "
-    "which moves with the machine.",
-    "shared_gpu": "Another process was using the GPU.",
-    LESS_WORK: "The timed calls do far less than the first, as when a function is memoised; the row's `note` says why.",
-    UNFINISHED: "The call returns a lazy or running object, whose work is not in the time.",
-    OVER_PEAK_FLAG: f"Over {OVER_PEAK_PCT:.0f}% of the calibrated peak, which is a measuring fault: the work is "
-    "overcounted or was optimised away, or the machine was busy during calibration.",
-    BUSY_FLAG: "Other programs had the cores during calibration, so the shares of the peak may be too high. "
-    "Run again with `-R calibration`.",
-    "one round": "There is no interval. Set `rounds` to 3 or more.",
+_DOUBTS = FLAGS | {
+    "one round": "There is no interval.",
     "one pair": "The ratio to the pacer has no interval.",
     "unchecked": "The output was not compared with a reference.",
+}
+# What helps, where anything does. `{rounds}` is the setting that gives the rows in question more rounds.
+_ADVICE = {
+    "noisy": ("Close other programs.", "To narrow the interval, raise {rounds}."),
+    "contended": ("Close other programs.",),
+    "one round": ("Set {rounds} to 3 or more.",),
+    **dict.fromkeys((IMPRECISE, "one pair"), ("Raise `pacing_budget_s`.",)),
+    BUSY_FLAG: ("Run again with `-R calibration`.",),
+}
+_LISTED = {
+    "table": "The table that has the row.",
+    "subject": "What was loaded.",
+    "point": "Its parameters.",
+    "points": "How many points ended this way.",
+    "where": "Their tables and, if they are few, their parameters.",
+    "cause": "Why.",
 }
 
 
@@ -74,21 +74,12 @@ def all_points(tables: Mapping[str, pd.DataFrame], suites: Sequence[Suite]) -> p
                 | {column: row.get(column) for column in _TIMES}
             )
     found = pd.DataFrame(points, columns=["table", "subject", "point", "peak", *_TEXTS, *_TIMES])
-    several = len(set(found["hardware"]) - {""}) > 1
-    return found.assign(device=device_names(found)) if several else found
+    found = found.astype(dict.fromkeys(_TIMES, float) | dict.fromkeys(_TEXTS, str))
+    found["place"] = device_names(found)
+    return found.assign(device=found["place"]) if len(set(found["hardware"]) - {""}) > 1 else found
 
 
-def overview(points: pd.DataFrame) -> dict[str, Any]:
-    ok, skipped = (int((points["status"] == status).sum()) for status in ("ok", "skipped"))
-    dates = sorted({date[:10] for date in points["measured_at"] if date})
-    return {
-        **{"measured": ok, "skipped": skipped, "failed": len(points) - ok - skipped},
-        "flagged": len(flagged(points)),
-        "dates": " to ".join(dict.fromkeys(dates[:1] + dates[-1:])),
-    }
-
-
-def causes(points: pd.DataFrame, failed: bool) -> pd.DataFrame:
+def _causes(points: pd.DataFrame, failed: bool) -> pd.DataFrame:
     """A row for each subject and cause, among the points that failed or else among those skipped."""
     skipped = points["status"] == "skipped"
     chosen = points[~skipped & (points["status"] != "ok") if failed else skipped]
@@ -103,18 +94,41 @@ def causes(points: pd.DataFrame, failed: bool) -> pd.DataFrame:
     return table.rename(columns={"note": "cause"})
 
 
-def flagged(points: pd.DataFrame) -> pd.DataFrame:
-    return points.loc[points["flags"] != "", ["table", "subject", "point", "device", *_TIMES, "flags"]]
+def lists(points: pd.DataFrame) -> list[tuple[Guide, pd.DataFrame]]:
+    """The failed, the skipped and the flagged points of all tables."""
+    flagged = points.loc[points["flags"] != "", ["table", "subject", "point", "device", *_TIMES, "flags"]]
+    causes = Guide("", columns=_LISTED, figures=("cause",), naming=("subject",))
+    return [
+        (replace(causes, table="failures"), _causes(points, failed=True)),
+        (replace(causes, table="skips"), _causes(points, failed=False)),
+        (Guide("flagged", columns=_LISTED, naming=("subject", "table", "point")), flagged),
+    ]
 
 
-def warnings(points: pd.DataFrame) -> list[tuple[str, int, str]]:
-    """Each doubt, the number of points that have it, and what it means."""
-    timed = measured(points)
-    counts = Counter(flag for flags in points["flags"] for flag in flags.split())
-    counts["one round"] = int((timed["ci_low_ms"].isna() & ~timed["peak"]).sum())
-    counts["one pair"] = int((timed["relative"].notna() & timed["relative_low"].isna()).sum())
-    counts["unchecked"] = int((timed["checked"] == "False").sum())
-    return [(flag, count, FLAG_MEANINGS.get(flag, "")) for flag, count in counts.most_common() if count]
+def warnings(points: pd.DataFrame, guides: Mapping[str, Guide]) -> list[tuple[str, int, str]]:
+    """Each doubt, the number of points that have it, and what it means and what would help those points."""
+    timed, tables = measured(points), defaultdict(list)
+    for table, flags in zip(points["table"], points["flags"], strict=True):
+        for flag in flags.split():
+            tables[flag].append(table)
+    for doubt, has_it in {
+        "one round": timed["ci_low_ms"].isna() & ~timed["peak"].astype(bool),
+        "one pair": timed["relative"].notna() & timed["relative_low"].isna(),
+        "unchecked": timed["checked"] == "False",
+    }.items():
+        tables[doubt] += list(timed.loc[has_it, "table"])
+    found = []
+    for doubt, own in sorted(tables.items(), key=lambda pair: -len(pair[1])):
+        rounds = rounds_keys(guides[table] for table in own)
+        advice = (text.format(rounds=rounds) for text in _ADVICE.get(doubt, ()) if rounds or "{" not in text)
+        where = f"In {', '.join(dict.fromkeys(own))}."
+        found += [(doubt, len(own), " ".join([_DOUBTS.get(doubt, ""), where, *advice]))] if own else []
+    return found
+
+
+def can_remeasure(points: pd.DataFrame) -> bool:
+    """A point that could not be paced would only be timed alone again."""
+    return any(set(flags.split()) - {UNPACED} for flags in points["flags"])
 
 
 def _labelled(values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

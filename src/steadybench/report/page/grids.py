@@ -1,58 +1,46 @@
-"""A table's cells as they are shown."""
+"""A table as it is shown: a row's name first, then its figures, then all else."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from numbers import Real
 from typing import Any
 
 import pandas as pd
 
-SIGNIFICANT_DIGITS = 4
-# Shown on request: how a row was measured, counts of work, and the sizes of an architecture.
-_DETAILS = frozenset(
-    (
-        *("hardware", "host", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
-        *("first_call_ms", "compile_ms", "cores_used", "peak_host_mb", "peak_device_mb", "weights_file"),
-        *("flops", "bytes", "xla_flops", "xla_bytes", "flops_per_s", "bytes_per_s", "tokens", "trace"),
-        "curve_error_pct",
-        *("decode_gflops", "prefill_gflops", "decode_arith_int", "prefill_arith_int", "decode_tflops_s"),
-        *("xla_decode_gflops", "xla_prefill_gflops", "theoretical_cache_mb"),
-        *("num_blocks", "dim", "n_heads", "kv_heads", "max_context", "down_dim_kv", "cache_values_per_token"),
-    )
-)
-_FIRST = ("run", "checkpoint", "case", "engine", "dtype", "settings", "format", "device", "status")
-_LAST = ("flags", "note")  # long text, which would push the figures out of sight
-_PACED = ("relative", "steady_")  # how the names of the figures to rank by begin
-_UNPACED = ("median_ms", "tokens_per_s", "prefill_ms")
+from steadybench.files.terminal import visible
+from steadybench.report.page.guides import FLAGS, STATUSES, Guide
+from steadybench.report.units import figure
+
+_PLACE = ("device", "hardware", "results")
+NO_MEANING = "The case or the suite that reported it gives no meaning."
+_NAME_MEANING = "The row's name: the values of these columns, which tell it from the other rows."
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
-    numeric: bool
-    detail: bool
+    meaning: str
+    texts: list[str]
+    values: list[float | None] | None = None  # unrounded, if it holds numbers
+    detail: bool = False
 
 
 @dataclass(frozen=True)
 class Grid:
     columns: list[Column]
-    rows: list[tuple[str, ...]]
+    terms: dict[str, str]  # the statuses and flags that occur in it
 
-
-def figure(value: float, digits: int = SIGNIFICANT_DIGITS) -> str:
-    """Whole numbers in full, and others to `digits` significant digits with no exponent."""
-    if not math.isfinite(value):
-        return ""
-    if value == int(value):
-        return f"{value:,.0f}"
-    decimals = max(0, digits - 1 - math.floor(math.log10(abs(value))))
-    return f"{value:,.{decimals}f}"
+    @property
+    def size(self) -> int:
+        return len(self.columns[0].texts) if self.columns else 0
 
 
 def _text(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, bool):
         return figure(float(value))
-    return "" if value is None or value is pd.NA else str(value)
+    return "" if value is None or value is pd.NA else visible(str(value))
 
 
 def _exact(value: Any) -> str:
@@ -61,25 +49,69 @@ def _exact(value: Any) -> str:
     return repr(value) if is_fraction else _text(value)
 
 
-def _position(name: str) -> int:
-    return _FIRST.index(name) if name in _FIRST else len(_FIRST) + (name in _LAST)
+def _column(name: str, cells: "pd.Series[Any]", guide: Guide, is_parameter: bool) -> Column:
+    given = cells.tolist()
+    texts = list(map(_exact if is_parameter or name.startswith("param_") else _text, given))
+    values = None
+    if cells.dtype.kind in "iuf":
+        values = [float(value) if text else None for value, text in zip(given, texts, strict=True)]
+    return Column(visible(name), guide.meaning(name) or NO_MEANING, texts, values, guide.is_detail(name))
 
 
-def _paced_first(names: list[str]) -> list[str]:
-    """The figures to rank by, ahead of those that move with the machine."""
-    start = next((at for at, name in enumerate(names) if name in _UNPACED), len(names))
-    return names[:start] + sorted(names[start:], key=lambda name: not str(name).startswith(_PACED))
+def _naming(columns: dict[str, Column], declared: Sequence[str]) -> list[str]:
+    """Those of `declared` that vary, then whatever else it takes to tell the rows apart."""
+
+    def distinct(names: Iterable[str]) -> int:
+        return len(set(zip(*(columns[name].texts for name in names), strict=True)))
+
+    def varies(name: str) -> bool:
+        texts = set(columns[name].texts)
+        return len(texts - {""} if name in _PLACE else texts) > 1
+
+    declared = [name for name in dict.fromkeys(declared) if name in columns]
+    chosen = list(filter(varies, declared))
+    if declared and not any(columns[name].values is None for name in chosen):
+        chosen = list(dict.fromkeys([declared[0], *chosen]))  # numbers alone name nothing
+    before = list(columns)[: list(columns).index("status")] if "status" in columns else list(columns)[:1]
+    whole = (
+        name for name in before if all(value % 1 == 0 for value in filter(None, columns[name].values or ()))
+    )
+    for name in (name for name in (*_PLACE, *whole) if name in columns):
+        if varies(name) and distinct([*chosen, name]) > distinct(chosen):
+            chosen.append(name)
+    return chosen or list(columns)[:1]
 
 
-def grid(table: pd.DataFrame) -> Grid:
+def _joined(parts: Sequence[Column]) -> Column:
+    """One column can stay in view on a phone, where several would fill it."""
+    words = (
+        [f"{part.name}\N{NO-BREAK SPACE}{text}" if text and part.values else text for text in part.texts]
+        for part in parts
+    )
+    texts = [", ".join(filter(None, row)) for row in zip(*words, strict=True)]
+    return Column(", ".join(part.name for part in parts), _NAME_MEANING, texts)
+
+
+def _terms(columns: dict[str, Column]) -> dict[str, str]:
+    texts = (text for name in ("status", "flags") if name in columns for text in set(columns[name].texts))
+    words = {word for text in texts for word in text.split()}
+    return {word: meaning for word, meaning in (STATUSES | FLAGS).items() if word in words}
+
+
+def grid(table: pd.DataFrame, guide: Guide | None = None) -> Grid:
     """Without the columns that are empty in every row."""
-    texts = {
-        name: list(map(_exact if str(name).startswith("param_") else _text, table[name].tolist()))
-        for name in table.columns
+    guide = guide or Guide("")
+    every = {
+        str(name): _column(str(name), table[name], guide, name in guide.naming) for name in table.columns
     }
-    names = _paced_first(sorted((name for name in texts if any(texts[name])), key=_position))
-    details = set(_DETAILS) | ({"checkpoint"} if "run" in names else set())
-    if "hardware" in names and len(set(texts["hardware"]) - {""}) > len(set(texts.get("device", ()))):
-        details.remove("hardware")  # it alone tells such rows apart
-    columns = [Column(name, table[name].dtype.kind in "iuf", name in details) for name in names]
-    return Grid(columns, list(zip(*(texts[name] for name in names), strict=True)))
+    columns = {name: column for name, column in every.items() if any(column.texts)}
+    if not columns:
+        return Grid([], {})
+    naming = _naming(columns, guide.naming or ("case", "mode", "params"))
+    first = columns[naming[0]] if len(naming) == 1 else _joined([columns[name] for name in naming])
+    has_others = "status" in columns and set(columns["status"].texts) != {"ok"}
+    wanted = [*["status"] * has_others, *guide.figures, "flags"]
+    leading = [name for pattern in wanted for name in columns if fnmatchcase(name, pattern)]
+    order = dict.fromkeys([*leading, *sorted(columns, key=lambda name: name == "note")])
+    rest = [columns[name] for name in order if columns[name] is not first]
+    return Grid([Column(first.name, first.meaning, first.texts, first.values), *rest], _terms(columns))
