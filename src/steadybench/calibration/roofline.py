@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import facets, flagged, frames, style
+from steadybench.report import facets, flagged, frames, marks, style
 from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device_peaks, dtype_of
 from steadybench.report.lineup import NAMING, Lineup
 from steadybench.report.palette import NEUTRAL
@@ -17,6 +17,19 @@ TITLE = "Roofline"
 MAX_NAMED = 56  # models in the legend
 CROWD = 200  # a suite with more points gets smaller marks, under the others
 _TEXTS = ("compute_type", *NAMING)
+_POINT = (
+    "case",
+    "implementation",
+    "backend",
+    "mode",
+    "params",
+    "layout",
+    "context",
+    "batch_size",
+    "n",
+    "k",
+    "m",
+)
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}  # a slope may pass behind a label
 _OVER_PEAK_LOOK: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec": "black", "ls": "none"}
 
@@ -25,12 +38,12 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     all_peaks = device_peaks(frames.completed(tables.get("calibration")).to_dict("records"))
     usual = frames.completed(None, _TEXTS)
     known = [
-        frames.completed(table, _TEXTS)[usual.columns].assign(suite=suite)
+        frames.completed(table, _TEXTS)[usual.columns].assign(suite=suite, point=_points(table))
         for suite, table in tables.items()
         # A table with neither work nor times, as one of ratios, has no rows to miss here.
         if suite != "calibration" and len(table) and ("flops" in table or len(frames.timed(table)))
     ]
-    every = pd.concat(known or [usual.assign(suite="")], ignore_index=True)
+    every = pd.concat(known or [usual.assign(suite="", point="")], ignore_index=True)
     measured = frames.measured(every)
     rows = measured[measured[["flops", "bytes", "median_ms"]].gt(0).all(axis=1)]
     rows = rows.assign(
@@ -109,12 +122,26 @@ def _with_looks(rows: pd.DataFrame, lineup: Lineup) -> tuple[pd.DataFrame, dict[
     return rows.assign(panel=rows["suite"].where(rows["model"] != "", "other suites")), named | others
 
 
+def _points(table: pd.DataFrame) -> list[str]:
+    """What each row timed, for a reader who points at its mark."""
+    rows = table.reindex(columns=_POINT).itertuples(index=False)
+    cells = (
+        [(name, cell) for name, cell in zip(_POINT, row, strict=True) if pd.notna(cell) and cell]
+        for row in rows
+    )
+    return [
+        ", ".join(cell if isinstance(cell, str) else f"{name} {cell:,.10g}" for name, cell in own)
+        for own in cells
+    ]
+
+
 def _draw_points(axes: Axes, rows: pd.DataFrame) -> None:
     for (suite, model), own in rows.groupby(["suite", "model"]):
         size, alpha, zorder = (14, 0.5, 3) if (rows["suite"] == suite).sum() > CROWD else (30, 0.9, 4)
         look: dict[str, Any] = {"color": own["color"].iloc[0], "marker": own["marker"].iloc[0]}
         look |= {"linewidth": 0.3, "edgecolor": "white", "label": ", ".join(filter(None, [model, suite]))}
-        axes.scatter(own["intensity"], own["gflops"], size, alpha=alpha, zorder=zorder, **look)
+        dots = axes.scatter(own["intensity"], own["gflops"], size, alpha=alpha, zorder=zorder, **look)
+        marks.describe(dots, own["point"])
         flagged.hollow_marks(axes, own, own["intensity"], own["gflops"], look, size**0.5, zorder)
     faults = rows[rows["flags"].str.contains(OVER_PEAK_FLAG)]
     axes.plot(faults["intensity"], faults["gflops"], zorder=5, **_OVER_PEAK_LOOK)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from steadybench.report import flagged, frames, style
+from steadybench.report import flagged, frames, marks, style
 from steadybench.report.lineup import Lineup
 
 TITLE = "Head to head"
@@ -55,7 +55,8 @@ def forest_plot(table: pd.DataFrame) -> Figure:
     ):
         look = {"color": colour, "marker": VERDICT_MARKS[verdicts[place]]}
         axes.hlines(place, max(low, left), min(high, right), color=colour, linewidth=1.6)
-        axes.plot(ratio, place, markersize=6, label=labels[place], **look)
+        (mark,) = axes.plot(ratio, place, markersize=6, label=labels[place], **look)
+        marks.describe(mark, [verdicts[place] + f" ({low:.3f} to {high:.3f})" * (low > 0)])
         flagged.hollow_marks(axes, rows.iloc[[place]], [ratio], [place], look, 6)
     for last in np.flatnonzero(np.diff(rows.groupby(point, dropna=False).ngroup())):
         axes.axhline(last + 0.5, color="0.45", linewidth=0.7)

@@ -55,4 +55,4 @@ def write_page(
     in_order = sorted(tables, key=lambda name: name not in TABLES)
     frames = {name: read_table(output.parent / f"{name}.csv") for name in in_order}
     images = {name: output.parent / f"{name}.png" for name in plots}
-    write_atomically(output, render(frames, images, environments, list(SUITES.values())))
+    write_atomically(output, render(frames, images, environments, list(SUITES.values()), output.parent))

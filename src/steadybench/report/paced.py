@@ -1,11 +1,7 @@
-"""The time to rank a row by, and whether two rows can be told apart.
+"""The time to rank a row by.
 
 A paced row took turns with a pacer. Its ratio to the pacer does not move with the machine, as its median does.
 """
-
-import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +9,6 @@ import pandas as pd
 from steadybench.report import frames
 
 RATIO_COLUMNS = ("relative", "relative_low", "relative_high")
-# Rounds taken at different times on a shared machine differ by this much for identical code.
-CLOSE_RATIO = 1.10
-# Single rounds of identical code can differ by most of this.
-CLOSE_RATIO_WITHOUT_INTERVAL = 2.0
-Row = Mapping[Any, Any]
 
 
 def ranked(table: pd.DataFrame | None) -> pd.DataFrame:
@@ -49,36 +40,3 @@ def usual_pacer(rows: pd.DataFrame) -> str:
     """The one that most of the `ranked` rows have, or "" if none is paced."""
     pacers = rows.loc[rows["paced"], "relative_to"]
     return str(pacers.mode().iloc[0]) if len(pacers) else ""
-
-
-def lead_interval(ahead: Row, behind: Row, lead: float) -> tuple[float, float] | None:
-    """The 95% interval of `lead`, which is how many times as fast `ahead` is, if a common pacer gives one.
-
-    The rows are `ranked`. Their ratios come from separate pairs, so the errors add in quadrature. If their
-    `point` cells differ, so do the errors of the pacer's curve.
-    """
-    both = (ahead, behind)
-    if not all(row["paced"] for row in both):
-        return None
-    if any(ahead[column] != behind[column] for column in ("relative_to", "device", "hardware")):
-        return None
-    is_one_point = ahead.get("point") == behind.get("point")
-    curve = [] if is_one_point else [math.log1p(row["curve_error_pct"] / 100) for row in both]
-
-    def error(row: Row, end: str) -> float:
-        return math.log(row[end] / row["relative"])
-
-    below = math.hypot(error(ahead, "relative_high"), error(behind, "relative_low"), *curve)
-    above = math.hypot(error(ahead, "relative_low"), error(behind, "relative_high"), *curve)
-    return None if math.isnan(below + above) else (lead / math.exp(below), lead * math.exp(above))
-
-
-def is_close(ahead: Row, behind: Row, lead: float) -> bool:
-    """Whether the evidence cannot say which of two `ranked` rows does its work sooner."""
-    if interval := lead_interval(ahead, behind, lead):
-        return interval[0] <= 1
-    worst = np.maximum(ahead["rank_high_ms"], ahead["ci_high_ms"]) / ahead["rank_ms"]
-    best = np.minimum(behind["rank_low_ms"], behind["ci_low_ms"]) / behind["rank_ms"]
-    if math.isnan(worst + best):
-        return lead < CLOSE_RATIO_WITHOUT_INTERVAL
-    return bool(lead < CLOSE_RATIO or worst >= lead * best)

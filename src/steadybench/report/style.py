@@ -23,6 +23,7 @@ from steadybench.files.atomic import replacing
 from steadybench.files.terminal import visible
 from steadybench.report import lettering
 from steadybench.report.frames import measured
+from steadybench.report.marks import noting
 from steadybench.report.palette import COLOURS, DASHES, MARKERS
 
 RAMP = ("#a5cd90", "#61aa90", "#33858d", "#1e5d86", "#2c3172")  # light to dark, for values in order
@@ -228,4 +229,5 @@ def save(figure: Figure, path: Path) -> None:
             axis.set_minor_formatter(NullFormatter())
     with lettering.quietly(), replacing(path) as temporary:
         lettering.make_drawable(figure, has_viewers_fonts=path.suffix == ".svg")
-        figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")
+        with noting(figure, temporary):
+            figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")

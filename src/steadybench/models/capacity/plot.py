@@ -44,11 +44,24 @@ def _draw(axes: Axes, rows: pd.DataFrame, field: str, looks: dict[str, Any]) -> 
         )
         outcomes = [getattr(row["server"].at(per_s, row["slots"]), field) for per_s in rates]
         high, median = ([each[percentile] for each in outcomes] for percentile in (LIMITED, 50))
-        axes.plot(rates, high, **look | {"marker": ""}, linewidth=1.8)
-        axes.plot(rates, median, **look | {"marker": ""}, **_MEDIAN)
+        axes.plot(
+            rates,
+            high,
+            **look | {"marker": ""},
+            linewidth=1.8,
+            label=f"{row['name']}, {LIMITED}th percentile",
+        )
+        axes.plot(rates, median, **look | {"marker": ""}, **_MEDIAN, label=f"{row['name']}, median")
         if is_served:
             at = [row["requests_per_s"]], [high[rates.index(row["requests_per_s"])]]
-            axes.plot(*at, color=look["color"], marker=look["marker"], markersize=_MARK_POINTS, zorder=3)
+            axes.plot(
+                *at,
+                color=look["color"],
+                marker=look["marker"],
+                markersize=_MARK_POINTS,
+                zorder=3,
+                label=f"{row['name']}, at its limit",
+            )
             flagged.hollow_marks(axes, row.to_frame().T, *at, look, _MARK_POINTS)
         times += [*high, *median]
     times = [each for each in times if each > 0]
