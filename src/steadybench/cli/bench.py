@@ -20,6 +20,8 @@ from steadybench.files.text import read_settings
 from steadybench.models.ablation import settings as ablation
 from steadybench.models.discovery import discover
 from steadybench.models.engine_choices import AUTO
+from steadybench.models.own import is_own
+from steadybench.models.own.entries import with_adapters
 from steadybench.models.pacer import stated_context
 from steadybench.models.source import missing_weights
 from steadybench.models.suite import NAMES
@@ -55,6 +57,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="CHECKPOINT",
         help="a folder, a folder of them, a glob or hf:ORG/NAME",
+    )
+    add(
+        "--adapter",
+        metavar="FILE",
+        help="for a model class of your own: the Python file that loads each path",
     )
     add_list(
         "--engines",
@@ -254,7 +261,10 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
     settings = _from_options(args)
     entries = _entries(args.checkpoints)
     section = _architectures(args, entries)
-    settings.update(checkpoints=None if args.vary else entries, architectures=section, calibrate=False)
+    if args.vary and args.adapter:
+        raise BenchmarkError("--vary needs a config, which a model with an --adapter lacks. Leave one out.")
+    chosen = with_adapters(entries, args.adapter, load_config()["checkpoints"])
+    settings.update(checkpoints=None if args.vary else chosen, architectures=section, calibrate=False)
     names = _variation_names(section) if args.vary else set()
     if args.device:
         settings["devices"] = _devices(args.device)
@@ -270,11 +280,11 @@ def settings_of(args: argparse.Namespace) -> dict[str, Any]:
         settings["engine_settings"] = own | {name: own.get(name, {}) | given[name] for name in given}
     config = load_config(overrides=settings)
     try:
-        found = [] if args.vary else discover(entries)
+        found = [] if args.vary else discover(chosen)
     except BenchmarkError as error:
         raise BenchmarkError(str(error).removeprefix("`checkpoints`: ")) from error
-    for each in () if config["random_weights"] else found:
-        if each.source and not (each.source.weight_files or each.is_demo) and len(found) == 1:
+    for each in found if len(found) == 1 and not config["random_weights"] else ():
+        if each.source and not (each.source.weight_files or each.is_demo or is_own(each.source)):
             raise missing_weights(each.source, "add --random-weights")
     sources = [each.source for each in found if each.source]
     _require_run(given, config, sources)

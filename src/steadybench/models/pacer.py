@@ -11,6 +11,7 @@ from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import Schema, Setting, nearest, percent, positive_number, text
 from steadybench.measure.suite import Json, Pacing, Subject
 from steadybench.models.ablation.columns import varied_keys
+from steadybench.models.own import OWN
 from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import PlanContext, Source
 
@@ -75,6 +76,8 @@ def _chosen(able: Sequence[Subject], config: Json) -> str:
 
     An ablation is read against its first architecture.
     """
+    # How much a model of the user's own holds is not known until it is loaded.
+    able = [each for each in able if each.columns["engine"] != OWN] or able
     by_name = {subject.columns["checkpoint"]: subject for subject in able}
     reach = {name: min(max_context(each), _longest_context(config)) for name, each in by_name.items()}
     most = max(reach.values())

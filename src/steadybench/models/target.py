@@ -7,6 +7,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.measure.suite import Json
 from steadybench.models import hub
 from steadybench.models.discovery import discover
+from steadybench.models.own.entries import with_adapters
 from steadybench.models.search import exports
 from steadybench.models.variants import only
 from steadybench.models.weight_files import looks_like_weights
@@ -14,8 +15,9 @@ from steadybench.plugin.kinds import Target
 
 
 def _only(config: Json, path: str) -> Json:
+    entries = with_adapters([path], None, config.get("checkpoints"))
     try:
-        found = discover([path])
+        found = discover(entries)
     except BenchmarkError as error:
         raise BenchmarkError(str(error).removeprefix("`checkpoints`: ")) from error
     usable = [each for each in found if each.source]
@@ -27,7 +29,7 @@ def _only(config: Json, path: str) -> Json:
         raise BenchmarkError(
             f"{path}: holds {len(usable)} checkpoints. Name one, such as {usable[0].folder}."
         )
-    return only(config, path if len(found) == 1 else str(usable[0].folder))
+    return only(config, entries[0] if len(found) == 1 else str(usable[0].folder))
 
 
 TARGET = Target(

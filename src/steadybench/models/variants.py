@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import FileMemo
 from steadybench.files.settings import Schema, Setting, boolean
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
@@ -22,6 +21,8 @@ from steadybench.models.discovery import DEFAULT_FOLDER, discover
 from steadybench.models.engine_choices import AUTO
 from steadybench.models.engines.installed import setup_command
 from steadybench.models.losses import val_loss
+from steadybench.models.own import is_own
+from steadybench.models.own.plan import identified, subject_of
 from steadybench.models.search import Found, storable
 from steadybench.models.source import PEFT, missing_weights, review
 from steadybench.plugin.kinds import PLAIN_DTYPES, Engine, PlanContext, Source
@@ -83,12 +84,12 @@ def checkpoints(context: PlanContext) -> list[Checkpoint]:
             raise BenchmarkError(
                 f"a checkpoint and one of `architectures` are both named {min(clashes)}. Rename its folder."
             )
-        own = [_identify(each, context.hashes, config["random_weights"]) for each in found]
-        context.shared["checkpoints"] = [*own, *swept]
+        stored = [_identify(each, context, config["random_weights"]) for each in found]
+        context.shared["checkpoints"] = [*stored, *swept]
     return context.shared["checkpoints"]
 
 
-def only(config: Json, entry: str) -> dict[str, Any]:
+def only(config: Json, entry: str | Json) -> dict[str, Any]:
     """The config with that entry of `checkpoints` as its only input."""
     return ablation.without_sweep(config) | {"checkpoints": [entry]}
 
@@ -111,8 +112,10 @@ def stands_in(config: Json) -> str | None:
     return None
 
 
-def _identify(found: Found, hashes: FileMemo, random_allowed: bool) -> Checkpoint:
-    source = found.source
+def _identify(found: Found, context: PlanContext, random_allowed: bool) -> Checkpoint:
+    source, hashes = found.source, context.hashes
+    if is_own(source):
+        return Checkpoint(found, *identified(found, context))
     columns: dict[str, Any] = {"checkpoint": found.name}
     if source is None:
         return Checkpoint(found, found.problem, columns)
@@ -155,6 +158,9 @@ def variants(context: PlanContext, device: Device) -> list[Variant]:
 
 def _of(checkpoint: Checkpoint, device: Device, context: PlanContext) -> Iterator[Variant]:
     config, source = context.config, checkpoint.found.source
+    if is_own(source):
+        yield from (Variant(checkpoint, *subject_of(checkpoint, dtype, device)) for dtype in config["dtypes"])
+        return
     for name in _engine_names(source, device, context):
         engine = _engine(name, device, context)[0]
         for dtype in [STORED] if source and source.ready_made else config["dtypes"]:

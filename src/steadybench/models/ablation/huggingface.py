@@ -122,7 +122,7 @@ class HuggingFaceBase(Base):
 
     def advice(self, key: str) -> str | None:
         if self._family is None and key not in self.values:
-            return f"For `model_type: {self.model_type}`, vary its own keys, and give each in the base too."
+            return f"`xla` has no `model_type: {self.model_type:.40}`, so vary its own keys, and give each in the base."
         if key in ("ffn", "norm", "pos_encoding"):
             return "A Hugging Face family has no choice of it, but a DantinoX base has."
         return None
