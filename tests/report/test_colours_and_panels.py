@@ -59,11 +59,12 @@ def test_a_model_keeps_its_colour_when_another_fails_or_is_the_baseline(is_sweep
     points = grid(attention=ATTENTION, dim=[256])
     tables = sweep_tables(points, losses=True) if is_sweep else model_tables(ATTENTION)
     _, first, last = tables["decode"]["checkpoint"].unique()
-    tables = with_duels(tables, first)
+    tables = with_duels(tables, first) | {"train": tables["prefill"]}
     for suite, status in (("decode", "oom"), ("batch", "skipped")):
         tables[suite].loc[tables[suite]["checkpoint"] == first, "status"] = status
     found = {
-        name: colours_of(draw(name, tables), last) for name in (*MODEL_PLOTS, "head_to_head", "roofline")
+        name: colours_of(draw(name, tables), last)
+        for name in (*MODEL_PLOTS, "train", "head_to_head", "roofline")
     }
     assert found == {key: {style.COLOURS[2]} for key in found}
 

@@ -6,6 +6,7 @@ from made_tables import frame, model_row, row
 from matplotlib.colors import same_color
 from test_model_plots import draw, words
 
+from steadybench.models.breakdown import PART_COLUMNS, SUM_COLUMN
 from steadybench.pipeline.registry import PLOTS
 
 
@@ -39,7 +40,8 @@ def tables(wide):
         "threshold_pct": 5,
     }
     return {
-        **dict.fromkeys(("prefill", "decode", "batch"), models),
+        **dict.fromkeys(("prefill", "decode", "batch", "train"), models),
+        "breakdown": [each | dict.fromkeys(PART_COLUMNS, 0.25) | {SUM_COLUMN: 100} for each in models],
         "cases": [row(ms, file="f", params=f"{ms}", mode="", checked=True) for ms in times],
         "hat": [row(ms, package="p", sizes=f"{ms}", timer="c", checked=True) for ms in times],
         "matmul": [row(ms, implementation="jax", gflops_per_s=1 / ms, **shape) for ms in times],
@@ -60,7 +62,8 @@ def hollow(figure):
 
 @pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize(
-    "name", [name for name, plot in PLOTS.items() if plot.function.startswith("steadybench.")]
+    "name",
+    [name for name, plot in PLOTS.items() if plot.function.startswith("steadybench.") and not plot.section],
 )
 def test_every_plot_marks_any_flag_and_names_it(name, wide):
     clean, doubted = (

@@ -105,7 +105,8 @@ def laid_out(
     rows = -(-len(parts) // columns) * layers
     width, height = SMALL_PANEL_INCHES
     width = max(width, 2 * PANEL_INCHES[0] / columns) + more_inches
-    height += 0 if _one_legend(parts) else 0.7 / layers
+    if not _one_legend(parts):  # room for a legend below each
+        width, height = max(width, 4.5), height + 0.7 / layers
     figure = Figure(figsize=(width * columns, height * rows + 0.7), layout="constrained")
     grid = figure.add_gridspec(rows, columns)
     panels = [

@@ -208,7 +208,9 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
     loose = rows["place"].nunique() > 1 or rows["name"].nunique() == 1  # no pacer links two devices
     rows = paced.loosely(rows) if loose else rows
     lineup, x = Lineup(prefill, decode, batch), "rank_tokens_per_s"
-    looks = {place: look | {"color": NEUTRAL} for place, look in style.marks(rows["place"]).items()}
+    looks: dict[str, Any] = {
+        place: look | {"color": NEUTRAL} for place, look in style.marks(rows["place"]).items()
+    }
     row_inches = 0.08 + DEVICE_POINTS / 72 * len(looks)
     figure, panels, names = listed.panels(lineup, lineup.ordered(rows), rows["part"].nunique(), row_inches)
     for axes, (heading, part) in zip(panels, rows.groupby("part", sort=False), strict=True):

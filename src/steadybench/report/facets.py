@@ -18,8 +18,8 @@ ROW_INCHES = 0.22
 DODGE_POINTS = 3.0  # between lines, so that their bars do not hide each other
 MAX_DODGE_POINTS = 17.0  # for all lines together, so that none leaves the panel
 TITLE_CHARS = 60
-SHORT_LABEL_CHARS = 26  # two of these fit side by side under a panel
-TINY_LABEL_CHARS = 10  # four of these do
+SHORT_LABEL_CHARS = 26  # a longer name has no room at the end of its line
+MAX_LEGEND_COLUMNS = 4
 END_LABEL_SHARE = 0.066  # of a panel's height: one line of text
 
 
@@ -65,8 +65,9 @@ def log_scales(axes: Axes, rows: pd.DataFrame, x: str, y: str, bars: np.ndarray 
 
 def legend_below(axes: Axes, handles: dict[str, Line2D]) -> None:
     names = style.labels(handles)
-    longest = max(map(len, names))
-    columns = 4 if longest <= TINY_LABEL_CHARS else 2 if longest <= SHORT_LABEL_CHARS else 1
+    grid = axes.get_subplotspec()
+    inches = axes.figure.bbox.width / axes.figure.dpi / (grid.get_gridspec().ncols if grid else 1)
+    columns = int(np.clip(0.9 * inches / (0.6 + 0.07 * max(map(len, names))), 1, MAX_LEGEND_COLUMNS))
     # The pad is in font sizes, so it clears the axis's label whatever the panel's height.
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4}
     axes.legend(list(handles.values()), names, ncols=columns, frameon=False, fontsize="small", **place)

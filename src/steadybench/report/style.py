@@ -193,8 +193,14 @@ def legend(figure: Figure, looks: Mapping[Any, Any]) -> None:
 def legend_across(figure: Figure, looks: Mapping[Any, Any], size: str = "medium") -> None:
     """As `legend`, but below the panels and within the figure's own size."""
     names, font = labels(looks), FontProperties(size=size)
-    inches = font.get_size_in_points() / 72 * (4 + 0.6 * max(map(len, names)))
-    rows = -(-len(names) // max(1, int(figure.get_figwidth() / inches)))
+    widths = font.get_size_in_points() / 72 * (4 + 0.6 * np.array(list(map(len, names))))
+
+    def fits(columns: int) -> bool:
+        return sum(column.max() for column in np.array_split(widths, columns)) <= figure.get_figwidth()
+
+    counts = (-(-len(names) // rows) for rows in range(1, len(names)))
+    columns = next(filter(fits, counts), 1)
+    rows = -(-len(names) // columns)
     # An "outside" legend would move onto the caption when the saved image grows.
     room = font.get_size_in_points() / 72 * (1.55 * rows + 1) / figure.get_figheight()
     figure.set_layout_engine("constrained", rect=(0, room, 1, 1 - room))
@@ -204,7 +210,7 @@ def legend_across(figure: Figure, looks: Mapping[Any, Any], size: str = "medium"
         loc="lower center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=0.2,
-        ncols=-(-len(names) // rows),
+        ncols=columns,
         frameon=False,
         fontsize=size,
         columnspacing=1.2,

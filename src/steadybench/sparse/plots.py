@@ -2,6 +2,7 @@
 
 import itertools
 import textwrap
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -112,7 +113,9 @@ def _curves(rows: pd.DataFrame, looks: dots.Looks, dashes: dict[int, str]) -> Fi
         own = rows[rows["case"] == name]
         for series, line in own.sort_values("n", kind="stable").groupby("series", sort=False):
             first = line.iloc[0]
-            look = looks.of(first["run"], first["layout"]) | {"linestyle": dashes[first["channels"]]}
+            look: dict[str, Any] = looks.of(first["run"], first["layout"]) | {
+                "linestyle": dashes[first["channels"]]
+            }
             drawn = axes.errorbar(
                 line["n"], line["value"], dots.bars(line), ms=3.5 - is_small, lw=0.8, **look
             )
