@@ -78,8 +78,10 @@ def _x(selection: Selection, y: str, taken: list[str]) -> list[str]:
 
 def _spread(selection: Selection, free: list[str], has_names: bool) -> list[str]:
     """Those of `free` that get the colours."""
-    rows, found = selection.rows, []
-    for name in sorted(free, key=lambda name: is_number(rows[name])):
+    rows = selection.rows
+    found: list[str] = []
+    # Beside names, panels are dear, so the colours take the most values that they can.
+    for name in sorted(free, key=lambda name: (is_number(rows[name]), -count(rows, [name]) * has_names)):
         most = len(COLOURS) if found or has_names else MAX_COLOURS
         if count(rows, [*found, name]) <= most and not (found and is_number(rows[name])):
             found.append(name)

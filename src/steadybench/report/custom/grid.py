@@ -113,7 +113,9 @@ def _cells(selection: Selection, name: str, daggered: pd.Series) -> tuple[list[C
             )
         elif interval and is_speed(name) and not (interval.meaning == OF_RATIO and rows["relative"][at] == 1):
             text = rounding.significant(value, choices.digits or rounding.SINGLE_ROUND_DIGITS)
-        marks = FLAGGED * bool(selection.flags[at] and not is_exact) + DAGGER * bool(daggered[at])
+        marks = FLAGGED * bool(selection.flags[at] and (interval or is_speed(name))) + DAGGER * bool(
+            daggered[at]
+        )
         return Cell(text, ends if choices.intervals else "", marks, is_figure=True)
 
     is_rounded = not (is_exact or interval) and selection.valued(name).any()

@@ -94,7 +94,10 @@ def keys_of(rows: pd.DataFrame, known: Collection[str]) -> list[str]:
     if count(rows, keys) < len(rows):
         numbers = [name for name in names if is_number(rows[name]) and not is_an_end(name)]
         others = [name for name in names if name not in (*keys, *numbers[-1:]) and _may_name(rows, name)]
-        keys += telling(rows, sorted(others, key=lambda name: (name not in before, name in numbers)), keys)
+        # One that differs in every row, as a date does, would hide the sweep behind it.
+        last = {name for name in others if name != names[0] and rows[name].is_unique}
+        others.sort(key=lambda name: (name not in before, name in last, name in numbers))
+        keys += telling(rows, others, keys)
     return keys
 
 

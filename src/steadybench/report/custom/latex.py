@@ -41,7 +41,7 @@ _END = r"\csname steadybenchend\endcsname"
 def _character(character: str) -> str:
     if character in _SIGNS or character.isascii():
         return _SIGNS.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     if "\u03b1" <= character <= "\u03c9" and (greek := _GREEK.fullmatch(unicodedata.name(character))):

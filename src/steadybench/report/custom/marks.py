@@ -59,7 +59,7 @@ def by_name(
     drawn, (across, up) = points.dropna(subset=["y"]), "yx" if sideways else "xy"
     if kind == "bar":
         faces = drawn["colour"].mask(drawn["flagged"], HOLLOW)
-        paint = {"color": list(faces), "edgecolor": list(drawn["colour"]), "linewidth": 0.8}
+        paint: dict[str, Any] = {"color": list(faces), "edgecolor": list(drawn["colour"]), "linewidth": 0.8}
         if len(drawn):
             (axes.barh if sideways else axes.bar)(drawn["x"], drawn["y"], 0.85 * thickness, **paint)
     else:
@@ -68,20 +68,26 @@ def by_name(
             axes.plot(line[across], line[up], color=look["color"], linestyle=look["linestyle"])
         _dots(axes, drawn, across, up, look["marker"], axes.transData)
     for colour, own in drawn.groupby("colour", sort=False):
-        errors = {f"{'x' if sideways else 'y'}err": _reach(own, "y")}
+        errors: dict[str, Any] = {f"{'x' if sideways else 'y'}err": _reach(own, "y")}
         axes.errorbar(own[across], own[up], ecolor="0.15" if kind == "bar" else colour, **errors, **_BARS)
     _daggers(axes, drawn, across, up)
-    for point in points[points["y"].isna()].to_dict("records"):
-        words, text = point["failure"] or "no value", {"size": paper.NOTE_POINTS, "color": point["colour"]}
+
+
+def causes(axes: Axes, points: pd.DataFrame, sideways: bool) -> None:
+    """Why a place among the names lacks its figure, in the colour of the one point that does, or else in grey."""
+    for place, own in points[points["y"].isna()].groupby("x"):
+        words = ", ".join(own["failure"].replace("", "no value").unique())
+        text: dict[str, Any] = {
+            "size": paper.NOTE_POINTS,
+            "color": own["colour"].iloc[0] if len(own) == 1 else "0.4",
+        }
         if sideways:
-            axes.text(0.01, point["x"], words, va="center", transform=axes.get_yaxis_transform(), **text)
+            is_taken = (
+                points.loc[points["x"] == place, "y"] < points["y"].median()
+            ).any()  # by other colours
+            edge, side = (0.99, "right") if is_taken else (0.01, "left")
+            axes.text(edge, place, words, ha=side, va="center", transform=axes.get_yaxis_transform(), **text)
         else:
             axes.text(
-                point["x"],
-                0.02,
-                words,
-                ha="center",
-                rotation=90,
-                transform=axes.get_xaxis_transform(),
-                **text,
+                place, 0.02, words, ha="center", rotation=90, transform=axes.get_xaxis_transform(), **text
             )

@@ -24,9 +24,10 @@ from steadybench.report.lineup import Lineup
 from steadybench.report.palette import NEUTRAL
 
 COLUMN_INCHES, PAGE_INCHES = 3.4, 7.0
-MIN_PANEL_INCHES = 1.55
+MIN_PANEL_INCHES = 1.45
 AXIS_INCHES = 0.5  # for a scale's numbers and its label
 NAME_INCHES, MARK_INCHES = 0.15, 0.085  # down a list of names: for each name, and for each mark beside it
+MAX_APART = 80  # with more dots than this, those of one name share a line
 GROUP_SHARE = 0.8  # of the room for one name
 DODGE_POINTS, MAX_DODGE_POINTS = 1.6, 8.0
 
@@ -131,11 +132,9 @@ def _legend(
     figure: Figure, names: Sequence[str], looks: Sequence[Look], title: str | None, kind: str
 ) -> None:
     """Below the panels, which keep their height."""
+    joint: Look = {} if kind == "line" else {"linestyle": ""}
     handles = [
-        Patch(color=look["color"])
-        if kind == "bar"
-        else Line2D([], [], **look | ({} if kind == "line" else {"linestyle": ""}))
-        for look in looks
+        Patch(color=look["color"]) if kind == "bar" else Line2D([], [], **look | joint) for look in looks
     ]
     widest = 0.38 + max(paper.inches(name, paper.SMALL_POINTS) for name in names)
     lines = math.ceil(len(names) / max(1, int(figure.get_figwidth() / widest)))
@@ -172,11 +171,13 @@ def _notes(selection: Selection, design: Design, points: pd.DataFrame) -> list[s
 
 
 def _frame(
-    count: int, width: float | None, names: Sequence[str], marks_each: int
+    count: int, asked_inches: float | None, names: Sequence[str], marks_each: int
 ) -> tuple[Figure, list[Axes], float, bool]:
     """(the figure, its panels, each one's width, whether `names` run down the side for want of room below)."""
-    width = width or (COLUMN_INCHES if count == 1 else PAGE_INCHES)
     name_inches = max((paper.inches(name, paper.SMALL_POINTS) for name in names), default=0)
+    width = asked_inches or (
+        COLUMN_INCHES if count == 1 and name_inches < 0.6 * COLUMN_INCHES else PAGE_INCHES
+    )
 
     def divided(margin: float) -> tuple[int, int, float]:
         rows = math.ceil(count / max(1, int((width - margin) / MIN_PANEL_INCHES)))
@@ -204,15 +205,19 @@ def _draw(
 ) -> None:
     has_bars = design.kind == "line" and points["y_low"].notna().any()
     step = min(DODGE_POINTS, MAX_DODGE_POINTS / len(looks)) * has_bars
+    placed = []
     for number, own in points.groupby("series"):
         if design.has_names:
             share = GROUP_SHARE / slots
             own = own.assign(x=own["x"] + share * (number - (slots - 1) / 2) * (slots > 1))
+            placed.append(own)
             marks.by_name(axes, own, looks[number], design.kind, share, sideways)
         else:
             marks.on_scale(
                 axes, own, looks[number], design.kind == "line", step * (number - (len(looks) - 1) / 2)
             )
+    if design.has_names:
+        marks.causes(axes, pd.concat(placed), sideways)
     if is_ratio(design.y):
         (axes.axvline if sideways else axes.axhline)(1, color="0.4", linewidth=0.6, zorder=1.5)
 
@@ -240,13 +245,14 @@ def plot(selection: Selection) -> tuple[Figure, list[str]]:
         return style.empty(choices.title or selection.heading(design.y), "No point has a figure."), remarks
     names = _names(selection, design.x, daggers, bare=True) if design.has_names else []
     titles = _names(selection, design.panel, daggers, bare=False)
-    slots = len(looks) if names and points.duplicated(["panel", "x"]).any() else 1
+    is_crowded = design.kind != "bar" and len(names) * len(looks) > MAX_APART
+    slots = len(looks) if names and points.duplicated(["panel", "x"]).any() and not is_crowded else 1
     figure, panels, inches, sideways = _frame(len(titles), choices.width, names, slots)
     across, up = "yx" if sideways else "xy"
     for number, (axes, title) in enumerate(zip(panels, titles, strict=True)):
         _draw(axes, points[points["panel"] == number], design, list(looks.values()), slots, sideways)
         axes.set_title(paper.wrapped(title, inches, paper.POINTS), pad=3)
-        axes.grid(not names, axis=across)
+        axes.grid(not names or is_crowded, axis="y" if sideways else "x")
     from_zero = design.kind == "bar" or (is_speed(design.y) and not is_ratio(design.y))
     _scale(panels[0], up, _limits(points, "y", design.y, design.log_y, from_zero), design.log_y, inches)
     if names:
