@@ -154,6 +154,17 @@ def test_any_csv(run, text, encoding):
     ]
 
 
+def test_grouped_digits_are_read_only_where_they_are_clear(run):
+    Path("mine.csv").write_text("model;a;b;c\nx;1.234,5;1,234.5;1 234\ny;2.000;12.5;7\n")
+    assert [line[1:] for line in cells(run("table mine.csv --value a b --digits 5"))[1:]] == [
+        ["1,234.5", "1,234.5"],
+        ["2,000", "12.5"],
+    ]
+    assert "holds text, such as '1 234'" in run("plot mine.csv --y c", code=2)
+    Path("mine.csv").write_text("My results,,\nmodel,a,b\nx,1,2\n")
+    assert "above the headings" in run("table mine.csv", code=2)
+
+
 def test_repeats_are_listed_but_never_averaged(run):
     Path("mine.csv").write_text("model,score,status\na,0.5,done\na,0.7,done\n")
     assert [line[-1] for line in cells(run("table mine.csv"))] == ["Score", "0.5", "0.7"]

@@ -46,8 +46,15 @@ def _lines(path: Path) -> tuple[list[list[str]], str]:
 
 def _typed(name: str, cells: "pd.Series[str]", delimiter: str) -> pd.Series:
     given = cells.mask(cells.str.lower().isin(_MISSING))
-    if delimiter == ";" and not given.str.contains(".", regex=False).any():
-        given = given.str.replace(",", ".")  # such a file has decimal commas
+    has_commas = delimiter == ";" and not given.str.contains(".", regex=False).any()
+    for group, point in (",.", ".,", " ,", " ."):  # only both together say which is which
+        spaced = given.str.replace("[\u00a0\u202f]", " ", regex=True)
+        grouped = rf"-?\d{{1,3}}(?:[{group}]\d{{3}})"
+        is_sure = spaced.str.fullmatch(rf"{grouped}+[{point}]\d+").any()
+        if is_sure and spaced.dropna().str.fullmatch(rf"{grouped}*(?:[{point}]\d+)?").all():
+            given, has_commas = spaced.str.replace(group, ""), point == ","
+    if has_commas:
+        given = given.str.replace(",", ".")
     if name not in _NAMES and not given.str.match(r"0\d").any():
         with suppress(ValueError):
             return pd.to_numeric(given.astype(object))
@@ -58,6 +65,8 @@ def _foreign(path: Path) -> pd.DataFrame:
     lines, delimiter = _lines(path)
     if not lines:
         raise BenchmarkError(f"{path}: the file is empty. It needs a line of headings, and rows.")
+    if 2 * sum(map(bool, lines[0])) < max(sum(map(bool, line)) for line in lines[:10]):
+        raise BenchmarkError(f"{path}: most columns have no heading. Remove any lines above the headings.")
     names = [name or f"column_{number}" for number, name in enumerate(lines[0], 1)]
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise BenchmarkError(f"{path}: two columns have the heading {shown(twice[0])}. Rename one.")
