@@ -38,9 +38,9 @@ def test_without_a_calibration_the_plot_has_the_speed_in_place_of_the_share():
 
 def test_batch_sizes_get_panels_that_share_their_scales():
     axes = train(frame(steps((1, 4)))).axes
-    assert [each.get_title() for each in axes[:2]] == ["batches of 1", "batches of 4"]
-    assert [drawn(each)["slow"] for each in axes[4:]] == [[164, 356], [356, 1124]]
-    assert axes[4].get_ylim() == axes[5].get_ylim()
+    assert [each.get_title() for each in axes[1::3]] == ["batches of 1", "batches of 4"]
+    assert [drawn(each)["slow"] for each in axes[2::3]] == [[164, 356], [356, 1124]]
+    assert axes[2].get_ylim() == axes[5].get_ylim()
 
 
 def test_one_point_gives_a_row_for_each_model_and_none_a_reason():

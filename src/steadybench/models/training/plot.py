@@ -14,7 +14,7 @@ TITLE = "Training: forward, backward and AdamW"
 _AXES = {"context": "Sequence length (tokens)", "batch_size": "Batch size (sequences)"}
 _SHARED = {"context": "sequences of {:,.0f} tokens", "batch_size": "batches of {:,.0f}"}
 _MEMORY = "peak_memory_mb"
-_LONE_PANEL_INCHES = (12.0, 4.4)
+_SIDE_BY_SIDE = (3, 4)  # so many groups of models get a column each, and others a row
 
 
 class _Measure(NamedTuple):
@@ -34,7 +34,8 @@ def train(table: pd.DataFrame) -> Figure:
     rows, fewer = captions.fewer(ranking.timed(table))
     if rows.empty:
         return captions.no_data(TITLE, table)
-    rows = paced.loosely(rows).assign(
+    loose = ranking.entry_names(rows).nunique() == 1  # it has no ratio to another
+    rows = (paced.loosely(rows) if loose else rows).assign(
         share=rows["pct_of_peak_compute"] * rows["median_ms"] / rows["rank_ms"],
         gflops=rows["flops"] / rows["rank_ms"] / 1e6,
     )
@@ -55,7 +56,7 @@ def train(table: pd.DataFrame) -> Figure:
         captions.random_remark(rows),
         fewer,
     )
-    captions.caption(figure, table, rows, *remarks, loose=True)
+    captions.caption(figure, table, rows, *remarks, loose=loose)
     return figure
 
 
@@ -65,29 +66,37 @@ def _from_zero(rows: pd.DataFrame, column: str, room: float) -> tuple[float, flo
     return 0, min(ends.max(), 1.5 * rows[column].max()) * room
 
 
+def _grid(parts: int, measures: int) -> tuple[Figure, np.ndarray, int]:
+    """Axes [part, measure], and the measure whose axes take a part's title. A few parts fit a screen."""
+    if parts in _SIDE_BY_SIDE:
+        figure, every = style.panels(parts * measures, parts, (3.4, 2.5))
+        return figure, np.array(every).reshape(measures, parts).T, 0
+    figure, every = style.panels(parts * measures, measures, (4.0, 2.7 + 1.6 / parts))
+    return figure, np.array(every).reshape(parts, measures), measures // 2
+
+
 def _curves(
     table: pd.DataFrame, rows: pd.DataFrame, measures: list[_Measure], swept: list[str], title: str
 ) -> Figure:
     x, *by = swept
     parts = panels.grouped(table, rows.sort_values("batch_size", kind="stable"), by)
-    figure, every = panels.laid_out(parts, title, len(measures))
-    if len(parts) == 1:
-        figure.set_size_inches(*_LONE_PANEL_INCHES)
-        every[0].set_title("")
-        figure.suptitle(f"{title}\n{', '.join(filter(None, parts[0].title))}", fontweight="bold")
-    for number, axes in enumerate(every):
-        measure, part = measures[number // len(parts)], parts[number % len(parts)]
-        facets.draw_lines(axes, measure.of(part.rows), part.looks, x, measure.column, rate=True)
-        axes.set(xlabel=_AXES[x], ylabel=measure.label, xlim=facets.log_limits(rows[x]))
-        axes.set_ylim(_from_zero(measure.of(rows), measure.column, 1.08))
-        style.log_axis(axes, "x", rows[x])
-        if by and number < len(parts):
-            size = _SHARED["batch_size"].format(part.rows["batch_size"].iloc[0])
-            facets.set_title(axes, *axes.get_title().splitlines(), size)
+    titles = [
+        (*part.title, *(_SHARED[name].format(part.rows[name].iloc[0]) for name in by)) for part in parts
+    ]
+    common = [text for text in titles[0] if all(text in own for own in titles)]
+    figure, grid, titled = _grid(len(parts), len(measures))
+    for part, every, own in zip(parts, grid, titles, strict=True):
+        facets.set_title(every[titled], *(text for text in own if text not in common))
+        for axes, measure in zip(every, measures, strict=True):
+            facets.draw_lines(axes, measure.of(part.rows), part.looks, x, measure.column, rate=True)
+            axes.set(xlabel=_AXES[x], ylabel=measure.label, xlim=facets.log_limits(rows[x]))
+            axes.set_ylim(_from_zero(measure.of(rows), measure.column, 1.08))
+            style.log_axis(axes, "x", rows[x])
+    figure.suptitle(f"{title}\n{', '.join(filter(None, common))}".strip(), fontweight="bold")
     if len(parts) == 1:
         style.legend_across(figure, parts[0].looks)
     else:
-        panels.add_legends(figure, every[-len(parts) :], parts)
+        panels.add_legends(figure, list(grid[:, titled or -1]), parts)
     return figure
 
 
