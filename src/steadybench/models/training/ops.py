@@ -14,7 +14,7 @@ from steadybench.models.architecture import Experts
 from steadybench.models.decoder.ops import Dense, Ops, activate
 from steadybench.models.training.experts import Product, by_owner, sort_into_tiles
 
-_CPU_FETCH_ROWS, _ACCELERATOR_FETCH_ROWS = 16, 512
+_CPU_FETCH_ROWS, _ACCELERATOR_FETCH_ROWS = 8, 512
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
