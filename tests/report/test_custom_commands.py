@@ -15,6 +15,7 @@ from steadybench.pipeline.chosen import selected
 from steadybench.report.custom.choices import Choices
 from steadybench.report.custom.plot import plot
 from steadybench.report.lineup import Lineup
+from steadybench.report.notes import taken
 from steadybench.report.tables import write_table
 
 FIRST = ("case", "device", "checkpoint", "engine", "dtype", "context", "batch_size")
@@ -219,9 +220,24 @@ def test_a_line_has_its_figures_and_bars_but_no_failed_point():
         (256, 2.345, False),
     }
     assert list(axes.collections[0].get_segments()[0][:, 1]) == pytest.approx([5.678 / 1.03, 5.678 * 1.03])
-    assert [list(line.get_xdata()) for line in axes.lines if line.get_marker() == "x"] == [[1024, 8192]]
+    assert [cross.xy for cross in axes.texts] == [(1024, 0), (8192, 0)]
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["zeta", "alpha †"]
     assert "1 wrong, 1 skipped" in notes and "Hollow: flagged noisy" in notes
+
+
+@pytest.mark.parametrize("choices", ["", "--x checkpoint", "--x checkpoint --kind dot"])
+def test_the_report_reads_the_true_value_of_each_mark(run, choices):
+    store(sweep())
+    run(f"plot decode {choices} -o p.png")
+    (panel,) = taken(Path("p.png").read_bytes())[1]["panels"]
+    said = sorted(" ".join([mark["name"], *mark["values"]]) for mark in panel["marks"])
+    wanted = [
+        ("zeta", "256", "5.678 (5.513 to 5.848)"),
+        ("zeta", "1", "10.12 (9.828 to 10.43)"),
+        ("alpha", "2.345"),
+    ]
+    assert len(said) == 3
+    assert all(any(all(part in text for part in parts) for text in said) for parts in wanted), said
 
 
 def test_names_get_bars_from_zero_or_dots_for_a_wide_range():

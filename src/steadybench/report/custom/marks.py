@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.transforms import Transform, blended_transform_factory, offset_copy
+from matplotlib.transforms import Transform, offset_copy
 
 from steadybench.report.custom import paper
 from steadybench.report.custom.selection import DAGGER
 from steadybench.report.flagged import HOLLOW
 
 MAX_MARKED = 40  # a longer line is only a line
-_BARS: dict[str, Any] = {"fmt": "none", "elinewidth": 0.7, "capsize": 1.3, "capthick": 0.7, "zorder": 2.5}
+CROSS = "\N{MULTIPLICATION SIGN}"
+_BARS: dict[str, Any] = {"elinewidth": 0.7, "capsize": 1.3, "capthick": 0.7}
 
 
 def _reach(points: pd.DataFrame, axis: str) -> np.ndarray | None:
@@ -21,11 +22,14 @@ def _reach(points: pd.DataFrame, axis: str) -> np.ndarray | None:
     return None if np.isnan(ends).all() else np.clip(ends, 0, None)
 
 
-def _dots(axes: Axes, points: pd.DataFrame, across: str, up: str, marker: str, place: Transform) -> None:
+def _dots(
+    axes: Axes, points: pd.DataFrame, across: str, up: str, look: Mapping[str, Any], place: Transform
+) -> None:
+    """Each with its own error bars and label, as the report reads them back."""
     for (colour, is_flagged), own in points.groupby(["colour", "flagged"], sort=False):
-        face = HOLLOW if is_flagged else colour
-        look = {"color": colour, "mfc": face, "mew": 0.8, "marker": marker, "linestyle": "none"}
-        axes.plot(own[across], own[up], zorder=4, transform=place, **look)
+        dot = {"color": colour, "mfc": HOLLOW if is_flagged else colour, "mew": 0.8, "linestyle": "none"}
+        dot |= {"marker": look["marker"], "label": look["label"], "transform": place, "zorder": 4}
+        axes.errorbar(own[across], own[up], _reach(own, up), _reach(own, across), **dot, **_BARS)
 
 
 def _daggers(axes: Axes, points: pd.DataFrame, across: str, up: str) -> None:
@@ -37,19 +41,19 @@ def on_scale(axes: Axes, points: pd.DataFrame, look: Mapping[str, Any], joined: 
     """`shift` is sideways, in printer's points. A point without a figure breaks the line."""
     points = points.dropna(subset=["x"]).sort_values("x")
     place = offset_copy(axes.transData, axes.get_figure(root=True), x=shift, units="points")
+    marked = drawn = points.dropna(subset=["y"])
+    line = {"color": look["color"], "transform": place}
     if joined:
-        axes.plot(points["x"], points["y"], color=look["color"], linestyle=look["linestyle"], transform=place)
-    drawn = points.dropna(subset=["y"])
-    errors = (_reach(drawn, "y"), _reach(drawn, "x"))
-    axes.errorbar(drawn["x"], drawn["y"], *errors, ecolor=look["color"], alpha=0.7, transform=place, **_BARS)
-    is_alone = points["y"].shift(1).isna() & points["y"].shift(-1).isna()
-    marked = drawn[drawn["flagged"] | is_alone[drawn.index]] if joined and len(drawn) > MAX_MARKED else drawn
-    _dots(axes, marked, "x", "y", look["marker"], place)
+        axes.plot(points["x"], points["y"], linestyle=look["linestyle"], **line)
+    if joined and len(drawn) > MAX_MARKED:
+        axes.fill_between(points["x"], points["y_low"], points["y_high"], alpha=0.25, linewidth=0, **line)
+        is_alone = points["y"].shift(1).isna() & points["y"].shift(-1).isna()
+        marked = drawn[drawn["flagged"] | is_alone[drawn.index]]
+    _dots(axes, marked, "x", "y", look, place)
     _daggers(axes, drawn, "x", "y")
-    if len(failed := points[points["failure"] != ""]):
-        edge = blended_transform_factory(place, axes.transAxes)
-        cross = {"marker": "x", "linestyle": "none", "color": look["color"], "mew": 0.9, "clip_on": False}
-        axes.plot(failed["x"], [0] * len(failed), transform=edge, zorder=5, **cross)
+    for x in points.loc[points["failure"] != "", "x"]:
+        cross: dict[str, Any] = {"color": look["color"], "weight": "bold", "ha": "center", "va": "center"}
+        axes.annotate(CROSS, (x, 0), (shift, 0), axes.get_xaxis_transform(), "offset points", **cross)
 
 
 def by_name(
@@ -57,19 +61,18 @@ def by_name(
 ) -> None:
     """`x` holds each point's place among the names. If `sideways`, those run down the left edge."""
     drawn, (across, up) = points.dropna(subset=["y"]), "yx" if sideways else "xy"
-    if kind == "bar":
+    if kind == "line":
+        line = points.sort_values("x")
+        axes.plot(line[across], line[up], color=look["color"], linestyle=look["linestyle"])
+    if kind != "bar":
+        _dots(axes, drawn, across, up, look, axes.transData)
+    elif len(drawn):
         faces = drawn["colour"].mask(drawn["flagged"], HOLLOW)
         paint: dict[str, Any] = {"color": list(faces), "edgecolor": list(drawn["colour"]), "linewidth": 0.8}
-        if len(drawn):
-            (axes.barh if sideways else axes.bar)(drawn["x"], drawn["y"], 0.85 * thickness, **paint)
-    else:
-        if kind == "line":
-            line = points.sort_values("x")
-            axes.plot(line[across], line[up], color=look["color"], linestyle=look["linestyle"])
-        _dots(axes, drawn, across, up, look["marker"], axes.transData)
-    for colour, own in drawn.groupby("colour", sort=False):
-        errors: dict[str, Any] = {f"{'x' if sideways else 'y'}err": _reach(own, "y")}
-        axes.errorbar(own[across], own[up], ecolor="0.15" if kind == "bar" else colour, **errors, **_BARS)
+        paint |= {"xerr" if sideways else "yerr": _reach(drawn, "y"), "error_kw": _BARS | {"ecolor": "0.15"}}
+        (axes.barh if sideways else axes.bar)(
+            drawn["x"], drawn["y"], 0.85 * thickness, label=look["label"], **paint
+        )
     _daggers(axes, drawn, across, up)
 
 

@@ -71,7 +71,7 @@ def _points(selection: Selection, design: Design, colours: list[str], daggered: 
         ends = (interval.low.where(counts), interval.high.where(counts)) if interval else (np.nan, np.nan)
         return {axis: rows[name].astype(float).where(counts), f"{axis}_low": ends[0], f"{axis}_high": ends[1]}
 
-    x: dict[str, Any] = {"x": places(design.x)}
+    x: dict[str, Any] = {"x": places(design.x), "x_low": np.nan, "x_high": np.nan}
     if not design.has_names:
         x = figures("x", design.x[0], (selection.failure == "") | (design.x[0] in selection.keys))
     own = {"series": places(design.colour), "panel": places(design.panel), "colour": colours}
@@ -249,8 +249,10 @@ def plot(selection: Selection) -> tuple[Figure, list[str]]:
     slots = len(looks) if names and points.duplicated(["panel", "x"]).any() and not is_crowded else 1
     figure, panels, inches, sideways = _frame(len(titles), choices.width, names, slots)
     across, up = "yx" if sideways else "xy"
+    told = _names(selection, design.colour, daggers, bare=False)
+    series = [look | {"label": name} for look, name in zip(looks.values(), told, strict=True)]
     for number, (axes, title) in enumerate(zip(panels, titles, strict=True)):
-        _draw(axes, points[points["panel"] == number], design, list(looks.values()), slots, sideways)
+        _draw(axes, points[points["panel"] == number], design, series, slots, sideways)
         axes.set_title(paper.wrapped(title, inches, paper.POINTS), pad=3)
         axes.grid(not names or is_crowded, axis="y" if sideways else "x")
     from_zero = design.kind == "bar" or (is_speed(design.y) and not is_ratio(design.y))

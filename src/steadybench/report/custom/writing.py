@@ -27,11 +27,12 @@ def _save(draw: Callable[[], "Figure"], paths: Sequence[Path]) -> None:
 
     from steadybench.report import lettering
     from steadybench.report.custom import paper
+    from steadybench.report.marks import noting
 
     with matplotlib.rc_context(paper.SETTINGS), lettering.quietly():
         for path in paths:  # each its own figure, as the text is rewritten to suit the format
             lettering.make_drawable(figure := draw(), has_viewers_fonts=path.suffix == ".svg")
-            with replacing(path) as temporary:
+            with replacing(path) as temporary, noting(figure, temporary):
                 figure.savefig(temporary, format=path.suffix[1:], dpi=DPI, bbox_inches="tight")
 
 
