@@ -1,8 +1,6 @@
 """Which rows of a model table can be compared, and which of them lead. Plots and answers share it."""
 
-import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import pandas as pd
 
@@ -40,11 +38,6 @@ def tradeoffs(tables: Mapping[str, pd.DataFrame | None]) -> list[tradeoff.Tradeo
         for row in pd.DataFrame(tables.get(suite)).to_dict("records")
     ]
     return list(filter(None, map(tradeoff.weighed, by_place(entries))))
-
-
-def natural(name: str) -> list[Any]:
-    """A sort key that puts `run2` before `run10`."""
-    return [(len(part), part) if part.isdigit() else (0, part) for part in re.split(r"([0-9]+)", name)]
 
 
 def by_subject(table: pd.DataFrame) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
