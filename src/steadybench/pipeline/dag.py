@@ -182,7 +182,7 @@ class Dag:
     def machine_share(self, wildcards: Any) -> int:
         """Large models are converted and loaded one at a time, or they might not fit."""
         subject = self.job(wildcards).subject
-        if subject.suite not in (CONVERT, LOAD):
+        if subject.suite not in (CONVERT, LOAD) or subject.home:  # the user's code always runs alone
             return WHOLE_MACHINE
         return WHOLE_MACHINE // 2 + 1 if subject.memory_mb > LARGE_LOAD_MB else 1
 
