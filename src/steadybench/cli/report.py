@@ -54,6 +54,7 @@ def _results_folder(given: Path) -> Path:
 
 
 def main(args: argparse.Namespace) -> int:
+    from steadybench.pipeline.chosen import make_again
     from steadybench.pipeline.derive import derive, write_page
 
     paths = {path.resolve(): path for path in map(_results_folder, args.results)}.values()
@@ -87,7 +88,8 @@ def main(args: argparse.Namespace) -> int:
         for suffix in dict.fromkeys(["png", *args.formats]):
             derive(out / f"{name}.{suffix}", tables, settings(PLOTS[name]))
     rows = (row for name in suites for row in found[name].rows)
-    write_page(out / "report.html", tables, plots_of(tables), environments(rows))
+    chosen = make_again(paths, out, tables, args.formats)
+    write_page(out / "report.html", tables, [*chosen, *plots_of(tables)], environments(rows))
     print(f"Wrote {out / 'report.html'}")
     if left_out := sum(table.left_out for own in by_folder.values() for table in own.values()):
         print(
