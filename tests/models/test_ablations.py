@@ -118,6 +118,7 @@ def test_dim_scales_the_mlp_and_hidden_size_does_not():
         (SMALL | {"use_swiglu": False}, {"activation": ["relu", "rleu"]}, "'rleu'. Set it to one of"),
         (SMALL | {"use_swiglu": False}, {"activation": ["silu", "swish"]}, "same model as activation=silu"),
         (LLAMA, {"num_key_value_heads": [2, 3]}, "cannot be shared among 3"),
+        (LLAMA, {"kv_heads": 2, "attention": ["gqa", "mla"]}, "`kv_heads` would be 8 in this model"),
         ({"model_type": "gpt2"}, {"attention": ["mha", "gqa"]}, "has only `mha`"),
         (LLAMA | {"model_type": "phi3"}, {"attention": ["mha", "mla"]}, "no form with MLA"),
         (NEOX, {"hidden_size": [64, 65]}, "65 is not a multiple"),

@@ -185,7 +185,7 @@ class HuggingFaceBase(Base):
         elif self.model_type in _WHOLE_HEADS or not (config.has(HEAD_SIZE) or has_latent):
             split(dim, heads, "the number of heads")
 
-        if has_latent:
+        if has_latent or kind == "mla":
             return sizes | {KV_HEADS: heads}
         if self.model_type == "gpt2" or not (self._family or config.has(KV_HEADS)):
             return sizes

@@ -49,7 +49,7 @@ def matched(
             while most < _LARGEST and excess(most) < 0:
                 most *= 2
             values = range(step, most + step, step)
-            above = bisect_left(values, 0, key=excess)
+            above = bisect_left(values, 0.0, key=excess)
             for value in values[max(above - 1, 0) : above + 1]:
                 if (miss := abs(excess(value))) < best:
                     best, chosen[key] = miss, value

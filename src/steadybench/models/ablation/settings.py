@@ -187,7 +187,7 @@ def _match(given: Any) -> bool | int | list[str]:
     return round(amount)
 
 
-SECTION: Schema = {
+SECTION: dict[str, Setting] = {
     "base": Setting(
         None, _base, "a DantinoX or Hugging Face config: inline, its file or folder, or hf:ORG/NAME"
     ),

@@ -135,7 +135,7 @@ class _Sweep:
             fitted = self._match(found, changes, self._target(choices))
         built = base.build(changes | fitted)  # without idle keys, one model has one config, and so one key
         if built.model:
-            _require_true_sizes(changes, built.model)
+            _require_true_sizes(found.changes, built.model)
         elif changes:
             found.notes.append(UNCHECKED)
         unshown = {key: changes[key] for each in choices for key in each.unshown if key in changes}
@@ -158,7 +158,7 @@ class _Sweep:
         given = self._section["match_params"]
         if not isinstance(given, bool | list):
             return given
-        kept = [each for each in choices if given is not True and each.cells.keys().isdisjoint(given)]
+        kept = [each for each in choices if isinstance(given, list) and each.cells.keys().isdisjoint(given)]
         try:
             return self._count(self._model({key: v for each in kept for key, v in each.changes.items()}))
         except BenchmarkError as error:
@@ -203,7 +203,7 @@ def _require_true_sizes(changes: Json, model: Architecture) -> None:
     """A varied key takes the place of the column that describes the model."""
     described = costs.describe(model)
     for key in SIZES:
-        if key in changes and changes[key] != described[key]:
+        if key in changes and described[key] not in (None, changes[key]):
             raise BenchmarkError(f"`{key}` would be {described[key]} in this model, not {changes[key]}.")
 
 
