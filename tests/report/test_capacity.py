@@ -142,6 +142,12 @@ def test_the_card_the_closing_lines_and_the_plot_answer_the_question(tmp_path):
     style.save(figure, tmp_path / "capacity.png")
 
 
+def test_a_lead_of_a_few_percent_is_too_close_to_call(tmp_path):
+    rows = frame([*points("b", 1.03), *points("a"), *points("c", 1.5)])
+    text, card = said(capacity_table(rows, **serving()), tmp_path)
+    assert "with a. Too close to call against b." in text and "against b." in card.lines[0].detail
+
+
 def test_each_place_has_its_own_answer(tmp_path):
     rows = frame([*points(), *points(slowness=0.1, device="cuda:0", hardware="Some GPU")])
     text, card = said(capacity_table(rows, **serving()), tmp_path)

@@ -32,8 +32,9 @@ def _lines(question: str, rows: pd.DataFrame) -> Iterator[Line]:
     names = [f"{name} ({cause or 'skipped'})" for name, cause in zip(unserved["name"], causes, strict=True)]
     others = f" Cannot serve it: {listed(names)}." * bool(names)
     if len(served):
-        best = served.loc[served["requests_per_s"].idxmax()]
-        yield Line(question, best["name"], _detail(best) + others)
+        ranked = served.sort_values("requests_per_s", ascending=False, kind="stable")
+        rivals = wording.rivals(list(zip(ranked["name"], ranked["requests_per_s"], strict=True)))
+        yield Line(question, ranked["name"].iloc[0], _detail(ranked.iloc[0]) + rivals + others)
     else:
         first = unserved.iloc[0]
         yield Line(

@@ -47,7 +47,8 @@ def _answer(rows: Sequence[Cells], place: str, names: Names) -> Iterator[str]:
         users, per_s = (float(served[0][column]) for column in ("users", "requests_per_s"))
         who = f", with {name(served[0])}" * (len(rows) > 1)
         said = f"an estimated {wording.two_digits(users)} users, or {wording.two_digits(60 * per_s)} requests a minute"
-        yield from layout.wrapped(f"{question}: {said}{who}.")
+        rivals = wording.rivals([(name(row), float(row["requests_per_s"])) for row in served])
+        yield from layout.wrapped(f"{question}: {said}{who}.{rivals}")
         yield from _table(served[:MAX_ROWS], list(map(name, served[:MAX_ROWS])))
     else:
         yield from layout.wrapped(f"{question}: none can serve it.")

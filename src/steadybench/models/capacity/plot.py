@@ -21,59 +21,46 @@ MAX_LINES, MAX_ROWS = 7, 4
 PANEL_INCHES = (3.9, 3.3)
 # An outcome's field: its label, and the column of its limit.
 _PANELS = {
-    "ttft_ms": ("Time to first token (ms)", "ttft_limit_ms"),
-    "token_ms": ("Time per token (ms)", "latency_limit_ms"),
-    "request_ms": ("Whole request (ms)", ""),
+    "ttft_ms": ("Time to first token", "ttft_limit_ms"),
+    "token_ms": ("Time per token", "latency_limit_ms"),
+    "request_ms": ("Whole request", ""),
 }
 _LIMIT: dict[str, Any] = {"color": "0.25", "linestyle": (0, (8, 4)), "linewidth": 1}
 _MEDIAN: dict[str, Any] = {"linewidth": 0.9, "alpha": 0.5}
 _MARK_POINTS = 7
 
 
+def _draw_line(axes: Axes, row: "pd.Series[Any]", field: str, look: dict[str, Any]) -> list[float]:
+    server, slots, name = row["server"], row["slots"], row["name"]
+    highest = [row["requests_per_s"]] * (row["status"] == "ok")
+    rates = sorted([*LOADS * server.costs.saturation_per_s(slots), *highest])
+    outcomes = [getattr(server.at(per_s, slots), field) for per_s in rates]
+    high, median = ([each[percentile] for each in outcomes] for percentile in (LIMITED, 50))
+    line: dict[str, Any] = look | {"marker": ""}
+    axes.plot(rates, high, **line, linewidth=1.8, label=f"{name}, {LIMITED}th percentile")
+    axes.plot(rates, median, **line, **_MEDIAN, label=f"{name}, median")
+    if highest:
+        at = highest, [high[rates.index(*highest)]]
+        axes.plot(*at, **look, markersize=_MARK_POINTS, zorder=3, label=f"{name}, at its limit")
+        flagged.hollow_marks(axes, row.to_frame().T, *at, look, _MARK_POINTS)
+    return [ms for ms in (*high, *median) if ms > 0]
+
+
 def _draw(axes: Axes, rows: pd.DataFrame, field: str, looks: dict[str, Any]) -> list[float]:
-    """Returns the times that the axis must hold."""
+    """Returns the times that the axis must hold. A limit far above them would only flatten the lines."""
     label, limit = _PANELS[field]
-    times = []
-    for _, row in rows.iterrows():
-        look, is_served = looks[row["name"]], row["status"] == "ok"
-        rates = sorted(
-            [
-                *LOADS * row["server"].costs.saturation_per_s(row["slots"]),
-                *[row["requests_per_s"]] * is_served,
-            ]
-        )
-        outcomes = [getattr(row["server"].at(per_s, row["slots"]), field) for per_s in rates]
-        high, median = ([each[percentile] for each in outcomes] for percentile in (LIMITED, 50))
-        axes.plot(
-            rates,
-            high,
-            **look | {"marker": ""},
-            linewidth=1.8,
-            label=f"{row['name']}, {LIMITED}th percentile",
-        )
-        axes.plot(rates, median, **look | {"marker": ""}, **_MEDIAN, label=f"{row['name']}, median")
-        if is_served:
-            at = [row["requests_per_s"]], [high[rates.index(row["requests_per_s"])]]
-            axes.plot(
-                *at,
-                color=look["color"],
-                marker=look["marker"],
-                markersize=_MARK_POINTS,
-                zorder=3,
-                label=f"{row['name']}, at its limit",
-            )
-            flagged.hollow_marks(axes, row.to_frame().T, *at, look, _MARK_POINTS)
-        times += [*high, *median]
-    times = [each for each in times if each > 0]
+    times = [ms for _, row in rows.iterrows() for ms in _draw_line(axes, row, field, looks[row["name"]])]
     if not times:
         axes.text(0.5, 0.5, "an answer of one token", ha="center", color="0.35", transform=axes.transAxes)
-    elif limit and (limit_ms := rows[limit].iloc[0]) < 10 * max(
-        times
-    ):  # one far above would flatten the lines
+    elif limit and (limit_ms := rows[limit].iloc[0]) < 10 * max(times):
         axes.axhline(limit_ms, **_LIMIT)
         times.append(limit_ms)
     axes.set(xlabel="Load (requests/s)", ylabel=label)
     return times
+
+
+def _tick(ms: float, _: object = None) -> str:
+    return f"{ms / 1e3:g} s" if ms >= 1e3 else f"{ms:g} ms"
 
 
 def _draw_all(panels: list[Axes], groups: list[tuple[str, pd.DataFrame]], looks: dict[str, Any]) -> None:
@@ -96,6 +83,7 @@ def _draw_all(panels: list[Axes], groups: list[tuple[str, pd.DataFrame]], looks:
             axes.set(xlim=facets.log_limits(rates), ylim=facets.log_limits(times or [1]))
             for which in "xy":
                 style.log_axis(axes, which)
+            axes.yaxis.set_major_formatter(_tick)
     for axes, (title, _) in zip(panels[1 :: len(_PANELS)], groups, strict=True):
         facets.set_title(axes, *title.split("\n"))
 

@@ -111,5 +111,5 @@ class Server:
         if is_short := causes != ["latency"] and outcome.turned_away > 1 - LIMITED / 100:
             more = next((count for count in counts if count > slots), None)
             causes += self._passed(beyond, more, limits) if more else []
-        in_order = [name for name in ("ttft", "latency", "throughput") if name in causes]
+        in_order: list[str] = [name for name in ("ttft", "latency", "throughput") if name in causes]
         return Capacity(outcome, in_order, is_short and slots == counts[-1] and self.costs.steps > 0)
