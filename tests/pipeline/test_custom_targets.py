@@ -50,6 +50,7 @@ def test_columns_that_only_a_job_reports_are_not_taken_for_slips(project):
     columns = [
         "weights_mb",
         "check",
+        "type",
         "xla_flops",
         "max_context",
         "n_heads",

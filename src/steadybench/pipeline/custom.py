@@ -34,6 +34,7 @@ from steadybench.report.rows import STANDARD_COLUMNS
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}"
 SLIP = 0.85  # difflib's ratio. The names of real columns are less alike
+MIN_SLIP_CHARS = 5  # apart from short ones, such as `type` and `dtype`
 LAST_CHOICES = Path("work/custom.json")  # under a results folder, for `steadybench report`
 _USUAL_COLUMNS = (
     *("case", "device", *STANDARD_COLUMNS, *ratios.COLUMNS, *limits.COLUMNS, "steady_tokens_per_s"),
@@ -179,7 +180,7 @@ def check(kind: str, name: str, entry: Json) -> None:
             # In `p99_ms` or `tps_1024`, other digits make another column.
             alike = [each for each in expected if re.findall(r"\d+", each) == re.findall(r"\d+", column)]
             close = difflib.get_close_matches(column[:100], alike, n=1, cutoff=SLIP)
-            if close and column not in expected:
+            if close and column not in expected and len(column) >= MIN_SLIP_CHARS:
                 raise BenchmarkError(
                     f"`{kind}.{name}.{role}`: {entry['table']} has no column {shown(column)}. Did you mean "
                     f"`{close[0]}`? If it is a new column, first run with the target {source_of(entry)}."

@@ -17,6 +17,7 @@ NONE = "\N{EN DASH}"
 FLAGGED = "*"
 MAX_OWN_COLUMNS = 8  # that a sweep is spread over without being asked
 MAX_COLUMNS = 200
+_SUBJECTS = {"case", "checkpoint"}
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ def _roles(selection: Selection) -> tuple[list[str], list[str], list[str], bool]
     if not selection.chosen("rows"):
         down += [name for name in selection.undecided([*down, *across]) if name not in values]
         down += [name for name in selection.hidden([*down, *across]) if name not in values and not is_list]
+    if not down and not is_list:  # a lone line still gets its name
+        names = [name for name in reversed(selection.keys) if name in _SUBJECTS and name not in across]
+        down = [name for name in names if count(rows, [name]) == 1][:1]
     if not is_plain:
         selection.require_one_row_each([*down, *across], "cell", ("rows", "columns"))
     values = values or headline(rows, {*selection.keys, *down, *across})[: 1 if across else None]

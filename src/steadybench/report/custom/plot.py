@@ -161,7 +161,11 @@ def _notes(selection: Selection, design: Design, points: pd.DataFrame) -> list[s
     lacking = points[points[["x", "y"]].isna().any(axis=1)]
     causes = lacking["failure"].replace("", "without a value").value_counts()
     if len(causes):
-        is_crossed = not design.has_names and (lacking["x"].notna() & (lacking["failure"] != "")).any()
+        is_crossed = (
+            not design.has_names
+            and len(lacking) < len(points)
+            and (lacking["x"].notna() & (lacking["failure"] != "")).any()
+        )
         counts = ", ".join(f"{number} {cause}" for cause, number in causes.items())
         found.append(f"Not drawn{' (a cross on the axis)' if is_crossed else ''}: {counts}.")
     hollow = "Hollow" * bool(points["flagged"].any())

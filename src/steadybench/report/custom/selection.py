@@ -207,6 +207,7 @@ class Selection:
         for name, value in zip(columns, map(spelt, level), strict=True):
             is_plain = (math.isnan(_number(value)) and value not in ("True", "False")) or name == "checkpoint"
             unit = "" if name == "context" or name in self.labels else headings.words_and_unit(name)[1]
+            is_plain = is_plain and name != "baseline"
             if value and (is_plain or (bare and len(columns) == 1)):
                 parts.append(value)
             elif value:
