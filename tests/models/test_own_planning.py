@@ -98,7 +98,8 @@ def test_imports_are_found_without_running_them():
 
 def test_rows_are_paced_and_only_what_changed_is_measured_again():
     late = edited(NUMPY, {LOAD: f"import late; {LOAD}"})
-    write({"my_model.py": f"import helper\n{NUMPY}", "helper.py": "", "second.py": late, "late.py": ""})
+    reading = edited(NUMPY, {LOAD: f"(path / 'ckpt.pt').read_bytes(); {LOAD}"})
+    write({"my_model.py": f"import helper\n{reading}", "helper.py": "", "second.py": late, "late.py": ""})
     write({"runs/second/notes.md": "", "growing.py": edited(NUMPY, {STEP: f"cache.append(0); {STEP}"})})
     entries = [
         MINE,

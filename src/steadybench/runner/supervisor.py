@@ -145,7 +145,7 @@ def run_job(
     record = empty_record(job)
     path = _attempt_path(results, subject.suite, stem, len(before) + 1)
     with (
-        machine_lock(subject.timed),
+        machine_lock(subject.timed or bool(subject.home)),  # what other jobs open would count as its input
         Journal(path, record) as journal,
         shared_by(job, results, owner) as shared,
     ):
