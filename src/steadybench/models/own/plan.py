@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.patterns import place_of
@@ -16,6 +16,9 @@ from steadybench.models.own import OWN
 from steadybench.models.own.inputs import code_of, files_under
 from steadybench.models.search import Found, storable
 from steadybench.plugin.kinds import PlanContext
+
+if TYPE_CHECKING:
+    from steadybench.models.variants import Checkpoint
 
 BUILDER = "steadybench.models.own.model:build"
 # By the module that the code imports: the distributions that its records name, and that a warm parent loads.
@@ -54,9 +57,10 @@ def identified(found: Found, context: PlanContext) -> tuple[str | None, Json, Js
     return None, columns, identity, {str(file): content for file, content in fixed.items()}, file_mb
 
 
-def subject_of(checkpoint: Any, dtype: str, device: Device) -> tuple[Subject, tuple[str, str] | None]:
+def subject_of(checkpoint: Checkpoint, dtype: str, device: Device) -> tuple[Subject, tuple[str, str] | None]:
     """The fields of a `Variant` of that `Checkpoint`, from the base on."""
-    source, outcome = checkpoint.found.source, checkpoint.problem and ("error", checkpoint.problem)
+    source, outcome = checkpoint.found.source, ("error", checkpoint.problem) if checkpoint.problem else None
+    assert source is not None
     common = Subject(
         *("load", f"{checkpoint.found.name} ({OWN}, {dtype})", BUILDER, ()),
         identity={**checkpoint.identity, "engine": OWN, "dtype": dtype},
