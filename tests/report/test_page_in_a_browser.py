@@ -36,9 +36,9 @@ def made(tmp_path_factory):
         row(n / 819.19999, case="conv", backend="builtin", n=n, host="secret") for n in range(8000, 8300)
     ]
     failed = {"case": AWKWARD[1], "status": "error", "note": AWKWARD[0], AWKWARD[1]: 1}
-    for name, table in {"sparse": frame([failed, *sparse]), **tables}.items():
+    for name, table in {"sparse": frame([failed, *sparse]), "decode": tables["decode"]}.items():
         write_table(folder / f"{name}.csv", table)
-    tables = {name: read_table(folder / f"{name}.csv") for name in ("sparse", *tables)}
+    tables = {name: read_table(folder / f"{name}.csv") for name in ("sparse", "decode")}
     style.save(plots.decode_scaling(tables["decode"]), folder / "plot.png")
     page = tmp_path_factory.mktemp("alone") / "report.html"
     text = render(
@@ -125,7 +125,11 @@ def test_the_filter_and_the_headings_work_by_keyboard(page):
 def test_a_mark_gives_its_value_to_a_keyboard_and_a_mouse(page, made):
     page.open()
     page.find("figure.live", near="figure")
-    page.find("figure select").send_keys(Keys.ARROW_DOWN)
+    page.find("nav a:last-child").send_keys(Keys.SHIFT)
+    for _ in range(20):  # through the overview's links and the chart, which must not trap the focus
+        if page.run("return document.activeElement.tagName") != "SELECT":
+            webdriver.ActionChains(page.driver).send_keys(Keys.TAB).perform()
+    webdriver.ActionChains(page.driver).send_keys(Keys.ARROW_DOWN).perform()
     name, context, time = page.find("figure output").text.split(" · ")
     rows = read_table(made[0] / "decode.csv").query(
         "checkpoint == @name and context == 64 and device == 'cpu'"
@@ -133,6 +137,7 @@ def test_a_mark_gives_its_value_to_a_keyboard_and_a_mouse(page, made):
     assert name in AWKWARD and context.endswith(": 64")
     assert float(time.split(": ")[1].split()[0]) == pytest.approx(rows["steady_ms"].item(), rel=1e-3)
 
+    page.find("figure", near="figure")
     picture, found = notes.taken((made[0] / "plot.png").read_bytes())
     left, bottom, right, top = found["panels"][0]["marks"][0]["box"]
     chart, (width, height) = page.find(".chart"), notes.size(picture)

@@ -1,13 +1,17 @@
+import base64
+import io
 import re
 
+import numpy as np
 import pytest
 from made_tables import calibration_rows, frame, model_row, model_tables, paced_row, row, unmeasured
+from PIL import Image
 
 from steadybench.models.serving import serving_table
 from steadybench.models.summary import summary_table
 from steadybench.pipeline import registry
 from steadybench.plugin import Suite
-from steadybench.report import frames
+from steadybench.report import frames, style
 from steadybench.report.limits import add_limits
 from steadybench.report.page import libraries, render
 from steadybench.report.page.answers import Answer, Line, Race, answers
@@ -261,8 +265,32 @@ def test_the_cards_agree_on_how_sure_a_figure_is(cells, is_close):
         assert ("too close to call" in detail.lower()) == is_close and "Flagged noisy" in detail
 
 
+def test_random_weights_get_no_advice_to_score_them():
+    for weights, is_advised in (("random", False), ("trained", True)):
+        assert (
+            "<code>quality</code>" in sections_of(decode=[model_row(weights=weights)])["answers"]
+        ) == is_advised
+
+
+def test_many_verdicts_of_one_kind_do_not_crowd_out_the_others():
+    own = {"baseline": "a", "ci_low": None}
+    duels = [row(checkpoint=f"s{n}", ratio=2 + n, verdict="slower", **own) for n in range(20)]
+    shown = said(
+        "Head to head", head_to_head=[*duels, row(checkpoint="f", ratio=0.9, verdict="faster", **own)]
+    )
+    assert [name for name, _ in shown] == [*(f"s{n}" for n in range(19, 12, -1)), "f"]
+
+
+def test_large_pictures_are_shrunk_for_mailing(tmp_path, monkeypatch):
+    style.save(style.empty("A plot", "of nothing"), path := tmp_path / "plot.png")
+    monkeypatch.setattr("steadybench.report.page.MAX_PICTURE_BYTES", 0)
+    data = base64.b64decode(re.search('image/png;base64,(.*?)"', render({}, {"plot": path}, [], []))[1])
+    before, after = (np.array(Image.open(each).convert("RGB"), int) for each in (path, io.BytesIO(data)))
+    assert len(data) < path.stat().st_size and abs(after - before).mean() < 0.5 and after[0, 0].min() == 255
+
+
 def test_a_verdict_settles_a_pair_that_its_times_leave_open():
-    decode = [model_row("a"), model_row("b", 1.05)]
+    decode = [model_row("a", val_loss=2), model_row("b", 1.05, val_loss=1)]
     duel = model_row(
         "b", case="decode", baseline="a", ratio=1.05, ci_low=1.04, ci_high=1.06, verdict="slower"
     )
@@ -270,6 +298,7 @@ def test_a_verdict_settles_a_pair_that_its_times_leave_open():
         ". Head to head, b is slower than a."
     )
     assert said("Too close to call", decode=decode, head_to_head=[duel])[0][0] == "None"
+    assert "too close" not in str(said("Pareto front", decode=decode, head_to_head=[duel]))
     for other in ({"verdict": "inconclusive"}, {"context": 8}, {"device": "other"}, {"case": "prefill"}):
         assert "Too close" in said("Fastest", decode=decode, head_to_head=[duel | other])[0][1]
 

@@ -14,7 +14,7 @@ from steadybench.report.page.caveats import parameters
 from steadybench.report.page.guides import Guide
 
 MAX_LINES = 8
-_APART = ("case", "engine", "dtype", "settings", "device", "hardware")
+_APART = ("engine", "dtype", "settings", "device", "hardware")
 _VERDICT_ORDER = ("slower", "faster", "inconclusive", "same")
 _COLUMNS = {
     "ratio": "The time over the baseline's, taken in turns. Over 1 is slower.",
@@ -78,7 +78,9 @@ def answers(tables: Tables) -> Iterator[Found]:
     for row in _telling(rows):
         interval = f" ({row['ci_low']:.3f} to {row['ci_high']:.3f})" if pd.notna(row["ci_low"]) else ""
         detail = f"{row['verdict']}: {row['ratio']:.3f} times the time of {row['baseline']}{interval}."
-        lines.append(Line(parameters(row, [*varied, "context", "batch_size"]), row["checkpoint"], detail))
+        lines.append(
+            Line(parameters(row, ["case", *varied, "context", "batch_size"]), row["checkpoint"], detail)
+        )
     counts = Counter(rows["verdict"])
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in _VERDICT_ORDER if counts[verdict])
     remark = (

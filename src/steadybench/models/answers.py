@@ -1,6 +1,6 @@
 """What the report says of the model suites."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,13 +29,14 @@ _VERDICTS = {"slower": "slower than", "faster": "faster than", "same": "as fast 
 def answers(tables: Tables) -> Iterator[Found]:
     yield from guides(tables)
     timed = {name: ranking.timed(tables.get(name)) for name in _QUESTIONS}
+    duels = ranking.completed(frames.completed(tables.get("head_to_head"), ["case", "baseline", "verdict"]))
     for name, rows in timed.items():
-        yield from _races(name, rows, tables.get("head_to_head"))
+        yield from _races(name, rows, duels)
     yield from _smallest_cache(timed["decode"])
     if scored := ranking.tradeoffs(tables):
         yield _choices(scored)
     else:
-        yield _pareto(timed["decode"], captions.how_to_score(tables.get(QUALITY)), *timed.values())
+        yield _pareto(timed["decode"], duels, captions.how_to_score(tables.get(QUALITY)), *timed.values())
     advice = "" if len(tables.get("capacity", ())) else _HOW_TO_ESTIMATE
     yield _serving(ranking.completed(tables.get("serving")), timed["batch"], advice, *timed.values())
 
@@ -54,8 +55,10 @@ def _choices(scored: Sequence[Tradeoff]) -> Answer:
     return Answer("Speed and quality", lines, remark, rank=-10, max_lines=None)
 
 
-def _settled(rows: pd.DataFrame, duels: pd.DataFrame) -> dict[frozenset[str], str]:
+def _settled(suite: str, rows: pd.DataFrame, duels: pd.DataFrame) -> dict[frozenset[str], str]:
     """The verdicts between `rows` that were reached at these very points."""
+    if (duels := duels[duels["case"] == suite]).empty:
+        return {}
     names = rows[[*_POINT, "checkpoint", "name"]]
     baselines = names.rename(columns={"checkpoint": "baseline", "name": "other"})
     decided = duels.loc[duels["verdict"].isin(_VERDICTS), [*_POINT, "checkpoint", "baseline", "verdict"]]
@@ -65,8 +68,7 @@ def _settled(rows: pd.DataFrame, duels: pd.DataFrame) -> dict[frozenset[str], st
     }
 
 
-def _races(suite: str, rows: pd.DataFrame, head_to_head: pd.DataFrame | None) -> Iterator[Race]:
-    duels = ranking.completed(frames.completed(head_to_head, ["case", "baseline", "verdict"]))
+def _races(suite: str, rows: pd.DataFrame, duels: pd.DataFrame) -> Iterator[Race]:
     remark = "† Random weights: real times, but no loss." if (rows["weights"] == "random").any() else ""
     if len(rows) and "checkpoint" not in ranking.naming(rows):
         remark = f"Variants of {rows['checkpoint'].iloc[0]}. {remark}".strip()
@@ -87,7 +89,7 @@ def _races(suite: str, rows: pd.DataFrame, head_to_head: pd.DataFrame | None) ->
             note,
             remark,
             advice="set `baseline`" * can_duel,
-            settled=_settled(best, duels[duels["case"] == suite]),
+            settled=_settled(suite, best, duels),
         )
 
 
@@ -103,11 +105,12 @@ def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
     yield Answer("Smallest cache", lines, "The KV cache of one sequence, by formula.", rank=10)
 
 
-def _step(row: leads.Cells, rows: pd.DataFrame) -> str:
+def _step(row: leads.Cells, rows: pd.DataFrame, settled: Collection[frozenset[str]]) -> str:
     """Its time, and the other `rows` that may be as fast, which could change its place on a front."""
     own, *others = ({**each, "rate": 1 / each["rank_ms"]} for each in (row, *rows.to_dict("records")))
     pairs = {each["name"]: sorted((own, each), key=lambda one: one["rank_ms"]) for each in others}
     ties = [name for name, pair in pairs.items() if name != row["name"] and not lead(*pair).is_clear]
+    ties = [name for name in ties if frozenset((name, row["name"])) not in settled]
     against = listed(ties) if len(ties) < 3 else f"{len(ties)} others"
     parts = [leads.with_interval(row["rank_ms"], "ms a token", row, is_rate=False)]
     return ". ".join(
@@ -115,10 +118,11 @@ def _step(row: leads.Cells, rows: pd.DataFrame) -> str:
     )
 
 
-def _pareto(decode: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
+def _pareto(decode: pd.DataFrame, duels: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
     scored = decode[np.isfinite(decode["val_loss"])]
     if scored.empty:
-        lines = [Line("", "None", "No checkpoint has a validation loss.")] if len(decode) else []
+        can_score = (decode["weights"] != "random").any()
+        lines = [Line("", "None", "No checkpoint has a validation loss.")] if can_score else []
         return Answer("Pareto front", lines, advice, rank=10)
     rows = ranking.at_shared(scored)
     fronts = [
@@ -128,8 +132,9 @@ def _pareto(decode: pd.DataFrame, advice: str, *others: pd.DataFrame) -> Answer:
     fronts += [("Loss against cache", ranking.by_cache(rows), "kb_per_token")]
     lines = []
     for question, own, cost in fronts:
+        settled = _settled("decode", own, duels)
         for number, row in enumerate(ranking.pareto_front(own, cost).to_dict("records")):
-            size = _step(row, own) if cost == "rank_ms" else f"{figure(row[cost], 3)} kB a token"
+            size = _step(row, own, settled) if cost == "rank_ms" else f"{figure(row[cost], 3)} kB a token"
             lines.append(
                 Line("" if number else question, row["name"], f"loss {figure(row['val_loss'])}, {size}")
             )

@@ -130,7 +130,7 @@ def _look(artist: Any) -> tuple[Any, ...]:
     if isinstance(artist, Patch):
         face = _colour(artist.get_facecolor())
         return (_colour(artist.get_edgecolor()) if face == _WHITE else face,)
-    faces = set(map(to_hex, artist.get_facecolor())) if isinstance(artist, PathCollection) else set()
+    faces = set(map(_colour, artist.get_facecolor())) if isinstance(artist, PathCollection) else set()
     return (faces.pop() if len(faces) == 1 else None,)
 
 
@@ -185,7 +185,7 @@ def _give_intervals(marks: Sequence[_Mark], segments: Sequence[np.ndarray]) -> b
 
 def _bars(axes: Axes, bars: BarContainer) -> list[_Mark]:
     marks, across = [], int(bars.orientation == "horizontal")
-    values = [] if bars.datavalues is None else np.asarray(bars.datavalues, float)
+    values = np.asarray(() if bars.datavalues is None else bars.datavalues, float)
     for bar, value in zip(bars.patches, values, strict=False):
         place, width = float(bar.get_center()[across]), (bar.get_width(), bar.get_height())[across]
         name = _label(bar, bars) or _in_legend(axes, bar)
@@ -222,7 +222,8 @@ def _spot(mark: _Mark) -> tuple[str, ...]:
 def _dots(axes: Axes) -> list[_Mark]:
     """The marks of lines and scatters. A line without marks or a label is a guide, unless all are such."""
     bars = [each for each in axes.containers if isinstance(each, ErrorbarContainer)]
-    owners, caps = {each.lines[0]: each for each in bars}, {cap for each in bars for cap in each.lines[1]}
+    owners: dict[Artist, ErrorbarContainer] = {each.lines[0]: each for each in bars}
+    caps = {cap for each in bars for cap in each.lines[1]}
     order = {child: number for number, child in enumerate(axes.get_children())}
     drawn = [each for each in order if isinstance(each, Line2D | PathCollection) and each not in caps]
     chosen = [
@@ -263,7 +264,7 @@ def _panel(axes: Axes, to_picture: Any) -> Iterator[dict[str, Any]]:
             width = mark.width[1] if mark.width and mark.width[0] == which else 0
             text = scale.read(mark.at[which], mark.intervals.get(which, ()), width)
             values += [f"{scale.label}: {text}"] if scale.label and text else []
-            names = names if scale.label else [text, *names]
+            names = names if scale.label or mark.name.startswith(f"{text}, ") else [text, *names]
         name = visible(", ".join(dict.fromkeys(filter(None, names))))
         corners = to_picture.transform([low, high])
         reach = 0 if mark.width else REACH_PIXELS
@@ -279,8 +280,8 @@ def _title(axes: Axes) -> str:
 
 def _read(figure: Figure, to_picture: Any) -> notes.Notes:
     drawn = [axes for axes in figure.axes if axes.axison and axes.name == "rectilinear"]
-    count = sum(len(line.get_xdata()) for axes in drawn for line in axes.lines)
-    count += sum(len(each.get_offsets()) for axes in drawn for each in axes.collections)
+    count = sum(np.size(line.get_xdata()) for axes in drawn for line in axes.lines)
+    count += sum(np.size(each.get_offsets()) // 2 for axes in drawn for each in axes.collections)
     panels = [
         {"title": _title(axes), "marks": marks}
         for axes in drawn
@@ -293,7 +294,7 @@ def _read(figure: Figure, to_picture: Any) -> notes.Notes:
 @contextmanager
 def noting(figure: Figure, path: Path) -> Iterator[None]:
     """Around saving `figure` to `path`. A PNG then holds its marks, each with a box in pixels from the bottom left."""
-    saved = []  # a tight picture has other bounds than its figure, and only while it is drawn
+    saved: list[Any] = []  # a tight picture has other bounds than its figure, and only while it is drawn
     watch = figure.canvas.mpl_connect("draw_event", lambda _: saved.append(figure.transFigure.frozen()))
     try:
         yield

@@ -169,7 +169,8 @@ def _advice(race: Race, ahead: leads.Cells, behind: leads.Cells) -> Iterator[str
 
 
 def _too_close(races: Sequence[Race]) -> Answer:
-    lines, advice, rules = [], [], set()
+    advice: list[str] = []
+    lines, rules = [], set()
     for race in races:
         named = []
         for ahead, behind in pairwise(race.rows.to_dict("records")):

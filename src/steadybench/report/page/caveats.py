@@ -19,7 +19,7 @@ _TEXTS = ("device", "hardware", "status", "note", "flags", "measured_at", "check
 _TIMES = ("median_ms", "ci_low_ms", "ci_high_ms", *RATIO_COLUMNS)
 MAX_LISTED_POINTS = 6
 _DOUBTS = FLAGS | {
-    "one round": "There is no interval.",
+    "one round": "The median has no interval.",
     "one pair": "The ratio to the pacer has no interval.",
     "unchecked": "The output was not compared with a reference.",
 }

@@ -54,6 +54,7 @@ async function enhanceChart(figure, panels) {
     hover_line_alpha: 0.5, hover_fill_alpha: 0, selection_line_alpha: 1, selection_fill_alpha: 0,
     nonselection_line_alpha: 0, nonselection_fill_alpha: 0,
   });
+  plot.toolbar.styles = { "background-color": "transparent" }; // or it would veil the labels at the edge
   plot.add_tools(new Bokeh.HoverTool({ renderers: [boxes], limit: MAX_TOOLTIPS, tooltips: (_, { index }) => tooltip(marks[index]) }));
 
   function choose() {

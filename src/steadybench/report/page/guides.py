@@ -60,7 +60,7 @@ COLUMNS = {
     "host": "The machine that measured it.",
     "results": "The results folder that the row comes from.",
     "steadybench": "The release that measured it, if that was an early one.",
-    "status": "Whether it was measured. Only an `ok` row has figures.",
+    "status": "Whether it was measured, and if not, why.",
     "note": "The cause of a failure or a skip, or a warning.",
     "flags": "Reasons to doubt the row's times.",
     "measured_at": "When the newest round ended, in UTC.",

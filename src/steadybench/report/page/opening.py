@@ -75,15 +75,15 @@ def _points(count: int) -> str:
 def _intervals(timed: pd.DataFrame) -> Iterator[str]:
     paced = timed[timed["relative"].notna()]
     alone = timed[timed["relative"].isna()]
-    if len(ratios := paced[paced["relative_high"] > paced["relative_low"]]):
-        yield (
-            f"Ratios between paced rows are the surest figures: {_width(ratios, 'relative_low', 'relative_high')}. "
-            "Brackets after a ratio hold its 95% interval."
-        )
     if len(paced):
         yield (
             f"{_points(len(paced))} took turns with a pacer: {'; '.join(paced['relative_to'].unique())}. Their times "
             "and rates move with the machine, by 10% or so, and have no brackets in the answers. Their ratios stay."
+        )
+    if len(ratios := paced[paced["relative_high"] > paced["relative_low"]]):
+        yield (
+            f"Rank by the ratios. Their 95% interval is {_width(ratios, 'relative_low', 'relative_high')}. "
+            "Brackets after a ratio hold it."
         )
     if len(ranged := alone[alone["ci_low_ms"] > 0]):
         yield (
