@@ -51,6 +51,17 @@ def weights_of(trainer):
     return {name: held.weight.copy() for name, held in trainer.held()}
 
 
+@pytest.fixture(autouse=True)
+def quickly():
+    """Optimising a program, or waiting for torch's threads, takes far longer than these models compute."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="module")
 def llama(save_tiny):
     return save_tiny("llama", tie_word_embeddings=True)[1]
@@ -192,6 +203,11 @@ def test_transformers_trains_a_model_that_our_decoder_does_not_know(save_tiny):
     point, _ = ready(TransformersTrainer, save_tiny("gpt_neox", hidden_size=32, **ONE_BLOCK)[1])
     assert point.result.checked and point.result.workload["tokens"] == 18
     assert "flops" not in point.result.workload
+
+
+def test_a_router_whose_choices_cannot_be_held_is_skipped_and_not_called_wrong(save_tiny):
+    with pytest.raises(SkipCase, match="topk"):
+        ready(TransformersTrainer, save_tiny("phimoe", num_local_experts=4, **EVEN, **ONE_BLOCK)[1])
 
 
 def test_the_flops_are_those_that_torch_counts(llama):

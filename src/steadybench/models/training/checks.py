@@ -32,7 +32,8 @@ _LEAST_SIZE = 0.02  # stands in for the size of a weight that is all zeros, such
 _LEAST_CHANGE = (
     0.02  # of the aim. A gradient that gives less may be mere rounding, as that of a key's bias is
 )
-_RETRIES = (1 / 4, 1 / 16)  # shorter moves, for a loss that bends sharply
+_RETRIES = (1 / 4, 1 / 16)  # shorter moves, for a loss that bends sharply or has kinks, as with ReLU
+_MOST_SLACK = 0.1  # for the doubt in those, as a share of the change
 _FLOAT32 = np.finfo(np.float32)
 
 
@@ -136,14 +137,17 @@ class _Differences:
 
     def _error(self, kind: str, names: list[str], move: Callable[[str], np.ndarray], usual: float) -> float:
         """`usual` is the size of the change that the gradient predicts for such a move."""
-        limits, found = self.limits, []
-        # A shorter move gets no allowance for noise, under which any fault would hide.
-        for share, noise in ((1.0, limits.noise * max(self.loss, 1.0)), *((each, 0.0) for each in _RETRIES)):
+        limits, found = self.limits, list[np.ndarray]()
+        for share in (1.0, *_RETRIES):
             ahead, behind = (self._moved(names, move, factor) for factor in (share, -share))
-            found.append((ahead - behind) / 2)
-            measured, predicted = found[-1]
-            if abs(measured - predicted) <= limits.error * usual * share + noise:
-                return float(abs(measured - predicted) / (usual * share + noise / limits.error))
+            measured, predicted = slopes = (ahead - behind) / (2 * share)
+            if found:  # a reference that changes with the length of the move is itself that unsure
+                slack = min(2 * abs(measured - found[-1][0]), _MOST_SLACK * usual)
+            else:
+                slack = limits.noise * max(self.loss, 1.0)
+            if (error := abs(measured - predicted)) <= limits.error * usual + slack:
+                return float(error and error / (usual if found else usual + slack / limits.error))
+            found.append(slopes)
         raise WrongOutput(
             f"the gradient of {kind} disagrees with finite differences: it predicts a change of "
             f"{found[0][1]:.3g} in the loss, and the forward pass gives {found[0][0]:.3g}"

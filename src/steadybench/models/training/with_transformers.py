@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.scratch import SCRATCH
@@ -147,6 +148,8 @@ class TransformersTrainer:
     def probe(self, rate: float) -> np.ndarray:
         with _Routing() as routing:
             losses = self._step(rate, self._tokens[-1:, : PROBED_TOKENS + 1])
+        if self._engine.has_experts() and not routing.choices:
+            raise SkipCase("its router does not choose by `topk`, so its gradients cannot be checked")
         self._choices = routing.choices
         return as_numpy(losses)[0]
 
