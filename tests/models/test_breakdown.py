@@ -2,19 +2,20 @@ import contextlib
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 from made_runs import MadeRun
 from test_model_engines import ready_points
 
 from steadybench import BenchmarkError, load_checkpoint
 from steadybench.measure.devices import Device
-from steadybench.models.breakdown import PART_COLUMNS, PARTS, split
+from steadybench.models.breakdown import PART_COLUMNS, split
 from steadybench.models.breakdown.suite import SUITE
 from steadybench.models.decoder import scopes
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.registry import enabled_suites
 from steadybench.plugin import PlanContext
-from steadybench.traces.scopes import ns_by_call, placed_operations, shared_ns
+from steadybench.traces.scopes import by_call, placed_operations
 
 
 def plan(folder, **config):
@@ -24,19 +25,20 @@ def plan(folder, **config):
 
 
 class FakeWatcher:
-    """Its steps take `parts`, times the machine's `slowness`, and watching adds to the rest."""
+    """Its steps take `parts`. Watching adds `overhead` to the rest, of which a probe would find `known`."""
 
-    def __init__(self, parts, overhead=0.0, slowness=1.0):
-        self.parts, self.overhead, self.slowness = dict(zip(PARTS, parts, strict=True)), overhead, slowness
+    def __init__(self, parts, overhead=0.0, known=0.0, slowness=1.0):
+        self.parts, self.overhead, self.known = (
+            np.array(each) * slowness for each in (parts, [0, 0, 0, overhead], [0, 0, 0, known])
+        )
         self.now, self.watched = 0.0, False
 
     def run(self):
-        parts = self.parts | {"rest": self.parts["rest"] + self.overhead * self.watched}
-        parts = {part: seconds * self.slowness for part, seconds in parts.items()}
+        seconds = self.parts + self.overhead * self.watched
         if self.watched:
-            parts["head"] += len(self.steps) == 3  # a pause of the machine
-            self.steps.append(parts)
-        self.now += sum(parts.values())
+            seconds[2] += len(self.steps) == 3  # a pause of the machine
+            self.steps.append(split.Watched(seconds, self.known))
+        self.now += seconds.sum()
 
     @contextlib.contextmanager
     def watching(self):
@@ -46,11 +48,13 @@ class FakeWatcher:
 
 
 @pytest.mark.parametrize("slowness", [1, 1.4])
-def test_drift_and_pauses_are_taken_out_but_the_cost_of_watching_is_not(slowness):
-    watcher = FakeWatcher([0.003, 0.005, 0.001, 0.001], overhead=0.002, slowness=slowness)
+@pytest.mark.parametrize(("known", "rest_ms"), [(0, 3), (0.0005, 2), (0.0015, 1), (0.0025, 0.5)])
+def test_drift_pauses_and_the_profiler_are_taken_out_but_nothing_forces_the_sum(slowness, known, rest_ms):
+    watcher = FakeWatcher([0.003, 0.005, 0.001, 0.001], 0.002, known, slowness)
     found = split.split(watcher, [0.009, 0.010, 0.013], lambda: watcher.now)
-    assert [found[column] for column in PART_COLUMNS] == pytest.approx([3, 5, 1, 3])
-    assert found["pct_of_step"] == pytest.approx(120)
+    assert [found[column] for column in PART_COLUMNS] == pytest.approx([3, 5, 1, rest_ms])
+    assert found["pct_of_step"] == pytest.approx(90 + 10 * rest_ms)
+    assert found["pct_of_step"] + found["profiler_pct"] == pytest.approx(120)
 
 
 def test_a_part_that_was_not_seen_is_no_zero():
@@ -59,18 +63,25 @@ def test_a_part_that_was_not_seen_is_no_zero():
         split.split(watcher, [0.01], lambda: watcher.now)
 
 
-def test_overlapping_spans_share_each_moment():
+def test_each_moment_goes_to_the_operations_that_run_or_to_the_next():
     rng = random.Random(0)
     for _ in range(50):
-        starts = [rng.randrange(60) for _ in range(rng.randrange(1, 12))]
-        spans = [((start, start + rng.randrange(15)), rng.choice("abc")) for start in starts]
+        starts = rng.sample(range(1, 60), rng.randrange(1, 12))
+        spans = [((start, start + rng.randrange(1, 15)), rng.choice("abc")) for start in starts]
         expected = Counter()
         for moment in range(80):
             running = {name for (start, end), name in spans if start <= moment < end}
+            later = sorted((start, name) for (start, _), name in spans if start > moment)
+            running = running or {later[0][1] if 0 < len(later) < len(spans) else ""}
             expected.update({name: 1 / len(running) for name in running})
-        assert {name: ns for name, ns in shared_ns(spans).items() if ns} == pytest.approx(dict(expected))
+        assert next(by_call([(0, 80)], spans, []))[0] == pytest.approx(dict(expected))
+
+
+def test_time_and_events_are_counted_within_each_call():
     named = [((0, 5), "a"), ((12, 15), "a"), ((18, 25), "b"), ((22, 24), "b"), ((31, 33), "b")]
-    assert ns_by_call([(10, 20), (30, 40)], named) == [{"a": 3, "b": 2}, {"b": 2}]
+    first, second = by_call([(10, 20), (30, 40)], named, [3, 12, 13, 18, 39])
+    assert first == ({"": 2, "a": 3, "b": 5}, {"": 0, "a": 2, "b": 1})
+    assert second == ({"": 8, "b": 2}, {"": 1, "b": 0})
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -89,7 +100,7 @@ def split_of(folder, engine):
     (point,) = ready_points(plan(folder, engines=engine, breakdown={"contexts": 9, "batch_size": 2})[0])
     assert point.result.checked and point.result.workload["tokens"] == 2
     found = point.case.statistics([0.01])
-    assert all(found[column] > 0 for column in PART_COLUMNS)
+    assert all(found[column] >= 0 for column in PART_COLUMNS)
     assert sum(found[column] for column in PART_COLUMNS) == pytest.approx(found["pct_of_step"] / 10)
 
 
@@ -124,7 +135,7 @@ def test_laps_go_to_the_module_that_took_them(tiny_llama, monkeypatch):
     watcher = lapped.Watcher(engine, engine.decode(1, 5))
     with watcher.watching():
         watcher.run()
-    assert watcher.steps == [{"attention": 3, "feed_forward": 30, "head": 300, "rest": 1000}]
+    assert [step.seconds.tolist() for step in watcher.steps] == [[3, 30, 300, 1000]]
     assert "forward" not in vars(block)
 
 

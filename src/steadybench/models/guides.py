@@ -163,6 +163,7 @@ _BREAKDOWN = {
     "head_ms": "The part in the output head, in milliseconds.",
     "rest_ms": "All else in the step, in milliseconds.",
     "pct_of_step": "The sum of the parts, in percent of the timed step. Far from 100, do not trust them.",
+    "profiler_pct": "What was taken off the parts as the profiler's own time, in percent of the timed step.",
 }
 _RATES = (*PACED, *MEDIANS, "tokens_per_s")
 _GUIDES = (

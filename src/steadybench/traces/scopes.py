@@ -1,9 +1,9 @@
 """Which `jax.named_scope` each operation of a compiled program came from, and the time that each scope took."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 STRINGS_ARE_CODE = True  # so none is left out of a key as a message
@@ -62,26 +62,34 @@ def placed_operations(hlo: str, scopes: Collection[str]) -> dict[str, Operation]
     return found
 
 
-def shared_ns(spans: Iterable[tuple[Span, str]]) -> dict[str, float]:
-    """The time that each name covers. Where several overlap, as on a pool's threads, they share it evenly."""
-    edges = sorted(edge for (start, end), name in spans for edge in ((start, name, 1), (end, name, -1)))
-    totals: dict[str, float] = defaultdict(float)
+def _stretches(call: Span, named: Sequence[tuple[Span, str]]) -> Iterator[tuple[Span, list[str]]]:
+    """A gap goes with the operation that it leads to. The time before the first and after the last has the name ""."""
+    edges = sorted(edge for (start, end), name in named for edge in ((start, name, 1), (end, name, -1)))
     depth: Counter[str] = Counter()
-    before = 0
-    for now, name, change in edges:
-        running = [each for each, count in depth.items() if count > 0]
-        for each in running:
-            totals[each] += (now - before) / len(running)
+    before = call[0]
+    for number, (now, name, change) in enumerate([*edges, (call[1], "", 0)]):
+        yield (before, now), [each for each, count in depth.items() if count > 0] or [name if number else ""]
         depth[name] += change
         before = now
-    return dict(totals)
 
 
-def ns_by_call(calls: Sequence[Span], named: Iterable[tuple[Span, str]]) -> list[Mapping[str, float]]:
-    """`shared_ns` within each of `calls`, which are in order and apart."""
-    starts = [start for start, _ in calls]
+def by_call(
+    calls: Sequence[Span], named: Iterable[tuple[Span, str]], moments: Iterable[int]
+) -> Iterator[tuple[dict[str, float], dict[str, float]]]:
+    """For each of `calls`, which are in order and apart: its ns, and its count of `moments`, by its operations' names.
+
+    Operations that overlap, as on a pool's threads, share evenly.
+    """
+    starts, moments = [start for start, _ in calls], sorted(moments)
     within: list[list[tuple[Span, str]]] = [[] for _ in calls]
     for (start, end), name in named:
         if (number := bisect_right(starts, start) - 1) >= 0 and start < calls[number][1]:
             within[number].append(((start, min(end, calls[number][1])), name))
-    return [shared_ns(spans) for spans in within]
+    for call, own in zip(calls, within, strict=True):
+        ns: dict[str, float] = defaultdict(float)
+        counts: dict[str, float] = defaultdict(float)
+        for (start, end), names in _stretches(call, own):
+            for name in names:
+                ns[name] += (end - start) / len(names)
+                counts[name] += (bisect_left(moments, end) - bisect_left(moments, start)) / len(names)
+        yield ns, counts

@@ -2,7 +2,7 @@
 
 ATTENTION, FEED_FORWARD, HEAD, REST = PARTS = ("attention", "feed_forward", "head", "rest")
 PART_COLUMNS = tuple(f"{part}_ms" for part in PARTS)
-SUM_COLUMN = "pct_of_step"
+SUM_COLUMN, PROFILER_COLUMN = "pct_of_step", "profiler_pct"
 TOLERANCE_PCT = 10  # by which the parts may miss the step
 # By engine: what watches its steps.
 WATCHERS = {

@@ -10,10 +10,12 @@ from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 
 from steadybench.errors import SkipCase
 from steadybench.models.breakdown import ATTENTION, FEED_FORWARD, HEAD, PARTS, REST
+from steadybench.models.breakdown.split import Watched
 from steadybench.models.engines.hf_transformers import TransformersEngine
 from steadybench.plugin.model import Call
 
@@ -46,7 +48,7 @@ class Watcher:
         self._ends += [(_attention_of(block), None, ATTENTION) for block in blocks] + [(head, None, HEAD)]
         self._laps: list[tuple[str, Any]] = []
         self._watched: list[list[tuple[str, Any]]] = []
-        self.steps: list[dict[str, float]] = []
+        self.steps: list[Watched] = []
 
     def run(self) -> None:
         with torch.cuda.device(self._device) if self._on_cuda else contextlib.nullcontext():
@@ -83,8 +85,8 @@ class Watcher:
                 vars(module).update({"forward": forward} if forward else {})
         self.steps += map(self._parts, self._watched)
 
-    def _parts(self, laps: list[tuple[str, Any]]) -> dict[str, float]:
+    def _parts(self, laps: list[tuple[str, Any]]) -> Watched:
         parts = dict.fromkeys(PARTS, 0.0)
         for (_, start), (part, end) in pairwise(laps):
             parts[part] += start.elapsed_time(end) / 1e3 if self._on_cuda else end - start
-        return parts
+        return Watched(np.array(list(parts.values())), np.zeros(len(PARTS)))

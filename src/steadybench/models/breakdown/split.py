@@ -1,25 +1,34 @@
 """From watched steps to the parts of the timed one.
 
 Watching slows a step, and the machine drifts. So plain and watched steps alternate in a pass of their own, and the
-parts are carried over to the timed step by way of those plain steps. What watching adds stays in, and so can be seen.
+parts are carried over to the timed step by way of those plain steps. Only what the profiler can have cost is taken off.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from statistics import fmean, median
+from statistics import median
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from steadybench.errors import BenchmarkError
-from steadybench.models.breakdown import PART_COLUMNS, PARTS, REST, SUM_COLUMN
+from steadybench.models.breakdown import PART_COLUMNS, PARTS, PROFILER_COLUMN, REST, SUM_COLUMN
 
 ALTERNATIONS = 5
-BURST_S, BURST_STEPS = 0.04, 2  # at least
-Parts = Mapping[str, float]  # seconds
+BURST_S, FEWEST_STEPS, MOST_STEPS = 0.04, 2, 40  # a trace of more takes long to read
+MOST_COLD_COST = 2.0  # times the probe's: a step pushes the profiler out of the CPU's caches
+
+
+class Watched(NamedTuple):
+    """One step, with a figure for each of `PARTS`."""
+
+    seconds: np.ndarray
+    profiler_s: np.ndarray  # of those, the profiler's own, at the cost that it has in a probe
 
 
 class Watcher(Protocol):
-    steps: list[dict[str, float]]  # gains the parts of each step that ran while watching, when that ends
+    steps: list[Watched]  # gains each step that ran while watching, when that ends
 
     def run(self) -> None:
         """One step, to its end."""
@@ -29,19 +38,17 @@ class Watcher(Protocol):
 
 def _burst(run: Callable[[], None], clock: Callable[[], float]) -> list[float]:
     seconds: list[float] = []
-    while len(seconds) < BURST_STEPS or sum(seconds) < BURST_S:
+    while len(seconds) < FEWEST_STEPS or (sum(seconds) < BURST_S and len(seconds) < MOST_STEPS):
         start = clock()
         run()
         seconds.append(clock() - start)
     return seconds
 
 
-def _typical_shares(steps: Sequence[Parts]) -> dict[str, float]:
-    """Of the middle half of the steps: a pause of the machine falls on one part, and would count as its cost."""
-    ordered = sorted(steps, key=lambda parts: sum(parts.values()))
-    middle = ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4]
-    means = {part: fmean(parts[part] for parts in middle) for part in PARTS}
-    return {part: mean / sum(means.values()) for part, mean in means.items()}
+def _typical(steps: Sequence[Watched]) -> np.ndarray:
+    """The mean of the middle half: a pause of the machine falls on one part, and would count as its cost."""
+    ordered = sorted(steps, key=lambda step: step.seconds.sum())
+    return np.mean(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4], axis=0)
 
 
 def split(
@@ -54,12 +61,15 @@ def split(
         plain, before = median(_burst(watcher.run, clock)), len(watcher.steps)
         with watcher.watching():
             _burst(watcher.run, clock)
-        slowdowns.append(median(sum(parts.values()) for parts in watcher.steps[before:]) / plain)
-    shares, slowdown = _typical_shares(watcher.steps), median(slowdowns)
-    if unseen := [part for part in PARTS if part != REST and shares[part] <= 0]:
+        slowdowns.append(median(step.seconds.sum() for step in watcher.steps[before:]) / plain)
+    seconds, profiler_s = _typical(watcher.steps)
+    if unseen := [part for part, own in zip(PARTS, seconds, strict=True) if part != REST and own <= 0]:
         raise BenchmarkError(
             f"the profiler saw no operation of the part {unseen[0]}, so the step cannot be split"
         )
-    total_ms = median(samples) * 1e3 * slowdown
-    columns = {column: shares[part] * total_ms for part, column in zip(PARTS, PART_COLUMNS, strict=True)}
-    return columns | {SUM_COLUMN: 100 * slowdown}
+    plain = seconds.sum() / median(slowdowns)
+    coldness = np.clip((seconds.sum() - plain) / (profiler_s.sum() or 1), 1, MOST_COLD_COST)
+    shares = np.maximum(seconds - coldness * profiler_s, 0) / plain
+    columns = dict(zip(PART_COLUMNS, (shares * median(samples) * 1e3).tolist(), strict=True))
+    total = 100 * float(shares.sum())
+    return columns | {SUM_COLUMN: total, PROFILER_COLUMN: max(0.0, 100 * median(slowdowns) - total)}
