@@ -11,7 +11,7 @@ from steadybench.report.page.answers import Answer, Line, Tables
 
 REMARK = (
     "State is the weights, their gradients and AdamW's moments. On a CPU the peak is the whole process's, with its "
-    "libraries. FLOPs are by formula."
+    "libraries, so differences of up to 20 MB or so mean nothing. FLOPs are by formula."
 )
 
 

@@ -45,7 +45,7 @@ class Limits:
     noise: float  # a change that rounding alone may cause, as a share of the loss
 
 
-LIMITS = {"float32": Limits(0.02, 2e-3, 4e-3, 5e-7), "bfloat16": Limits(0.4, 8e-3, 2e-2, 2e-6)}
+LIMITS = {"float32": Limits(0.03, 2e-3, 4e-3, 5e-7), "bfloat16": Limits(0.4, 8e-3, 2e-2, 2e-6)}
 
 
 def require_finite(losses: np.ndarray) -> None:

@@ -74,7 +74,8 @@ def _backward(product: Product, kept: tuple[Array, Array, Tiles], dy: Array) -> 
             ),
         )
 
-    return *lax.fori_loop(0, tiles.used, one, (jnp.zeros_like(x), jnp.zeros_like(weights))), None
+    dx, dw = lax.fori_loop(0, tiles.used, one, (jnp.zeros_like(x), jnp.zeros_like(weights)))
+    return dx, dw, None
 
 
 by_owner.defvjp(_forward, _backward)

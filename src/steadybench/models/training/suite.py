@@ -9,6 +9,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject, require_point_count
 from steadybench.models import pacer
 from steadybench.models.engine_choices import AUTO
+from steadybench.models.own import is_own
 from steadybench.models.suite import DECODE, MAX_BATCH_SIZE, MAX_CONTEXT, SETTINGS
 from steadybench.models.target import TARGET
 from steadybench.models.variants import NAMING, Variant, checkpoints, stands_in, variants
@@ -58,6 +59,8 @@ def _why_not(variant: Variant) -> str | None:
     source, engine, dtype = variant.checkpoint.found.source, *map(variant.base.columns.get, NAMING[1:3])
     if variant.checkpoint.problem:
         return None
+    if is_own(source):
+        return "a model with an `adapter` cannot be trained, since that has no backward pass"
     if source and source.ready_made:
         return f"a checkpoint in the format {source.format} cannot be trained. Give the model that it was made from"
     if engine not in _TRAINERS:

@@ -68,7 +68,8 @@ class TransformersTrainer:
         self.architecture, self.max_context = engine.architecture, engine.max_context
         self.vocab_size: int = engine.text_config.vocab_size
         self.parameters = engine.parameters
-        self.release()
+        self._model: Any = None
+        self._optimiser: Any = None
 
     def _unchanged_model(self) -> Any:
         """In evaluation mode, which leaves out dropout, as our decoder does."""
@@ -130,8 +131,7 @@ class TransformersTrainer:
         )
 
     def release(self) -> None:
-        self._model: Any = None
-        self._optimiser: Any = None
+        self._model = self._optimiser = None
 
     def _step(self, rate: float, tokens: Any) -> Any:
         with torch.autocast(self._device.kind, torch.bfloat16, enabled=self._is_mixed):

@@ -46,7 +46,8 @@ WIDENED = "XLA on a CPU rounds to bfloat16 and multiplies in float32, so it gain
 class Learner(Decoder):
     def __call__(self, tokens: Array, tables: dict[str, Array]) -> Array:
         """Logits [batch * T, vocabulary]."""
-        return self._logits(self._blocks(tokens, Pass(*tokens.shape, None, tables, PromptCache())))
+        batch, length = tokens.shape
+        return self._logits(self._blocks(tokens, Pass(batch, length, None, tables, PromptCache())))
 
 
 def adamw(rate: Array | float) -> optax.GradientTransformation:
@@ -109,9 +110,9 @@ class XlaTrainer:
             return (shares * losses).sum(), (losses, ops.choices)
 
         weights, moments = state
-        gradients, seen = jax.grad(loss, has_aux=True)(weights)
+        gradients, (losses, choices) = jax.grad(loss, has_aux=True)(weights)
         updates, moments = adamw(rate).update(gradients, moments, weights)
-        return (optax.apply_updates(weights, updates), moments), *seen
+        return (optax.apply_updates(weights, updates), moments), losses, choices
 
     def prepare(self, tokens: np.ndarray) -> dict[str, Any]:
         self._tokens, (batch, length) = tokens, tokens[:, 1:].shape
