@@ -6,8 +6,13 @@ architectures:
     attention: [mha, gqa, mla]
     dim: [256, 512]
   match_params: [attention]   # at each dim, all three get the same number of parameters
-suites: [decode]
+suites: [decode, train, breakdown]
 decode: {contexts: [128, 2048]}
+train: {batch_sizes: [2], lengths: [256]}
 engines: [auto]
-rounds: 2
-pacing_budget_s: 5
+rounds: 2           # leave out these two for narrower intervals
+pacing_budget_s: 4
+tables:
+  step: {table: decode, rows: [dim, attention], columns: context, value: steady_ms}
+plots:
+  step: {table: decode, x: context, y: steady_ms, colour: attention, panel: dim}
