@@ -11,6 +11,7 @@ dependencies:
   - msgpack-python
   - msgspec>=0.19
   - numpy>=2
+  - optax
   - packaging
   - pandas
   - pillow

@@ -62,7 +62,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
     add("--modes", nargs="+", metavar="MODE", help="hot_op, cold_op, backward (default: all that a case has)")
     add(
-        "--suites", nargs="+", metavar="NAME", help="of a checkpoint: prefill, decode (default: these), batch"
+        "--suites",
+        nargs="+",
+        metavar="NAME",
+        help="of a checkpoint: prefill, decode (default: these), batch, train",
     )
     add("--contexts", nargs="+", metavar="TOKENS", help="of a checkpoint (default: 256)")
     add("--random-weights", action="store_true", help="time a checkpoint that has only a config")

@@ -210,7 +210,7 @@ def _cache(entry: Entry) -> str:
     return figure(number(entry.cells, "kv_cache_mb"))
 
 
-def _doubts(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
+def doubt_lines(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
     # A batch of one may be in two tables, as one measurement.
     points = {
         (
@@ -242,7 +242,7 @@ def _doubts(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
         yield f"Timed alone, not in turns: {_points(alone)}. The machine's drift is in those times."
 
 
-def _skips(entries: Sequence[Entry], listed: Sequence[Entry]) -> Iterator[str]:
+def skip_lines(entries: Sequence[Entry], listed: Sequence[Entry]) -> Iterator[str]:
     """A line for each reason among `listed`. Reasons that differ only in the dtype that they name are one."""
     skipped: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
     for each in listed:
@@ -293,6 +293,6 @@ def closing_lines(tables: Mapping[str, Sequence[Cells]], bench: bool = False) ->
     for count, lines in enumerate(places):
         yield from [""] * bool(count) + lines
     # A run's tables hold the skips' notes, but a table of every variant must account for those it lacks.
-    skips = _skips(entries, entries if bench or tradeoff.QUALITY in tables else sweep.left_out(entries))
-    for doubt in (*sweep.matching(entries), *_doubts(entries, bench), *skips):
+    skips = skip_lines(entries, entries if bench or tradeoff.QUALITY in tables else sweep.left_out(entries))
+    for doubt in (*sweep.matching(entries), *doubt_lines(entries, bench), *skips):
         yield from wrapped(doubt)

@@ -69,7 +69,7 @@ def _answer(folder: Path, suites: Iterable[str], derived: Iterable[str], bench: 
             with _excused(function):
                 own = [printable(line) for line in resolve(function)(_rows(folder / f"{name}.csv"))]
                 lines += [""] * bool(lines and own) + own
-    return "\n".join(lines)
+    return "\n".join(lines).lstrip("\n")
 
 
 def closing(
