@@ -1,13 +1,12 @@
-"""The table, verdict and doubts with which a run of the model suites ends. It imports no pandas."""
+"""The table and verdict with which a run of the model suites ends. It imports no pandas."""
 
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from steadybench.files.terminal import printable, shortened
 from steadybench.models import tradeoff, variant_table
 from steadybench.models.ablation import closing as sweep
 from steadybench.models.ablation.columns import varied_keys
+from steadybench.models.doubts import brief, doubt_lines
 from steadybench.models.layout import (
     ABSENT,
     COLUMNS,
@@ -42,19 +41,8 @@ from steadybench.models.standings import (
 
 MAX_ROWS = 8  # of a run's table, for each device
 MAX_SWEEP_ROWS = 24  # a sweep is read as a whole
-MAX_SKIPS = 5  # reasons that are listed
 MAX_ENGINE, MAX_DTYPE = 14, 24  # columns
 _NAMES_HEADING = "checkpoint"
-_WHEN = ("device", "hardware", "measured_at")
-
-
-def _points(count: int) -> str:
-    return f"{count:,} point{'s' * (count != 1)}"
-
-
-def _brief(name: str) -> str:
-    """For a sentence. The names of a sweep may differ in any part, so they get more room."""
-    return shortened(printable(name), 2 * MAX_NAME if "=" in name else MAX_NAME)
 
 
 def _laid_out(columns: list[Column], naming: Mapping[int, Column]) -> Iterator[str]:
@@ -95,7 +83,7 @@ class _Place:
 
     def _name(self, subject: Subject) -> str:
         details = ", ".join(self._names.details(subject))
-        return _brief(subject[CHECKPOINT]) + (f" ({details})" if details else "")
+        return brief(subject[CHECKPOINT]) + (f" ({details})" if details else "")
 
     def _naming(self, subjects: Sequence[Subject]) -> dict[int, Column]:
         parts = [list(map(printable, self._names.parts(each))) for each in subjects]
@@ -210,61 +198,6 @@ def _cache(entry: Entry) -> str:
     return figure(number(entry.cells, "kv_cache_mb"))
 
 
-def doubt_lines(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
-    # A batch of one may be in two tables, as one measurement.
-    points = {
-        (
-            each.suite == "prefill",
-            each.subject,
-            each.context,
-            each.batch_size,
-            *map(each.cells.get, _WHEN),
-        ): each
-        for each in entries
-        if each.is_timed
-    }
-    timed = list(points.values())
-    names = {each.subject[0] for each in timed}
-    if random := sorted({each.subject[0] for each in timed if each.cells.get("weights") == "random"}):
-        listed = ", ".join(_brief(name) for name in random[:3])
-        listed += f" and {len(random) - 3:,} more" if len(random) > 3 else ""
-        which = "The weights are random" if len(random) == len(names) else f"Random weights in {listed}"
-        yield f"{which}: the times are real, but say nothing of quality."
-    flags = [[flag for flag in each.flags if flag != "unpaced"] for each in timed]
-    if flagged := sum(map(bool, flags)):
-        counts = Counter(flag for own in flags for flag in own).most_common()
-        option = "--remeasure" if bench else "--config remeasure=flagged"
-        yield (
-            f"Flagged: {flagged:,} of {_points(len(timed))} ({', '.join(f'{n:,} {flag}' for flag, n in counts)}). "
-            f"To measure them again, add `{option}`."
-        )
-    if alone := sum("unpaced" in each.flags for each in timed):
-        yield f"Timed alone, not in turns: {_points(alone)}. The machine's drift is in those times."
-
-
-def skip_lines(entries: Sequence[Entry], listed: Sequence[Entry]) -> Iterator[str]:
-    """A line for each reason among `listed`. Reasons that differ only in the dtype that they name are one."""
-    skipped: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
-    for each in listed:
-        if each.status == "skipped":
-            note, dtype = each.cells.get("note", ""), each.subject[DTYPE]
-            skipped[tuple(re.split(rf"(?<=has no ){re.escape(dtype)}$", note))].append(each)
-    everyone = {each.subject for each in entries}
-    for parts, rows in list(skipped.items())[:MAX_SKIPS]:
-        own = [list(dict.fromkeys(e.subject[place] for e in rows)) for place in (CHECKPOINT, ENGINE, DTYPE)]
-        what = "No quality" if all(each.suite == tradeoff.QUALITY for each in rows) else "Skipped"
-        reason = joined(own[DTYPE], len(own[DTYPE]), "or").join(parts)
-        who = [
-            joined([_brief(name) for name in names], 4)
-            for place, names in enumerate(own)
-            if len(names) < len({each[place] for each in everyone})
-            and not (place != CHECKPOINT and all(name in reason for name in names))
-        ]
-        yield f"{what}{' for ' * bool(who)}{', '.join(who)}: {reason}"
-    if len(skipped) > MAX_SKIPS:
-        yield f"Skipped for {len(skipped) - MAX_SKIPS:,} more reasons."
-
-
 def _place_lines(entries: Sequence[Entry], bench: bool) -> Iterator[str]:
     if found := tradeoff.weighed(entries):
         yield from variant_table.lines(found)
@@ -293,6 +226,5 @@ def closing_lines(tables: Mapping[str, Sequence[Cells]], bench: bool = False) ->
     for count, lines in enumerate(places):
         yield from [""] * bool(count) + lines
     # A run's tables hold the skips' notes, but a table of every variant must account for those it lacks.
-    skips = skip_lines(entries, entries if bench or tradeoff.QUALITY in tables else sweep.left_out(entries))
-    for doubt in (*sweep.matching(entries), *doubt_lines(entries, bench), *skips):
-        yield from wrapped(doubt)
+    listed = entries if bench or tradeoff.QUALITY in tables else sweep.left_out(entries)
+    yield from doubt_lines(entries, listed, bench)

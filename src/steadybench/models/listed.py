@@ -25,10 +25,6 @@ def panels(
     return figure, every, list(entries["name"])
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
-
-
 def draw_marks(
     axes: Axes,
     lineup: Lineup,

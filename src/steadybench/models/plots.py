@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from steadybench.models import captions, listed, ranking
+from steadybench.models import captions, layout, listed, ranking
 from steadybench.models.fronts import quality_fronts
 from steadybench.models.scaling import scaling
 from steadybench.report import callouts, facets, flagged, frames, paced, style
@@ -216,7 +216,7 @@ def devices(prefill: pd.DataFrame, decode: pd.DataFrame, batch: pd.DataFrame) ->
     for axes, (heading, part) in zip(panels, rows.groupby("part", sort=False), strict=True):
         for number, (place, look) in enumerate(looks.items()):
             own, down = part[part["place"] == place], DEVICE_POINTS * (number - (len(looks) - 1) / 2)
-            texts = list(map(listed.figure, own[x]))
+            texts = list(map(layout.figure, own[x]))
             listed.draw_marks(axes, lineup, own, names, x, True, texts, look["marker"], down)
         axes.set(title=heading, xlabel="Throughput (tokens/s)")
         listed.scale(axes, rows, x, rate=True, room=0.2)

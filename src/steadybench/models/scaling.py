@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.models import captions, listed, panels, ranking
+from steadybench.models import captions, layout, listed, panels, ranking
 from steadybench.models.standings import without_checkpoint
 from steadybench.report import facets, frames, paced, style
 from steadybench.report.lineup import Lineup
@@ -64,7 +64,7 @@ def _at_one_point(
     figure, every, names = listed.panels(lineup, rows, rows["place"].nunique())
     for axes, (place, own) in zip(every, rows.groupby("place", sort=False), strict=True):
         ratios = [f"  ({_ratio(ratio)})" if ratio > 0 else "" for ratio in own["ratio"]]
-        texts = [listed.figure(value) + ratio for value, ratio in zip(own[y[0]], ratios, strict=True)]
+        texts = [layout.figure(value) + ratio for value, ratio in zip(own[y[0]], ratios, strict=True)]
         listed.draw_marks(axes, lineup, own, names, y[0], rate, texts)
         with_ratio = own.dropna(subset=["ratio"])
         facets.set_title(

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from steadybench.files.terminal import printable, shortened
-from steadybench.models.ablation import closing as sweep
-from steadybench.models.closing import MAX_SWEEP_ROWS, doubt_lines, skip_lines
+from steadybench.models.closing import MAX_SWEEP_ROWS
+from steadybench.models.doubts import doubt_lines
 from steadybench.models.layout import (
     ABSENT,
     COLUMNS,
@@ -79,5 +79,4 @@ def closing_lines(tables: Mapping[str, Sequence[Cells]], bench: bool = False) ->
     for place in dict.fromkeys(place_name(each.cells) for each in timed):
         yield ""
         yield from _table([each for each in timed if place_name(each.cells) == place], bench)
-    for doubt in (*sweep.matching(steps), *doubt_lines(steps, bench), *skip_lines(steps, steps)):
-        yield from wrapped(doubt)
+    yield from doubt_lines(steps, steps, bench)

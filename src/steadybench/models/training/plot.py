@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from steadybench.models import captions, listed, panels, ranking
+from steadybench.models import captions, layout, listed, panels, ranking
 from steadybench.report import facets, frames, paced, style
 from steadybench.report.lineup import Lineup
 
@@ -108,7 +108,7 @@ def _listed(table: pd.DataFrame, rows: pd.DataFrame, measures: list[_Measure], t
     figure, every, names = listed.panels(lineup, rows, len(measures))
     for axes, measure in zip(every, measures, strict=True):
         own = measure.of(rows)
-        texts = list(map(listed.figure, own[measure.column]))
+        texts = list(map(layout.figure, own[measure.column]))
         listed.draw_marks(axes, lineup, own, names, measure.column, True, texts)
         axes.set(xlabel=measure.label, xlim=_from_zero(own, measure.column, 1.25))
     about = ", ".join(filter(None, [places.iloc[0] * is_one_place, captions.sameness(rows)]))
