@@ -121,6 +121,7 @@ def test_dim_scales_the_mlp_and_hidden_size_does_not():
         (LLAMA, {"kv_heads": 2, "attention": ["gqa", "mla"]}, "`kv_heads` would be 8 in this model"),
         ({"model_type": "gpt2"}, {"attention": ["mha", "gqa"]}, "has only `mha`"),
         (LLAMA | {"model_type": "phi3"}, {"attention": ["mha", "mla"]}, "no form with MLA"),
+        (NEOX, {"model_type": ["llama", "qwen2"]}, "32 key/value heads by default"),
         (NEOX, {"hidden_size": [64, 65]}, "65 is not a multiple"),
     ],
 )
@@ -189,6 +190,8 @@ def test_keys_vary_together_or_as_named_choices():
     dense, sparse = sweep(SMALL, {"kind": {"dense": None, "sparse": {"ffn": "moe", "n_experts": 8}}}).values()
     assert (dense.name, dense.model.experts, sparse.model.experts.count) == ("kind=dense", None, 8)
     assert sparse.columns == {"varied": "kind", "kind": "sparse", "adjusted": "ffn=moe n_experts=8"}
+    kinds = sweep(SMALL, {"attention": {"gqa": None, "mla": {"expansion": 2}, "wide": {"expansion": 8}}})
+    assert [each.model.attention_type for each in kinds.values()] == ["GQA", "MLA", "MHA"]
 
 
 @given(

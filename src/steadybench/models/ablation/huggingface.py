@@ -192,8 +192,14 @@ class HuggingFaceBase(Base):
         grouped = base.integer(KV_HEADS) if base.has(KV_HEADS) else base_heads
         of_base = in_proportion(grouped, base_heads, heads) if heads_key in sizes else grouped
         varied = config.integer(KV_HEADS, heads) if KV_HEADS in asked else None
-        is_default = kind and KV_HEADS not in self.values and (grouped > base_heads or base_heads % grouped)
-        count = kv_heads_for(kind, heads, varied, None if grouped == base_heads or is_default else of_base)
+        is_unfit = KV_HEADS not in self.values and base_heads % grouped
+        if is_unfit and not (kind or varied) and heads % of_base:
+            raise BenchmarkError(
+                f"a {self.model_type} model has {grouped} key/value heads by default, which {heads} query heads "
+                f"cannot share. Give `{KV_HEADS}` in the base."
+            )
+        is_open = grouped == base_heads or (kind and is_unfit)
+        count = kv_heads_for(kind, heads, varied, None if is_open else of_base)
         return sizes | ({KV_HEADS: count} if config.has(KV_HEADS) or count != heads else {})
 
     def _fitted(self, values: dict[str, Any], asked: Json) -> dict[str, Any]:

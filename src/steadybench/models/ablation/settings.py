@@ -140,6 +140,13 @@ def _listed(keys: list[str], given: Any) -> list[Choice]:
     return [Choice({key: _cell(value) for key, value in own.items()}, own) for own in distinct]
 
 
+def _meant(heading: str, name: Any) -> dict[str, Any]:
+    """A choice that is named `attention=mla` must be MLA."""
+    with contextlib.suppress(KeyError, ValueError):
+        return {heading: _PARSERS[heading](name)}
+    return {}
+
+
 def _named(heading: str, given: Mapping[Any, Any]) -> list[Choice]:
     if not (given and all(isinstance(each, Mapping | None) for each in given.values())):
         raise ValueError(f"expected a list of values; {_NAMED}")
@@ -148,8 +155,9 @@ def _named(heading: str, given: Mapping[Any, Any]) -> list[Choice]:
     choices = []
     for name, values in given.items():
         changes = {_key(key): _value(key, value) for key, value in _by_key(values or {}).items()}
-        unshown = tuple(key for key, value in changes.items() if (key, value) != (heading, name))
-        choices.append(Choice({heading: _shown_word(str(name))}, changes, unshown))
+        meant = _meant(heading, name)
+        unshown = tuple(key for key, value in changes.items() if (key, value) not in meant.items())
+        choices.append(Choice({heading: _shown_word(str(name))}, meant | changes, unshown))
     return choices
 
 
