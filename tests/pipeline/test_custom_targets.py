@@ -60,6 +60,8 @@ def test_columns_that_only_a_job_reports_are_not_taken_for_slips(project):
     ]
     config = parse_config({"tables": {"decode": {"value": columns}}})
     assert custom.entry_of(config, Path("results/tables/decode.md"))["value"] == columns
+    config = parse_config({"plots": {"breakdown": {"y": "attention_ms", "colour": "attention"}}})
+    assert custom.entry_of(config, Path("results/plots/breakdown.pdf"))["colour"] == ["attention"]
 
 
 def test_they_are_targets_that_follow_their_choices_and_data(project):

@@ -177,8 +177,9 @@ def check(kind: str, name: str, entry: Json) -> None:
     expected = list(map(key_name, _expected_columns(entry["table"])))
     for role, given in choices_of(entry).columns_named():
         for column in map(key_name, given.split(",")):
-            # In `p99_ms` or `tps_1024`, other digits make another column.
+            # In `p99_ms` or `tps_1024`, other digits make another column. So does the unit in `attention_ms`.
             alike = [each for each in expected if re.findall(r"\d+", each) == re.findall(r"\d+", column)]
+            alike = [each for each in alike if not each.startswith(f"{column}_")]
             close = difflib.get_close_matches(column[:100], alike, n=1, cutoff=SLIP)
             if close and column not in expected and len(column) >= MIN_SLIP_CHARS:
                 raise BenchmarkError(
