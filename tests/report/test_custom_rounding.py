@@ -20,6 +20,7 @@ from steadybench.report.custom.intervals import interval_of
         ((1.003, 0.9996, 1.09), "1.00 [0.99-1.09]"),
         ((0.3, 0.2, 0.9), "0.3 [0.2-0.9]"),
         ((-0.52, -0.91, -0.13), "-0.5 [-1.0 to -0.1]"),
+        ((-0.0004, -0.4, 0.5), "0.0 [-0.4 to 0.5]"),
         ((4.12e-7, 3.7e-7, 4.6e-7), "4.1e-7 [3.7e-7-4.6e-7]"),
     ],
 )
@@ -40,6 +41,7 @@ def test_a_rounded_interval_is_never_narrower(value, below, above):
 
 def test_figures_without_an_interval():
     assert rounding.with_error(0.053421, 0.0041) == ("0.053", "± 0.004")
+    assert rounding.with_error(3e-9, 0.04) == ("0.00", "± 0.04")
     assert [rounding.significant(value) for value in (26.249, 0.5, 98765.4, 0)] == [
         "26.2",
         "0.5",

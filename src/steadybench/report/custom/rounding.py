@@ -13,10 +13,12 @@ def _decimal(value: float) -> Decimal:
     return Decimal(f"{value:.12g}")
 
 
-def _at(value: Decimal, place: int, rounding: str = ROUND_HALF_EVEN) -> Decimal:
-    """Rounded to 10**place, or to its first digit if that would leave nothing."""
-    place = min(place, value.adjusted()) if value else place
-    return value.quantize(Decimal(1).scaleb(place), rounding, _ROOMY)
+def _at(value: float, place: int, may_be_zero: bool, rounding: str = ROUND_HALF_EVEN) -> Decimal:
+    """Rounded to 10**place. What is known not to be zero keeps its first digit."""
+    number = _decimal(value)
+    place = place if may_be_zero else min(place, number.adjusted())
+    rounded = number.quantize(Decimal(1).scaleb(place), rounding, _ROOMY)
+    return rounded or abs(rounded)
 
 
 def _text(value: Decimal, like: Decimal) -> str:
@@ -42,14 +44,14 @@ def significant(value: float, digits: int = DIGITS) -> str:
 
 def with_interval(value: float, low: float, high: float) -> tuple[str, str]:
     """The ends are rounded outwards, so the interval never looks narrower than it is."""
-    place = _place(_decimal((high - low) / 2))
-    rounded = _at(_decimal(value), place)
-    ends = (_at(_decimal(low), place, ROUND_FLOOR), _at(_decimal(high), place, ROUND_CEILING))
+    place, has_zero = _place(_decimal((high - low) / 2)), low <= 0 <= high
+    rounded = _at(value, place, has_zero)
+    ends = (_at(low, place, has_zero, ROUND_FLOOR), _at(high, place, has_zero, ROUND_CEILING))
     between = " to " if low < 0 else "\N{EN DASH}"
     return _text(rounded, rounded), f"[{between.join(_text(end, rounded) for end in ends)}]"
 
 
 def with_error(value: float, error: float) -> tuple[str, str]:
     place = _place(_decimal(error))
-    rounded = _at(_decimal(value), place)
-    return _text(rounded, rounded), f"± {_text(_at(_decimal(error), place), rounded)}"
+    rounded = _at(value, place, True)
+    return _text(rounded, rounded), f"± {_text(_at(error, place, True), rounded)}"
