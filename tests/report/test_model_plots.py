@@ -125,3 +125,15 @@ def test_the_roofline_draws_any_number_of_unknown_suites_without_a_calibration(t
     assert sorted(marks.get_offsets()[0, 0] for marks in figure.axes[0].collections) == list(range(1, 13))
     assert len({(line.get_color(), line.get_marker()) for line in figure.legends[0].get_lines()}) == 12
     assert "made_up_12" in words(figure) and "bytes: 1." in words(figure) and "skipped" not in words(figure)
+
+
+def test_no_plot_says_what_is_untrue_of_random_weights_or_of_an_own_model():
+    assert "quality" not in words(plots.pareto(frame([model_row(weights="random")])))
+    assert "By formula" in words(plots.kv_cache(frame([model_row()])))
+    assert "formula" not in words(plots.kv_cache(frame([model_row(), model_row("b", engine="own")])))
+
+
+def test_the_breakdown_is_judged_by_the_stacks_that_it_draws():
+    parts = {"attention_ms": 4, "feed_forward_ms": 2, "head_ms": 1, "rest_ms": 1, "pct_of_step": 100}
+    said = " ".join(words(draw("breakdown", {"breakdown": frame([model_row("a", 10, **parts)])})).split())
+    assert "sum to 80% of" in said and "do not trust" in said

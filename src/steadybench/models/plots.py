@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 
 from steadybench.models import captions, layout, listed, ranking
 from steadybench.models.fronts import quality_fronts
+from steadybench.models.own import OWN
 from steadybench.models.scaling import scaling
 from steadybench.report import callouts, facets, flagged, frames, paced, style
 from steadybench.report.lineup import Lineup
@@ -58,7 +59,9 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     formula.bar_label(bars, texts, padding=3, size="small")
     for bar, name in zip(bars, names, strict=True):
         bar.set_label(name)
-    formula.set(title="By formula", xlabel="Size per token (kB)", xlim=(0, 1.35 * sizes.max()))
+    has_own = (rows["engine"] == OWN).any()
+    heading = "Needed" if has_own else "By formula"
+    formula.set(title=heading, xlabel="Size per token (kB)", xlim=(0, 1.35 * sizes.max()))
     formula.grid(False, axis="y")
     if key := _draw_allocated(allocated, rows.assign(colour=lineup.colours(rows)), names):
         style.legend(figure, key)
@@ -66,7 +69,10 @@ def kv_cache(decode: pd.DataFrame) -> Figure:
     place = f"Allocated on {'; '.join(frames.device_names(rows).unique())}."
     hollow = flagged.remark(rows[rows["kv_cache_allocated_mb"] > 0])
     exact = "Flags concern times: sizes are exact." if hollow else "Sizes are exact."
-    remarks = (hollow, exact, "1 kB is 1,000 bytes.", place, captions.random_remark(rows), fewer)
+    own = (
+        "A model with an adapter needs what its step was seen to write, or what it states." if has_own else ""
+    )
+    remarks = (hollow, exact, own, "1 kB is 1,000 bytes.", place, captions.random_remark(rows), fewer)
     style.caption(figure, ranking.completed(decode), *remarks, intervals="")
     return figure
 
@@ -111,6 +117,8 @@ def _validation_fronts(decode: pd.DataFrame, advice: str) -> Figure:
     if measured.empty:
         return captions.no_data(title, decode)
     scored = measured[np.isfinite(measured["val_loss"])]
+    if scored.empty and (measured["weights"] == "random").all():
+        return style.empty(title, "No checkpoint has a validation loss: all weights are random.")
     if scored.empty:
         return style.empty(title, f"No checkpoint has a validation loss or a score. {advice}")
     shared = ranking.at_shared(scored)
@@ -119,9 +127,7 @@ def _validation_fronts(decode: pd.DataFrame, advice: str) -> Figure:
     context = f"a context of {rows['context'].iloc[0]:,.0f}"
     # Past the number of distinct looks, only the fronts are named, and the rest are grey.
     parts = [(place, own, "rank_ms") for place, own in rows.groupby("place", sort=False)]
-    parts += [
-        ("Cache, by formula", rows.drop_duplicates(["checkpoint", "dtype", "kb_per_token"]), "kb_per_token")
-    ]
+    parts += [("Cache", rows.drop_duplicates(["checkpoint", "dtype", "kb_per_token"]), "kb_per_token")]
     parts = [part for part in parts if part[1][part[2]].notna().any()]
     fronts = [ranking.pareto_front(own, cost) for _, own, cost in parts]
     named = rows if rows["name"].nunique() <= captions.MAX_CHECKPOINTS else pd.concat(fronts)

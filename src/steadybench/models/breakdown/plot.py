@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from steadybench.models import captions, panels, ranking
-from steadybench.models.breakdown import PART_COLUMNS, SUM_COLUMN, TOLERANCE_PCT
+from steadybench.models.breakdown import PART_COLUMNS, TOLERANCE_PCT
 from steadybench.report import flagged, frames, style
 
 TITLE = "Where a decode step's time goes"
@@ -53,17 +53,17 @@ def _draw(axes: Axes, rows: pd.DataFrame, contexts: list[float]) -> None:
 
 
 def _sum_remark(rows: pd.DataFrame) -> str:
-    low, high = rows[SUM_COLUMN].min(), rows[SUM_COLUMN].max()
+    """Of the stacks as they are drawn. Each column is its own median over rounds, so `pct_of_step` may differ."""
+    sums = 100 * rows[list(PART_COLUMNS)].sum(axis=1) / rows["rank_ms"]
+    low, high = sums.min(), sums.max()
     span = f"{low:.0f}%" + f" to {high:.0f}%" * (round(low) != round(high))
-    off = ((rows[SUM_COLUMN] - 100).abs() > TOLERANCE_PCT).sum()
+    off = ((sums - 100).abs() > TOLERANCE_PCT).sum()
     doubt = f" {off} of {len(rows)} stacks miss it by over {TOLERANCE_PCT}%: do not trust their parts."
     return f"The parts are from a profiled pass, and sum to {span} of the timed step." + doubt * bool(off)
 
 
 def breakdown(table: pd.DataFrame) -> Figure:
-    rows = ranking.timed(frames.completed(table, [], [*PART_COLUMNS, SUM_COLUMN])).dropna(
-        subset=list(PART_COLUMNS)
-    )
+    rows = ranking.timed(frames.completed(table, [], PART_COLUMNS)).dropna(subset=list(PART_COLUMNS))
     if rows.empty:
         return captions.no_data(TITLE, table)
     steadied = rows["rank_ms"] / rows["median_ms"]
