@@ -1,19 +1,35 @@
 """`steadybench table` and `steadybench plot`."""
 
+import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from made_tables import deployed_rows, frame, model_row, model_tables, paced_tables, row, unmeasured
+from made_tables import (
+    deployed_rows,
+    frame,
+    grid,
+    model_row,
+    model_tables,
+    paced_row,
+    paced_tables,
+    row,
+    sweep_tables,
+    unmeasured,
+)
 from matplotlib.colors import to_hex
 
 from steadybench.cli.main import main
 from steadybench.pipeline.chosen import selected
+from steadybench.report import lettering
 from steadybench.report.custom.choices import Choices
+from steadybench.report.custom.grid import Grid
 from steadybench.report.custom.plot import plot
+from steadybench.report.custom.sheet import sheet
 from steadybench.report.lineup import Lineup
 from steadybench.report.notes import taken
 from steadybench.report.tables import write_table
@@ -124,6 +140,7 @@ def test_the_filter(typed, kept):
         ("table decode --rows context=64", "belongs in --filter"),
         ("table decode --filter context=65", "`context` is 64, 128, 256, 512"),
         ("table decode --filter median_ms>1ms", "plain number"),
+        ("table decode --filter mha", "no name has that word"),
         ("table decod", "Did you mean `decode`?"),
         ("table batch", "steadybench run results/batch.csv"),
         ("table decode -o results/decode.csv", "Use one of .md"),
@@ -256,6 +273,63 @@ def test_panels_share_scales_and_a_model_keeps_its_colour():
     colours = dict(zip(table["checkpoint"], Lineup(table).colours(table), strict=True))
     shown = [to_hex(handle.get_color()) for handle in figure.legends[0].legend_handles]
     assert shown == [to_hex(colours[name]) for name in "cb"]
+
+
+def test_a_sweeps_bars_have_their_models_colours_and_alike_ones_become_dots():
+    table = sweep_tables(grid(attention=["mha", "gqa"], dim=[8, 16]))["decode"].query("context == 64")
+    (axes,) = drawn(table, x=["attention"], filter="dim=8")[0].axes
+    theirs = Lineup(table).colours(table.query("dim == 8"))
+    assert [to_hex(bar.get_facecolor()) for bar in axes.patches] == list(map(to_hex, theirs))
+    figure, _ = drawn(table, x=["engine"], colour=["checkpoint"])
+    assert len({(each.get_color(), each.get_marker()) for each in figure.legends[0].legend_handles}) == 4
+
+
+def test_a_table_that_an_earlier_config_left_moves_no_colour(run):
+    def colours():
+        run("plot decode -o p.svg")
+        return set(re.findall("#[0-9a-f]{6}", Path("p.svg").read_text()))
+
+    store([model_row("b"), model_row("c")])
+    before = colours()
+    store([model_row("a")], "train")
+    assert colours() == before
+
+
+def test_a_split_step_shows_its_parts_free_of_drift(run):
+    parts = {"attention_ms": 8.4, "feed_forward_ms": 6.2, "head_ms": 4.2, "rest_ms": 1.2, "pct_of_step": 100}
+    rows = [paced_row(name, 10, drift=2, context=n, **parts) for name in "ab" for n in (64, 256)]
+    store(rows, "breakdown")
+    assert cells(run("table breakdown --no-intervals"))[1] == [
+        "a",
+        "64",
+        "4.2",
+        "3.1",
+        "2.1",
+        "0.6",
+        "10.00",
+        "100",
+    ]
+    assert cells(run("table breakdown --rows checkpoint"))[1][1::2] == ["4.2", "3.1", "2.1", "0.6"]
+    figure, _ = drawn(rows)
+    names = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert names == ["Attention", "Feed forward", "Head", "Rest"]
+    assert [axes.get_title() for axes in figure.axes] == ["a", "b"]
+    assert {y for line in figure.axes[0].lines for y in line.get_ydata()} == {4.2, 3.1, 2.1, 0.6}
+    assert drawn(rows, colour=["checkpoint"])[0].axes[0].get_ylabel() == "Steady time (ms)"
+
+
+def test_the_figures_of_a_paced_row_are_all_of_one_time(run):
+    store([paced_row("a", 10, drift=2, gflops_per_s=0.25)])
+    assert cells(run("table decode --no-intervals"))[1] == ["a", "10.00", "100.0", "10.00", "0.500"]
+
+
+def test_the_remark_on_fonts_clears_a_title(monkeypatch):
+    monkeypatch.setattr(lettering, "_installed", list)
+    figure = sheet(replace(Grid.saying("a", "模型"), title="A title"))
+    with lettering.quietly():
+        lettering.make_drawable(figure, has_viewers_fonts=False)
+    boxes = {text.get_text(): text.get_window_extent() for text in figure.texts}
+    assert boxes[lettering.REMARK].y0 >= boxes["A title"].y1 - 1
 
 
 def test_the_suffix_gives_the_format_even_if_nothing_was_measured(run):

@@ -94,8 +94,8 @@ def find_table(given: str, results: Path, outputs: Sequence[Path]) -> Path:
 def write(kind: str, source: Path, choices: Choices, outputs: Sequence[Path]) -> None:
     from steadybench.pipeline import chosen
 
-    beside = [source.with_name(f"{name}.csv") for name in SUITES] if source.stem in (*SUITES, *TABLES) else []
-    notes = chosen.write(kind, chosen.selected(source, choices), outputs, list(filter(Path.is_file, beside)))
+    # As in the workflow, colours go by this table alone: an earlier config may have left the others.
+    notes = chosen.write(kind, chosen.selected(source, choices), outputs, beside=())
     print(printable(f"Wrote {', '.join(map(str, outputs))}"))
     tell_notes(choices, notes)
 

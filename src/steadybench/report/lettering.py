@@ -132,4 +132,5 @@ def make_drawable(figure: Figure, has_viewers_fonts: bool) -> None:
         if names != list(map(rewrite, names)):
             _rewrite_ticks(axis, rewrite)
     if spelled:
-        figure.text(0.01, 1, REMARK, va="bottom", fontsize="small", color="0.35")
+        top = max([figure.bbox.y1, *(text.get_window_extent().y1 for text in figure.texts)])  # of a title
+        figure.text(0.01, top / figure.bbox.y1, REMARK, va="bottom", fontsize="small", color="0.35")

@@ -1,14 +1,14 @@
 """Completes the user's choices for a plot: which columns go where, the kind of mark, and the scales."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.terminal import printable, shown
-from steadybench.report.custom.headings import is_ratio, is_speed
-from steadybench.report.custom.keys import count, headline, is_number, is_whole
+from steadybench.report.custom.headings import is_ratio, is_speed, words_and_unit
+from steadybench.report.custom.keys import PARTS, count, headline, is_number, is_whole, parts
 from steadybench.report.custom.selection import Selection
 from steadybench.report.style import COLOURS, MARKERS
 
@@ -117,6 +117,21 @@ def _limit(selection: Selection, columns: list[str], role: str, most: int) -> No
             f"{selection.choices.spelt(role)}: {printable(', '.join(columns))} gives {found:,} values, and a plot "
             f"can show {most}. Keep fewer with {selection.choices.spelt('filter')}."
         )
+
+
+def by_part(selection: Selection) -> Selection:
+    """A table that splits a step gets a row and a colour for each part, unless the user chose otherwise."""
+    rows, choices = selection.rows, selection.choices
+    steps = count(rows, (name for name in selection.keys if name != "context"))
+    if choices.y or choices.colour or steps > FEW_PANELS or not (split := parts(rows)):
+        return selection
+    y = "steady_time_ms" if split[0].startswith("steady_") else "time_ms"
+    each = [
+        rows.assign(part=selection.labels.get(part) or words_and_unit(part)[0], **{y: rows[column]})
+        for part, column in zip(PARTS, split, strict=True)
+    ]
+    table = pd.concat(each, ignore_index=True)[list(dict.fromkeys(["part", *rows, y]))]
+    return Selection(table, replace(choices, y=y, colour=["part"], filter=""), ["part", *selection.keys])
 
 
 def designed(selection: Selection) -> Design:

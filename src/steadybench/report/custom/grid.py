@@ -10,7 +10,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.report.custom import notes, rounding
 from steadybench.report.custom.headings import is_speed, words_and_unit
 from steadybench.report.custom.intervals import OF_RATIO, STANDARD_ERROR, interval_of
-from steadybench.report.custom.keys import OUTCOMES, count, headline, is_number, is_whole
+from steadybench.report.custom.keys import OUTCOMES, count, headline, is_number, is_whole, parts
 from steadybench.report.custom.selection import DAGGER, Selection, spelt
 
 NONE = "\N{EN DASH}"
@@ -71,7 +71,8 @@ def _roles(selection: Selection) -> tuple[list[str], list[str], list[str], bool]
         spelt_roles = " and ".join(map(selection.choices.spelt, ("rows", "columns")))
         raise BenchmarkError(f"`{both.pop()}` is in both {spelt_roles}. Keep it in one.")
     free = selection.undecided([*down, *across])
-    if not across and not is_list:
+    split = [] if values else parts(rows)
+    if not (across or is_list or (split and not down)):
         sweeps = [name for name in free if is_number(rows[name])][-1:]
         if down and count(rows, free) <= MAX_OWN_COLUMNS:
             across = free
@@ -87,8 +88,12 @@ def _roles(selection: Selection) -> tuple[list[str], list[str], list[str], bool]
         down = [name for name in names if count(rows, [name]) == 1][:1]
     if not is_plain:
         selection.require_one_row_each([*down, *across], "cell", ("rows", "columns"))
-    values = values or headline(rows, {*selection.keys, *down, *across})[: 1 if across else None]
-    return down, across, values, is_plain
+    usual = headline(rows, {*selection.keys, *down, *across})
+    if split:
+        values = (
+            split if across else [*split, *usual[:1], *(["pct_of_step"] if "pct_of_step" in rows else [])]
+        )
+    return down, across, values or usual[: 1 if across else None], is_plain
 
 
 def _cells(selection: Selection, name: str, daggered: pd.Series) -> tuple[list[Cell], bool]:

@@ -9,6 +9,7 @@ _KNOWN = {
     "ttft_ms": ("Time to first token", "ms"),
     "relative": ("Time over the pacer's", ""),
     "ratio": ("Time over the baseline's", ""),
+    "pct_of_step": ("Parts over the step", "%"),
     "context": ("Context", "tokens"),
     "kl": ("KL divergence", "nats"),
     "top1": ("Top-1 agreement", ""),
@@ -37,7 +38,7 @@ _UNITS = {
     **{"us": "µs", "kb": "kB", "mb": "MB", "gb": "GB", "j": "J", "pct": "%", "gflops": "GFLOP"},
     **{"gflops/s": "GFLOP/s", "flops/s": "FLOP/s", "gb/s": "GB/s"},
 }
-_CAPITALS = {"kv": "KV", "xla": "XLA", "moe": "MoE", "ttft": "TTFT", "ci": "CI"}
+_CAPITALS = {"kv": "KV", "xla": "XLA", "mlp": "MLP", "ffn": "FFN", "moe": "MoE", "ttft": "TTFT", "ci": "CI"}
 
 
 def words_and_unit(column: str) -> tuple[str, str]:

@@ -40,7 +40,12 @@ def _is_rate_of(rows: pd.DataFrame, column: str, time: str) -> bool:
 def _follows(rows: pd.DataFrame, column: str) -> tuple[str, str, str, int, str] | None:
     """(the estimate that `column` is a power of, the ends of its interval, that power, their meaning)."""
     paced = ("relative", "relative_low", "relative_high")
-    if _has(rows, *paced) and column in ("relative", "steady_ms", "steady_tokens_per_s"):
+    if _has(rows, *paced) and column in (
+        "relative",
+        "steady_ms",
+        "steady_tokens_per_s",
+        "steady_gflops_per_s",
+    ):
         return *paced, -1 if column.endswith("_per_s") else 1, OF_RATIO
     if column == "ratio" and _has(rows, "ci_low", "ci_high"):
         return column, "ci_low", "ci_high", 1, "95% interval over pairs"

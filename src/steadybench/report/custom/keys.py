@@ -12,6 +12,7 @@ PLACES = ("hardware", "results")
 OUTCOMES = ("status", "note", "flags", "measured_at", "verdict")
 MAX_PARAMETERS = 2  # with more, a case's `params` names a row better than a column for each
 MAX_FIGURES = 6
+PARTS = ("attention_ms", "feed_forward_ms", "head_ms", "rest_ms")  # of a step
 # What a table is mostly read for, the most telling first.
 _HEADLINES = (
     *("ratio", "verdict", "peak_gflops_per_s", "peak_gb_per_s", "users", "requests_per_s", "ttft_ms"),
@@ -101,17 +102,26 @@ def keys_of(rows: pd.DataFrame, known: Collection[str]) -> list[str]:
     return keys
 
 
+def _steady(rows: pd.DataFrame, name: str) -> str:
+    """Paced rows are ranked by their steady figures."""
+    other = "steady_ms" if name == "median_ms" else f"steady_{name}"
+    is_paced = other in rows and filled(rows[other])[filled(rows[name])].all()
+    return other if is_paced else name
+
+
+def parts(rows: pd.DataFrame) -> list[str]:
+    """Empty unless the table splits a step."""
+    is_split = all(name in rows and is_number(rows[name]) and rows[name].notna().any() for name in PARTS)
+    return [_steady(rows, name) for name in PARTS if is_split]
+
+
 def headline(rows: pd.DataFrame, taken: Collection[str]) -> list[str]:
-    """The figures to show unless the user names others. Paced rows are ranked by their steady ones."""
-
-    def steady(name: str) -> str:
-        other = "steady_ms" if name == "median_ms" else f"steady_{name}"
-        is_paced = other in rows and filled(rows[other])[filled(rows[name])].all()
-        return other if is_paced else name
-
+    """The figures to show unless the user names others."""
     free = [name for name in rows if name not in taken and filled(rows[name]).any()]
     if "status" in rows:
-        found = [steady(name) for pattern in _HEADLINES for name in free if re.fullmatch(pattern, name)]
+        found = [
+            _steady(rows, name) for pattern in _HEADLINES for name in free if re.fullmatch(pattern, name)
+        ]
         # If every point failed, there is still a column to say so in.
         found = found or [name for name in ("median_ms",) if name in rows]
         if found:

@@ -1,6 +1,7 @@
 """The chosen rows as a plot."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 from steadybench.report import style
 from steadybench.report.custom import layout, marks, notes, paper
-from steadybench.report.custom.design import Design, designed
+from steadybench.report.custom.design import Design, by_part, designed
 from steadybench.report.custom.headings import is_ratio, is_speed
 from steadybench.report.custom.intervals import interval_of
 from steadybench.report.custom.keys import is_number
@@ -43,7 +44,9 @@ def _looks(selection: Selection, design: Design) -> tuple[dict[Level, Look], lis
             looks = {
                 level: looks[level] | {"color": shade} for level, shade in zip(levels, shades, strict=True)
             }
-    if design.has_names and not design.colour and NEUTRAL not in theirs and set(lineup.unit) <= set(design.x):
+    names = selection.levels_of(design.x)
+    is_one_each = len(set(zip(names, theirs, strict=True))) == len(set(names))
+    if design.has_names and not design.colour and NEUTRAL not in theirs and is_one_each:
         return looks, theirs
     return looks, [looks[level]["color"] for level in own]
 
@@ -120,10 +123,14 @@ def _draw(
 
 def plot(selection: Selection) -> tuple[Figure, list[str]]:
     """The figure, and the notes that belong under it."""
+    selection = by_part(selection)
     design, choices = designed(selection), selection.choices
     named = (design.colour, design.x if design.has_names else [], design.panel)
     daggers, daggered = selection.daggers(filter(None, named))
     looks, colours = _looks(selection, design)
+    are_alike = len({look["color"] for look in looks.values()}) < len(looks)
+    if (design.kind, choices.kind) == ("bar", "auto") and are_alike and set(design.colour) - set(design.x):
+        design = replace(design, kind="dot")  # which also differ in mark
     points = _points(selection, design, colours, daggered)
     remarks = _notes(selection, design, points)
     if points[["x", "y"]].isna().any(axis=1).all():

@@ -16,13 +16,13 @@ from steadybench.records.result import STATUSES
 from steadybench.report.custom import headings
 from steadybench.report.custom.choices import Choices
 from steadybench.report.custom.filters import Condition, conditions, equality
-from steadybench.report.custom.keys import count, filled, is_number, keys_of, swept, telling
+from steadybench.report.custom.keys import PARTS, count, filled, is_number, keys_of, swept, telling
 
 DAGGER = "†"  # random weights
 MAX_LISTED = 6
 _NO_FIGURE = {*STATUSES, "failed"} - {"ok"}
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_SEARCHED = ("checkpoint", "type", "format", "weights", "status", "flags", "verdict")  # besides the keys
+_SEARCHED = ("checkpoint", "format", "weights", "status", "flags", "verdict")  # besides the keys
 # What a point that never ran lacks, and the columns by which other rows can supply it.
 _SUPPLIED = {
     "hardware": ["device"],
@@ -30,6 +30,8 @@ _SUPPLIED = {
     "weights": ["checkpoint"],
     "format": ["checkpoint", "engine", "dtype"],
 }
+# What paced rows also get at their steady time, and the power of the time that each goes with.
+_STEADIED = {"tokens_per_s": -1, "gflops_per_s": -1, **dict.fromkeys(PARTS, 1)}
 
 Level = tuple[Any, ...]  # a row's values in some columns; None for an empty number
 
@@ -67,11 +69,10 @@ def _completed(table: pd.DataFrame) -> pd.DataFrame:
             known = table[name].mask(table[name] == "").groupby([table[each] for each in by])
             only = known.transform("first").where(known.transform("nunique") == 1).fillna("")
             table[name] = table[name].mask(failed & (table[name] == ""), only)
-    needed = ("tokens_per_s", "median_ms", "steady_ms")
-    if "steady_tokens_per_s" not in table and all(
-        name in table and is_number(table[name]) for name in needed
-    ):
-        table["steady_tokens_per_s"] = table["tokens_per_s"] * table["median_ms"] / table["steady_ms"]
+    numbers = {name for name in table if is_number(table[name])}
+    for name, power in _STEADIED.items():
+        if {name, "median_ms", "steady_ms"} <= numbers and f"steady_{name}" not in table:
+            table[f"steady_{name}"] = table[name] * (table["steady_ms"] / table["median_ms"]) ** power
     return table
 
 
