@@ -48,7 +48,7 @@ class FakeWatcher:
 
 
 @pytest.mark.parametrize("slowness", [1, 1.4])
-@pytest.mark.parametrize(("known", "rest_ms"), [(0, 3), (0.0005, 2), (0.0015, 1), (0.0025, 0.5)])
+@pytest.mark.parametrize(("known", "rest_ms"), [(0, 3), (0.0005, 2), (0.0015, 1), (0.0025, 1), (0.005, 0.5)])
 def test_drift_pauses_and_the_profiler_are_taken_out_but_nothing_forces_the_sum(slowness, known, rest_ms):
     watcher = FakeWatcher([0.003, 0.005, 0.001, 0.001], 0.002, known, slowness)
     found = split.split(watcher, [0.009, 0.010, 0.013], lambda: watcher.now)

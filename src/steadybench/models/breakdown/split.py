@@ -17,7 +17,8 @@ from steadybench.models.breakdown import PART_COLUMNS, PARTS, PROFILER_COLUMN, R
 
 ALTERNATIONS = 5
 BURST_S, FEWEST_STEPS, MOST_STEPS = 0.04, 2, 40  # a trace of more takes long to read
-MOST_COLD_COST = 2.0  # times the probe's: a step pushes the profiler out of the CPU's caches
+# Times the probe's cost, which is itself a noisy timing. A step also pushes the profiler out of the CPU's caches.
+LEAST_COST, MOST_COST = 0.5, 2.0
 
 
 class Watched(NamedTuple):
@@ -68,8 +69,8 @@ def split(
             f"the profiler saw no operation of the part {unseen[0]}, so the step cannot be split"
         )
     plain = seconds.sum() / median(slowdowns)
-    coldness = np.clip((seconds.sum() - plain) / (profiler_s.sum() or 1), 1, MOST_COLD_COST)
-    shares = np.maximum(seconds - coldness * profiler_s, 0) / plain
+    factor = np.clip((seconds.sum() - plain) / (profiler_s.sum() or 1), LEAST_COST, MOST_COST)
+    shares = np.maximum(seconds - factor * profiler_s, 0) / plain
     columns = dict(zip(PART_COLUMNS, (shares * median(samples) * 1e3).tolist(), strict=True))
     total = 100 * float(shares.sum())
     return columns | {SUM_COLUMN: total, PROFILER_COLUMN: max(0.0, 100 * median(slowdowns) - total)}
