@@ -284,6 +284,15 @@ def test_a_sweeps_bars_have_their_models_colours_and_alike_ones_become_dots():
     assert len({(each.get_color(), each.get_marker()) for each in figure.legends[0].legend_handles}) == 4
 
 
+def test_panels_of_two_keys_form_a_grid_and_skipped_values_make_no_sweep():
+    table = sweep_tables(grid(attention=["mha", "gqa", "mla"], dim=[8, 16]))["decode"]
+    figure, _ = drawn(table, panel=["attention", "dim"])
+    assert figure.axes[0].get_gridspec().get_geometry() == (3, 2)
+    table = sweep_tables(grid(dim=[8, 9, 16]))["decode"].query("context <= 128").copy()
+    table.loc[table["dim"] == 9, "status"] = "skipped"
+    assert drawn(table)[0].axes[0].get_xlabel() == "Context (tokens)"
+
+
 def test_a_table_that_an_earlier_config_left_moves_no_colour(run):
     def colours():
         run("plot decode -o p.svg")
@@ -296,7 +305,7 @@ def test_a_table_that_an_earlier_config_left_moves_no_colour(run):
 
 
 def test_a_split_step_shows_its_parts_free_of_drift(run):
-    parts = {"attention_ms": 8.4, "feed_forward_ms": 6.2, "head_ms": 4.2, "rest_ms": 1.2, "pct_of_step": 100}
+    parts = {"attention_ms": 8.44, "feed_forward_ms": 6.2, "head_ms": 4.2, "rest_ms": 1.2, "pct_of_step": 100}
     rows = [paced_row(name, 10, drift=2, context=n, **parts) for name in "ab" for n in (64, 256)]
     store(rows, "breakdown")
     assert cells(run("table breakdown --no-intervals"))[1] == [
@@ -314,7 +323,7 @@ def test_a_split_step_shows_its_parts_free_of_drift(run):
     names = [text.get_text() for text in figure.legends[0].get_texts()]
     assert names == ["Attention", "Feed forward", "Head", "Rest"]
     assert [axes.get_title() for axes in figure.axes] == ["a", "b"]
-    assert {y for line in figure.axes[0].lines for y in line.get_ydata()} == {4.2, 3.1, 2.1, 0.6}
+    assert {y for line in figure.axes[0].lines for y in line.get_ydata()} == {4.22, 3.1, 2.1, 0.6}
     assert drawn(rows, colour=["checkpoint"])[0].axes[0].get_ylabel() == "Steady time (ms)"
 
 

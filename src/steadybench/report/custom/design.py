@@ -60,7 +60,7 @@ def _x(selection: Selection, y: str, taken: list[str]) -> list[str]:
     rows = selection.rows
     free = [name for name in selection.undecided(taken) if name != y]
     sweeps = [name for name in free if is_number(rows[name]) and rows[name].notna().all()]
-    sweep = max(reversed(sweeps), key=lambda name: count(rows, [name]), default=None)
+    sweep = max(reversed(sweeps), key=lambda name: count(rows[selection.valued(y)], [name]), default=None)
     if sweep:
         others = [name for name in free if name != sweep]
         is_few = max((count(rows, [name]) for name in others), default=1) <= FEW_LINES
@@ -131,7 +131,8 @@ def by_part(selection: Selection) -> Selection:
         for part, column in zip(PARTS, split, strict=True)
     ]
     table = pd.concat(each, ignore_index=True)[list(dict.fromkeys(["part", *rows, y]))]
-    return Selection(table, replace(choices, y=y, colour=["part"], filter=""), ["part", *selection.keys])
+    x = choices.x or ["context"] * (steps < len(rows) and not choices.panel)
+    return Selection(table, replace(choices, x=x, y=y, colour=["part"], filter=""), ["part", *selection.keys])
 
 
 def designed(selection: Selection) -> Design:

@@ -10,7 +10,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.report.custom import notes, rounding
 from steadybench.report.custom.headings import is_speed, words_and_unit
 from steadybench.report.custom.intervals import OF_RATIO, STANDARD_ERROR, interval_of
-from steadybench.report.custom.keys import OUTCOMES, count, headline, is_number, is_whole, parts
+from steadybench.report.custom.keys import OUTCOMES, PARTS, count, headline, is_number, is_whole, parts
 from steadybench.report.custom.selection import DAGGER, Selection, spelt
 
 NONE = "\N{EN DASH}"
@@ -96,6 +96,12 @@ def _roles(selection: Selection) -> tuple[list[str], list[str], list[str], bool]
     return down, across, values or usual[: 1 if across else None], is_plain
 
 
+def _digits(selection: Selection, name: str) -> int:
+    """Of a figure that has no interval. A step's parts are from a few profiled steps."""
+    is_part = name.removeprefix("steady_") in PARTS
+    return selection.choices.digits or (rounding.SINGLE_ROUND_DIGITS if is_part else rounding.DIGITS)
+
+
 def _cells(selection: Selection, name: str, daggered: pd.Series) -> tuple[list[Cell], bool]:
     """(each row's, whether any was rounded for want of an interval column)."""
     rows, choices = selection.rows, selection.choices
@@ -109,7 +115,7 @@ def _cells(selection: Selection, name: str, daggered: pd.Series) -> tuple[list[C
     def cell(at: Any, value: float) -> Cell:
         if selection.failure[at] or pd.isna(value):
             return Cell(selection.failure[at] or NONE)
-        text, ends = rounding.significant(value, choices.digits or rounding.DIGITS), ""
+        text, ends = rounding.significant(value, _digits(selection, name)), ""
         if is_exact:
             text = rounding.exact(value)
         elif interval and pd.notna(interval.low[at]):
@@ -178,9 +184,9 @@ def lay_out(selection: Selection) -> Grid:
             columns.append(Column(heading + mark, group, alone + mark, is_number(rows[value]), own))
     shown = [cell for column in columns[len(down) :] for cell in column.cells]
     remarks = notes.on_intervals(selection, values, *(("Brackets", "±") if choices.intervals else ("", "")))
-    if rounded:
-        digits = choices.digits or rounding.DIGITS
-        remarks.append(f"No interval, and {digits} digits: {notes.listed(selection, rounded)}.")
+    for digits in sorted({_digits(selection, name) for name in rounded}):
+        alike = [name for name in rounded if _digits(selection, name) == digits]
+        remarks.append(f"No interval, and {digits} digits: {notes.listed(selection, alike)}.")
     remarks += ["A dash: no value."] * any(cell.text == NONE for cell in shown)
     flagged = f"Marked {FLAGGED}" * any(FLAGGED in cell.marks for cell in shown)
     remarks += notes.on_rows(selection, [*down, *across, *values], values, flagged)

@@ -27,16 +27,20 @@ Look = dict[str, Any]
 
 
 def panels_for(
-    count: int, asked_inches: float | None, names: Sequence[str], marks_each: int
+    count: int, in_a_row: int, asked_inches: float | None, names: Sequence[str], marks_each: int
 ) -> tuple[Figure, list[Axes], float, bool]:
-    """(the figure, its panels, each one's width, whether `names` run down the side for want of room below)."""
+    """(the figure, its panels, each one's width, whether `names` run down the side for want of room below).
+
+    Panels that need several rows get `in_a_row` in each, if that is above 1 and they fit.
+    """
     name_inches = max((paper.inches(name, paper.SMALL_POINTS) for name in names), default=0)
     width = asked_inches or (
         COLUMN_INCHES if count == 1 and name_inches < 0.6 * COLUMN_INCHES else PAGE_INCHES
     )
 
     def divided(margin: float) -> tuple[int, int, float]:
-        rows = math.ceil(count / max(1, int((width - margin) / MIN_PANEL_INCHES)))
+        most = max(1, int((width - margin) / MIN_PANEL_INCHES))
+        rows = math.ceil(count / (in_a_row if 1 < in_a_row <= most < count else most))
         columns = math.ceil(count / rows)
         return rows, columns, (width - margin) / columns - 0.1
 

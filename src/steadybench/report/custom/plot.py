@@ -15,7 +15,7 @@ from steadybench.report.custom import layout, marks, notes, paper
 from steadybench.report.custom.design import Design, by_part, designed
 from steadybench.report.custom.headings import is_ratio, is_speed
 from steadybench.report.custom.intervals import interval_of
-from steadybench.report.custom.keys import is_number
+from steadybench.report.custom.keys import count, is_number
 from steadybench.report.custom.layout import Look
 from steadybench.report.custom.selection import Level, Selection
 from steadybench.report.lineup import Lineup
@@ -139,7 +139,9 @@ def plot(selection: Selection) -> tuple[Figure, list[str]]:
     titles = _names(selection, design.panel, daggers, bare=False)
     is_crowded = design.kind != "bar" and len(names) * len(looks) > MAX_APART
     slots = len(looks) if names and points.duplicated(["panel", "x"]).any() and not is_crowded else 1
-    figure, panels, inches, sideways = layout.panels_for(len(titles), choices.width, names, slots)
+    last = count(selection.rows, design.panel[-1:])
+    in_a_row = last if last * count(selection.rows, design.panel[:-1]) == len(titles) else 0
+    figure, panels, inches, sideways = layout.panels_for(len(titles), in_a_row, choices.width, names, slots)
     across, up = "yx" if sideways else "xy"
     told = _names(selection, design.colour, daggers, bare=False)
     series = [look | {"label": name} for look, name in zip(looks.values(), told, strict=True)]
