@@ -21,6 +21,7 @@ dependencies:
   - safetensors
   - scipy
   - seaborn
+  - tabulate
   - tokenizers
   - tqdm
   - pip:
