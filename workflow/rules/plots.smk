@@ -21,7 +21,7 @@ rule plot:
 
 
 # The config's `tables` and `plots`. Their folders keep any name apart from our own files.
-rule custom:
+rule tables_and_plots:
     input:
         dag.inputs_of("results/{kind}/{name}.{format}"),
     output:

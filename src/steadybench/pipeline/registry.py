@@ -15,7 +15,7 @@ LOAD = "load"  # holds the subjects that others need; it has jobs and records, b
 CONVERT = "convert"  # makes the products that subjects need; it has jobs, but no records
 # Rules, files and config keys of the core.
 _RESERVED = {
-    *(LOAD, CONVERT, "all", "merge", "table", "plot", "page", "report", "compare", "custom"),
+    *(LOAD, CONVERT, "all", "merge", "table", "plot", "page", "report", "compare", "tables_and_plots"),
     *(
         "suites",
         "devices",
