@@ -69,12 +69,23 @@ FAULTY = {
         {STEP: "return self.run(tokens[:, None], position, [each.copy() for each in cache])[0], cache"},
         "not written",
     ),
-    "kept elsewhere": (
+    **{
+        f"kept elsewhere, with {stand_in}": (
+            {
+                PREFILL: f"self.kept = {EMPTY}; return self.run(tokens, 0, self.kept)[0], {stand_in}",
+                STEP: "return self.run(tokens[:, None], position, self.kept)[0], cache",
+            },
+            "whichever cache",
+        )
+        for stand_in in ("{}", "object()", "self.params")
+    },
+    "an empty cache and no context": (
         {
-            PREFILL: f"self.kept = {EMPTY}; return self.run(tokens, 0, self.kept)[0], {{}}",
-            STEP: "return self.run(tokens[:, None], position, self.kept)[0], cache",
+            PREFILL: f"{PREFILL}[0], {{}}",
+            STEP: f"capacity = 64; return self.run(tokens[:, None], position, {EMPTY})[0], cache",
+            "CONTEXT_WEIGHT * mixed": "0 * mixed",
         },
-        "whichever cache",
+        "ignored",
     ),
     "no cache": ({PREFILL: f"{PREFILL}[0], None"}, "None as its cache"),
     "one position": (
@@ -187,6 +198,7 @@ def test_a_model_that_forgets_its_context_says_that_it_could_not_be_checked():
         ({"def load(": "def make("}, r"no `load`. Define `load\(path, dtype, device\)`"),
         ({"path, dtype, device": "path"}, r"line \d+: load cannot be called as"),
         ({LOAD: "Model(dtype)"}, "load returns None"),
+        ({LOAD: "open(path + '/w.npy')"}, r"TypeError.*write `str\(path\)`"),
         ({LOAD: "return Model"}, "return an instance"),
         ({"= 50, 64": "= 50, '64'"}, "max_context = '64'"),
         ({"def step": "def decode"}, "no `step`"),

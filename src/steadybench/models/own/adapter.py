@@ -144,6 +144,8 @@ class Adapter:
             )
         if isinstance(error, SystemExit):
             return "Put the code that runs as a script under `if __name__ == '__main__':`."
+        if isinstance(error, TypeError | AttributeError) and "PosixPath" in text(error):
+            return "`path` is a pathlib.Path. Where you need text, write `str(path)`."
         if isinstance(error, SyntaxError | NameError):
             return "Correct that line."
         return "Correct that line, or raise steadybench.SkipCase for what the model cannot do."

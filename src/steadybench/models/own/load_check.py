@@ -43,6 +43,10 @@ def _distance(logits: np.ndarray, expected: np.ndarray) -> float:
     return float(disagreement(logits, expected).max())
 
 
+def _is_blank(cache: Any) -> bool:
+    return isinstance(cache, arrays.SCALARS) or (type(cache) in arrays.SIZED and not cache)
+
+
 class LoadCheck:
     def __init__(self, adapter: Adapter, footprint: Footprint) -> None:
         self._adapter, self._footprint = adapter, footprint
@@ -71,11 +75,12 @@ class LoadCheck:
         allowed = tolerance(self._adapter, self._footprint)
         self._require_steady(allowed)
         self._require_one_place(stepper, tokens[:, self._start], written)
+        is_blank = _is_blank(stepper.cache) or bool(written and not written.bytes)
         del stepper
 
         prompt, everyone = slice(self._start), slice(None)
         uses_context = self._require_effect(everyone, prompt, IGNORED)
-        if not uses_context and written and not written.bytes:
+        if not uses_context and is_blank:
             raise self._adapter.wrong("step", UNWRITTEN)
         for row in (0, -1) if self._batch_size > 1 else ():
             self._require_effect(row, prompt, MIXED)
@@ -85,7 +90,7 @@ class LoadCheck:
             allowed = min(allowed, max(SHARE_OF_CONTEXT * effect, ROUNDING, 4 * self._noise))
         self._require_agreement(self._stepped(tokens), full, allowed)
         self._require_rows_apart(tokens, full[-1], allowed)
-        self._require_given_cache(tokens)
+        self._require_given_cache(tokens, is_written=not written or written.bytes > 0)
         return [] if uses_context else [NO_CONTEXT]
 
     def _tokens(self, seed: int) -> np.ndarray:
@@ -171,12 +176,15 @@ class LoadCheck:
             by = f"the logits differ by {errors.max():.2g} of their spread, and {allowed:.2g} is allowed"
             raise self._adapter.wrong(function, f"{what}: {by}. {advice}")
 
-    def _require_given_cache(self, tokens: np.ndarray) -> None:
+    def _require_given_cache(self, tokens: np.ndarray, is_written: bool) -> None:
         """After two prefills, a step must follow the cache that it gets, unless both are the same memory."""
         last, other = tokens[:, self._start], self._changed(tokens, slice(None), slice(self._start))
         own, theirs = (self._stepper(each).step(last) for each in (tokens, other))
         first, second = self._stepper(tokens), self._stepper(other)
-        if self._may_share(first.cache, second.cache) or _distance(own, theirs) <= 20 * self._noise:
+        if (
+            self._may_share(first.cache, second.cache, is_written)
+            or _distance(own, theirs) <= 20 * self._noise
+        ):
             return
         with contextlib.suppress(BenchmarkError):  # the second prefill may have used up the first's memory
             if _distance(first.step(last), theirs) <= 2 * self._noise:
@@ -186,8 +194,9 @@ class LoadCheck:
                     "the argument `cache`. If the model keeps its cache, return those arrays as the cache",
                 )
 
-    def _may_share(self, first: Any, second: Any) -> bool:
+    def _may_share(self, first: Any, second: Any, is_written: bool) -> bool:
+        """Arrays that no step writes, or a bare `object()`, only stand in for a cache."""
         keys = [{block.key for block in self._footprint.cache_blocks(each)} for each in (first, second)]
-        held = arrays.reachable(first)
+        held = (each for each in arrays.reachable(first) if type(each) is not object)
         is_opaque = not all(isinstance(each, arrays.SIZED) or arrays.library_of(each) for each in held)
-        return bool(keys[0] & keys[1]) or (is_opaque and not keys[0])
+        return (is_written or is_opaque) if keys[0] & keys[1] else is_opaque and not keys[0]

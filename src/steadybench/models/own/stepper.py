@@ -87,7 +87,8 @@ class Stepper:
             raise self.adapter.wrong(
                 "step",
                 f"a repeated step gives other logits (by {error:.2g} of their spread), as if the cache grew "
-                f"or moved on. {AT_POSITION}",
+                f"or moved on. {AT_POSITION}. A recurrent model can keep one state for the even positions "
+                "and one for the odd",
             )
 
     def repeated(self, tokens: np.ndarray) -> tuple[np.ndarray, Written | None]:
