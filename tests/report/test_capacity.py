@@ -108,9 +108,16 @@ def test_no_estimate_rests_on_a_point_that_failed():
     assert with_failure(-1, "timeout")["note"] == "the prefill of 100 tokens: it broke"
 
 
-def test_an_engine_that_reports_no_sizes_is_estimated_with_a_warning():
-    row = only_row(points(weights_mb=None), memory_budget_mb=1)
-    assert row["status"] == "ok" and "memory is not checked" in row["note"]
+def test_an_engine_that_reports_no_sizes_is_estimated_with_a_warning(tmp_path):
+    table = capacity_table(frame(points(weights_mb=None)), **serving(memory_budget_mb=1))
+    assert table.loc[0, "status"] == "ok" and "memory is not checked" in table.loc[0, "note"]
+    text, card = said(table, tmp_path)
+    assert all("Memory is not checked for a." in each for each in (text, card.lines[0].detail))
+
+
+def test_weights_over_the_budget_rule_a_model_out_whatever_its_cache():
+    row = only_row(points(kv_cache_mb=None, kv_cache_allocated_mb=None), memory_budget_mb=9)
+    assert (row["status"], row["limited_by"]) == ("skipped", "memory") and "alone need 10" in row["note"]
 
 
 def test_the_keys_of_a_sweep_keep_their_columns():
@@ -133,7 +140,7 @@ def test_the_card_the_closing_lines_and_the_plot_answer_the_question(tmp_path):
     assert "slow: even on an idle server" in text and "broken: error (it broke)" in text
     (line,) = card.lines
     assert "estimate" in card.title and line.name == "quick" and users in line.detail
-    assert "slow (ttft); broken (error)" in line.detail
+    assert "Cannot serve it: slow (ttft). No estimate: broken (error)." in line.detail
     figure = capacity(rows, **settings)
     marks = [each.get_xydata()[0] for each in figure.axes[0].lines if len(each.get_xdata()) == 1]
     assert [mark.tolist() for mark in marks] == table.loc[
@@ -148,6 +155,22 @@ def test_a_lead_of_a_few_percent_is_too_close_to_call(tmp_path):
     assert "with a. Too close to call against b." in text and "against b." in card.lines[0].detail
 
 
+@pytest.mark.parametrize(
+    ("cells", "is_close"),
+    [
+        ({}, False),
+        ({"spread": 1.3}, True),
+        ({"ci_low_ms": None, "ci_high_ms": None}, True),
+        ({"make": paced_row}, False),
+        ({"make": paced_row, "error": None}, True),
+    ],
+)
+def test_a_lead_is_only_as_sure_as_the_times_behind_it(cells, is_close, tmp_path):
+    rows = frame([*points("a", **cells), *points("b", 1.3, **cells)])
+    text, card = said(capacity_table(rows, **serving(latency_limit_ms=1000)), tmp_path)
+    assert ["against b." in each for each in (text, card.lines[0].detail)] == [is_close] * 2
+
+
 def test_each_place_has_its_own_answer(tmp_path):
     rows = frame([*points(), *points(slowness=0.1, device="cuda:0", hardware="Some GPU")])
     text, card = said(capacity_table(rows, **serving()), tmp_path)
@@ -159,8 +182,11 @@ def test_nothing_to_estimate_is_said_everywhere(tmp_path):
     rows = frame([unmeasured(status="skipped", note="no such engine", case="prefill")])
     text, card = said(capacity_table(rows, **serving()), tmp_path)
     assert (
-        "none can serve it" in text and "no such engine" in text and "no such engine" in card.lines[0].detail
+        "MB: no estimate." in text and "no such engine" in text and "no such engine" in card.lines[0].detail
     )
+    assert card.lines[0].name == "No estimate"
+    text, other = said(capacity_table(frame(points()), **serving(ttft_limit_ms=1)), tmp_path)
+    assert "none can serve it" in text and other.lines[0].name == "None"
     assert "no such engine" in capacity(rows, **serving()).axes[0].texts[0].get_text()
     assert tuple(capacity_table(frame(), **serving()).columns) == COLUMNS and not list(answers({}))
 

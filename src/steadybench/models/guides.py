@@ -12,7 +12,7 @@ from steadybench.report.page.guides import MEDIANS, PACED, TIMES, Guide
 _VARIANT = ("checkpoint", "engine", "dtype", "settings")
 COLUMNS = {
     "checkpoint": "The model's name.",
-    "engine": "The library that ran it.",
+    "engine": "The library that ran it. `own` is the user's code, in `adapter`.",
     "settings": "The engine's settings that the config gave.",
     "varied": "The keys that the sweep of architectures varies. Each has a column.",
     "adjusted": "What else differs from the sweep's base, besides the varied keys.",
@@ -39,14 +39,15 @@ COLUMNS = {
     "cache_values_per_token": "Numbers that one token adds to the KV cache, over all blocks.",
     "cache_kb_per_token": "What one token adds to the KV cache, in kB.",
     "theoretical_cache_mb": "The float32 KV cache of one sequence at `max_context`, in MB.",
-    "kv_cache_mb": "The KV cache at this context and batch size by formula, in MB.",
+    "kv_cache_mb": "The KV cache that this context and batch size need, in MB.",
     "kv_cache_allocated_mb": "The size of the KV cache's actual arrays, in MB.",
     "format": "The engine's own name for how the weights are stored.",
     "weights_mb": "The weights as stored, with their scales, in MB.",
     "bits_per_weight": "`weights_mb` over the parameters, in bits.",
     "cache_type": "The type of the cached keys and values.",
     "compute_type": "The type that the matrix products multiply in.",
-    "check": "What the model's output was compared with when it was loaded.",
+    "check": "What the model's output was compared with when it was loaded. `own_pass` is only its own "
+    "full pass, so a fault that both share is not found.",
     "xla_flops": "XLA's own estimate of `flops`. It counts a loop's body once.",
     "xla_bytes": "XLA's own estimate of `bytes`.",
     "attention": "The engine's way of computing attention.",
@@ -133,7 +134,9 @@ _CAPACITY = {
     "estimate": "`simulated`: the figures come from a simulation that is fed with measured times.",
     "users": "The mean number of people who wait for an answer or receive one, at `requests_per_s`.",
     "requests_per_s": "The highest rate of random arrivals at which 95% of requests keep each limit. Rank by it.",
-    "limited_by": "What a higher rate would run into.",
+    "limited_by": "What a higher rate would run into: the limit on `ttft`, on each token's `latency` or on "
+    "`memory`; `throughput`, at 90% of saturation; the model's `context`; or `end of sweep`, as no larger batch "
+    "was measured.",
     **{
         f"{name}_ms": f"The median that a request waits {wait}, in milliseconds."
         for name, wait in _WAITS.items()
@@ -149,6 +152,8 @@ _CAPACITY = {
     "output_tokens_per_s": "Tokens of answers a second, at `requests_per_s`.",
     "load_pct": "`requests_per_s` in percent of the rate that would saturate the server.",
     "batch_size": "The most sequences to run at once.",
+    "times_error_pct": "Half the 95% interval of the measured times, in percent: the prefill's or a typical "
+    "step's, whichever is wider.",
     "times": "Whether the simulation used `steady` or `median` times.",
 }
 _TRAIN = {

@@ -26,7 +26,8 @@ class Lead:
     is_checked: bool  # whether both rows had an interval
 
 
-def _number(cells: Cells, name: str) -> float:
+def number(cells: Cells, name: str) -> float:
+    """NaN if the cell is empty or absent."""
     try:
         return float(cells[name])
     except (KeyError, TypeError, ValueError):
@@ -34,17 +35,25 @@ def _number(cells: Cells, name: str) -> float:
 
 
 def is_paced(cells: Cells) -> bool:
-    return _number(cells, "relative") > 0 and _number(cells, "steady_ms") > 0
+    return number(cells, "relative") > 0 and number(cells, "steady_ms") > 0
 
 
 def _errors(cells: Cells, middle: str, *ends: str) -> list[float]:
     """The logarithm of each end over the middle."""
-    ratios = (_number(cells, end) / _number(cells, middle) for end in ends)
+    ratios = (number(cells, end) / number(cells, middle) for end in ends)
     return [math.log(ratio) if ratio > 0 else math.nan for ratio in ratios]
 
 
 def _ratio_errors(cells: Cells) -> list[float]:
     return _errors(cells, "relative", "relative_low", "relative_high")
+
+
+def half_width(cells: Cells) -> float:
+    """How far the time that a row is ranked by may be off, as a logarithm. NaN without an interval."""
+    if not is_paced(cells):
+        return max(map(abs, _errors(cells, "median_ms", "ci_low_ms", "ci_high_ms")))
+    curve = math.log1p(number(cells, "curve_error_pct") / 100)
+    return math.hypot(max(map(abs, _ratio_errors(cells))), 0 if math.isnan(curve) else curve)
 
 
 def _interval(ahead: Cells, behind: Cells, factor: float, is_one_point: bool) -> Interval | None:
@@ -54,7 +63,7 @@ def _interval(ahead: Cells, behind: Cells, factor: float, is_one_point: bool) ->
         return None
     if any(ahead.get(name) != behind.get(name) for name in ("relative_to", "device", "hardware")):
         return None
-    curve = [] if is_one_point else [math.log1p(_number(row, "curve_error_pct") / 100) for row in both]
+    curve = [] if is_one_point else [math.log1p(number(row, "curve_error_pct") / 100) for row in both]
     first, second = map(_ratio_errors, both)
     below, above = math.hypot(first[1], second[0], *curve), math.hypot(first[0], second[1], *curve)
     return None if math.isnan(below + above) else (factor / math.exp(below), factor * math.exp(above))

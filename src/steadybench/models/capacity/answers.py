@@ -1,5 +1,6 @@
 """The report's card on capacity.csv."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 from steadybench.models import ranking
 from steadybench.models.capacity import wording
 from steadybench.models.capacity.wording import duration, two_digits
+from steadybench.report import frames
 from steadybench.report.frames import places
 from steadybench.report.page.answers import Answer, Line, Tables, listed
 
@@ -21,31 +23,32 @@ def _detail(best: "pd.Series[Any]") -> str:
     )
 
 
+def _others(unserved: pd.DataFrame) -> str:
+    causes: dict[str, list[str]] = defaultdict(list)
+    for row in unserved.to_dict("records"):
+        words = "Cannot serve it" if row["limited_by"] else "No estimate"
+        causes[words].append(f"{row['name']} ({row['limited_by'] or row['status']})")
+    return "".join(f" {words}: {listed(names)}." for words, names in causes.items())
+
+
 def _lines(question: str, rows: pd.DataFrame) -> Iterator[Line]:
     served, unserved = rows[rows["status"] == "ok"], rows[rows["status"] != "ok"]
-    causes = (
-        unserved["limited_by"]
-        .astype(object)
-        .fillna("")
-        .where(unserved["status"] == "skipped", unserved["status"])
-    )
-    names = [f"{name} ({cause or 'skipped'})" for name, cause in zip(unserved["name"], causes, strict=True)]
-    others = f" Cannot serve it: {listed(names)}." * bool(names)
+    others = _others(unserved)
     if len(served):
         ranked = served.sort_values("requests_per_s", ascending=False, kind="stable")
-        rivals = wording.rivals(list(zip(ranked["name"], ranked["requests_per_s"], strict=True)))
-        yield Line(question, ranked["name"].iloc[0], _detail(ranked.iloc[0]) + rivals + others)
+        doubts = wording.doubts([(row["name"], row) for row in ranked.to_dict("records")])
+        yield Line(question, ranked["name"].iloc[0], _detail(ranked.iloc[0]) + doubts + others)
     else:
         first = unserved.iloc[0]
         yield Line(
             question,
-            "None",
-            f"{first['name']}: {first['note'].removesuffix('.')}.{others * (len(names) > 1)}",
+            "None" if unserved["limited_by"].all() else "No estimate",
+            f"{first['name']}: {first['note'].removesuffix('.')}.{others * (len(unserved) > 1)}",
         )
 
 
 def answers(tables: Tables) -> Iterator[Answer]:
-    table = ranking.completed(tables.get("capacity"))
+    table = ranking.completed(frames.completed(tables.get("capacity"), ["limited_by"]))
     if table.empty:
         return
     table = ranking.named(table)

@@ -47,18 +47,20 @@ def _answer(rows: Sequence[Cells], place: str, names: Names) -> Iterator[str]:
         users, per_s = (float(served[0][column]) for column in ("users", "requests_per_s"))
         who = f", with {name(served[0])}" * (len(rows) > 1)
         said = f"an estimated {wording.two_digits(users)} users, or {wording.two_digits(60 * per_s)} requests a minute"
-        rivals = wording.rivals([(name(row), float(row["requests_per_s"])) for row in served])
-        yield from layout.wrapped(f"{question}: {said}{who}.{rivals}")
+        doubts = wording.doubts([(name(row), row) for row in served])
+        yield from layout.wrapped(f"{question}: {said}{who}.{doubts}")
         yield from _table(served[:MAX_ROWS], list(map(name, served[:MAX_ROWS])))
     else:
-        yield from layout.wrapped(f"{question}: none can serve it.")
+        is_known = all(row["limited_by"] for row in rows)  # a failure says nothing of what a model can serve
+        yield from layout.wrapped(f"{question}: {'none can serve it' if is_known else 'no estimate'}.")
     unserved = defaultdict(list)
     for row in rows:
         if row["status"] != "ok":
             cause = row["note"] if row["status"] == "skipped" else f"{row['status']} ({row['note']})"
-            unserved[cause.removesuffix(".")].append(name(row))
-    for cause, own in list(unserved.items())[:MAX_UNSERVED]:
-        yield from layout.wrapped(f"Ruled out, {layout.joined(own, 4)}: {cause}.")
+            words = "Ruled out," if row["limited_by"] else "No estimate for"
+            unserved[words, cause.removesuffix(".")].append(name(row))
+    for (words, cause), own in list(unserved.items())[:MAX_UNSERVED]:
+        yield from layout.wrapped(f"{words} {layout.joined(own, 4)}: {cause}.")
     if hidden := len(served[MAX_ROWS:]) + sum(map(len, list(unserved.values())[MAX_UNSERVED:])):
         yield f"Not shown: {hidden:,} more."
 

@@ -26,7 +26,11 @@ class Measured:
     sizes: list[int]  # the batch sizes that were timed at each of the request's contexts
     memory_mb: dict[int, float]  # with that many whole requests; NaN if the engine reports no sizes
     end: str  # why there is no larger batch
-    rows: list[Row]  # those that it rests on
+    rows: list[Row]  # those that it rests on, with the prefill first
+
+    @property
+    def weights_mb(self) -> float:
+        return self.rows[0]["weights_mb"]
 
 
 def _require_time(row: Row, what: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from steadybench.models import ranking
@@ -13,6 +14,7 @@ from steadybench.models.capacity.measured import Measured, NoEstimate, measured
 from steadybench.models.capacity.request import Request, requests_of
 from steadybench.models.capacity.search import PERCENTILES, Limits, Server, slot_counts
 from steadybench.models.layout import figure
+from steadybench.report import leads
 
 ESTIMATE = "simulated"
 
@@ -28,7 +30,16 @@ COLUMNS = (
     *("users", "requests_per_s", "limited_by"),
     *(_column(name, percentile) for name in ("ttft", "token", "request") for percentile in PERCENTILES),
     *("output_tokens_per_s", "load_pct", "batch_size", "memory_mb"),
-    *("idle_ttft_ms", "idle_token_ms", "idle_request_ms", "times", "weights", "flags", "note"),
+    *(
+        "idle_ttft_ms",
+        "idle_token_ms",
+        "idle_request_ms",
+        "times",
+        "times_error_pct",
+        "weights",
+        "flags",
+        "note",
+    ),
 )
 
 
@@ -47,6 +58,12 @@ def _about(points: pd.DataFrame) -> dict[str, Any]:
     return swept | {name: points[name].max() for name in ("format", "weights")}
 
 
+def _error_pct(found: Measured) -> float:
+    """The prefill's or a typical step's, whichever is wider. NaN if they have no interval."""
+    prefill, *steps = map(leads.half_width, found.rows)
+    return 100 * math.expm1(np.maximum(prefill, np.median(steps or [0])))
+
+
 def _basis(found: Measured) -> dict[str, Any]:
     costs, paced = found.costs, {row["paced"] for row in found.rows}
     return {
@@ -55,6 +72,7 @@ def _basis(found: Measured) -> dict[str, Any]:
         "idle_token_ms": costs.step_ms(1) if costs.steps else math.nan,
         "idle_request_ms": 1e3 / costs.saturation_per_s(1),
         "times": " and ".join(name for name, kind in (("steady", True), ("median", False)) if kind in paced),
+        "times_error_pct": _error_pct(found),
         "flags": " ".join(sorted({flag for row in found.rows for flag in row["flags"].split()})),
     }
 
@@ -62,8 +80,12 @@ def _basis(found: Measured) -> dict[str, Any]:
 def _estimate(found: Measured, server: Server, budget_mb: float, limits: Limits) -> Estimate:
     cells = _basis(found)
     most = len(list(itertools.takewhile(lambda mb: not mb > budget_mb, found.memory_mb.values())))
-    if not most:
-        note = f"the weights and one request's cache need {figure(found.memory_mb[1])} MB"
+    if not most or found.weights_mb > budget_mb:
+        note = (
+            f"the weights alone need {figure(found.weights_mb)} MB"
+            if most
+            else f"the weights and one request's cache need {figure(found.memory_mb[1])} MB"
+        )
         return Estimate(cells | {"status": "skipped", "limited_by": "memory", "note": note})
     counts = slot_counts(most, found.sizes)
     if passed := limits.passed(cells["idle_ttft_ms"], cells["idle_token_ms"]):
