@@ -57,9 +57,8 @@ class Runner:
         """
         start, names = start or Start(), {subject.name for subject in subjects}
         if self.own_folders is not None and any(subject.home for subject in subjects):
-            start = replace(
-                start, in_turn=True
-            )  # or a file that one side opens would count for the other too
+            # At once, a file that one side opens would count for the other too.
+            start = replace(start, in_turn=True)
         waiting = deque(zip(*(subject.points for subject in subjects), strict=True))
         while waiting:
             if any(number not in self.environments for number in range(side, side + len(subjects))):
