@@ -106,6 +106,7 @@ def test_the_filter_and_the_headings_work_by_keyboard(page):
     page.find("#table-sparse .dataTable", near="#table-sparse")
     assert page.filtered("8192") == page.filtered("CONV 8,192") == page.filtered("n = 8192") == ["8,192"]
     assert page.filtered("median_ms > 10 n<8194") == ["8,192", "8,193"]  # the first is shown as 10.00
+    assert page.filtered("n > 8191 and n < 8193") == page.filtered("n > 8191, n < 8193") == ["8,192"]
     assert page.filtered("secret") == [] and page.filtered("host=secret n<8001", "host") == ["secret"]
     assert page.filtered("medain > 1") == [] and "no column medain" in page.find("#table-sparse output").text
     assert page.filtered("onerror", "note") == [AWKWARD[0]] and page.column(AWKWARD[1]) == ["1"]

@@ -265,6 +265,13 @@ def test_the_cards_agree_on_how_sure_a_figure_is(cells, is_close):
         assert ("too close to call" in detail.lower()) == is_close and "Flagged noisy" in detail
 
 
+def test_backticks_in_a_name_mark_no_code():
+    name = "a`b``c`"
+    rows = [paced_row(name, 1 + n, pacer=name, engine=engine) for n, engine in enumerate("xy")]
+    page = render({"decode": frame(rows)}, {}, [], SUITES)
+    assert f"with a pacer: {name}." in page and f"Variants of {name}." in page
+
+
 def test_random_weights_get_no_advice_to_score_them():
     for weights, is_advised in (("random", False), ("trained", True)):
         assert (

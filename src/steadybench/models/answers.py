@@ -11,6 +11,7 @@ from steadybench.models.tradeoff import QUALITY, Tradeoff
 from steadybench.report import frames, leads
 from steadybench.report.frames import places
 from steadybench.report.page.answers import Answer, Found, Line, Race, Tables, lead, listed, standing
+from steadybench.report.page.guides import literal
 from steadybench.report.units import figure
 
 _QUESTIONS = {
@@ -49,7 +50,7 @@ def _choices(scored: Sequence[Tradeoff]) -> Answer:
         if not found.timed:
             lines.append(Line(f"Speed{place}", "Not measured", "Add decode to the suites."))
         lines += [Line("", "", caveats)] if (caveats := found.caveats) else []
-        only = f"Variants of {found.checkpoint}." if found.checkpoint else ""
+        only = f"Variants of {literal(found.checkpoint)}." if found.checkpoint else ""
         remarks += [only, f"Loss in percent: {found.choice.meaning}", found.source]
     remark = " ".join(dict.fromkeys(filter(None, remarks)))
     return Answer("Speed and quality", lines, remark, rank=-10, max_lines=None)
@@ -68,11 +69,16 @@ def _settled(suite: str, rows: pd.DataFrame, duels: pd.DataFrame) -> dict[frozen
     }
 
 
+def _in_batches(size: float) -> str:
+    """It ends in a word, as a figure may begin the next sentence."""
+    return f"in batches of {size:,.0f} sequence{'s' * (size != 1)}"
+
+
 def _races(suite: str, rows: pd.DataFrame, duels: pd.DataFrame) -> Iterator[Race]:
     remark = "† Random weights: real times, but no loss." if (rows["weights"] == "random").any() else ""
     if len(rows) and "checkpoint" not in ranking.naming(rows):
-        remark = f"Variants of {rows['checkpoint'].iloc[0]}. {remark}".strip()
-    batches = [f"in batches of {size:,.0f}" if size > 1 else "" for size in rows["batch_size"]]
+        remark = f"Variants of {literal(rows['checkpoint'].iloc[0])}. {remark}".strip()
+    batches = [_in_batches(size) if size > 1 else "" for size in rows["batch_size"]]
     entries = ranking.named(rows).assign(
         rate=rows["rank_tokens_per_s"], detail=batches, point=rows["batch_size"]
     )
@@ -102,7 +108,9 @@ def _smallest_cache(decode: pd.DataFrame) -> Iterator[Answer]:
     for question, (size, own) in zip(("Next", "Largest"), groups[1:2] + groups[2:][-1:], strict=False):
         times = f", {size / groups[0][0]:.3g} times as much" if groups[0][0] else ""
         lines.append(Line(question, listed(list(own["name"])), f"{size:,.6g} kB a token{times}."))
-    yield Answer("Smallest cache", lines, "The KV cache of one sequence, by formula.", rank=10)
+    yield Answer(
+        "Smallest cache", lines, "The KV cache that one sequence needs, without spare room.", rank=10
+    )
 
 
 def _step(row: leads.Cells, rows: pd.DataFrame, settled: Collection[frozenset[str]]) -> str:
@@ -155,12 +163,13 @@ def _serving(table: pd.DataFrame, batch: pd.DataFrame, advice: str, *others: pd.
         rate=table["steady_tokens_per_s"].fillna(table["tokens_per_s"]),
         median_ms=table["latency_ms"],
         point=table["batch_size"],
-        detail=[f"in batches of {size:,.0f}" for size in table["batch_size"]],
+        detail=list(map(_in_batches, table["batch_size"])),
     )
     lines = []
     for place, own in places(ranking.named(table[table["hardware"] != ""]), *others):
         for (budget_mb, limit_ms), rows in own.groupby(["memory_budget_mb", "latency_limit_ms"], sort=False):
-            question = f"Within {figure(budget_mb)} MB and {figure(limit_ms)} ms a token{place}"
+            limits = f"{figure(budget_mb)} MB and {figure(limit_ms)} ms a token"
+            question = f"Within {limits}, at a context of {figure(rows['context'].max())}{place}"
             best = (
                 rows.dropna(subset="rate")
                 .sort_values("rate", ascending=False, kind="stable")

@@ -34,9 +34,8 @@ def _with_palette(picture: bytes) -> bytes:
     """In 256 colours, a plot looks the same and takes a quarter of the room."""
     image = Image.open(io.BytesIO(picture)).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
     palette = image.getpalette() or []
-    image.putpalette(
-        [255 if level > 252 else level for level in palette]
-    )  # or white would be the mean of near-whites
+    # White would otherwise be the mean of the near-whites.
+    image.putpalette([255 if level > 252 else level for level in palette])
     image.save(out := io.BytesIO(), "png")
     return out.getvalue()
 

@@ -181,7 +181,7 @@ def _too_close(races: Sequence[Race]) -> Answer:
                 rules.add(0 if found.interval else 1 if found.is_checked else 2)
         lines += [Line(race.question, "", listed(named, MAX_PAIRS))] if named else []
     if not lines:
-        none = [Line("", "None", "No two neighbours in a ranking are left undecided.")]
+        none = [Line("", "None", "No two neighbours under “Fastest” are left undecided.")]
         return Answer("Too close to call", none * any(len(race.rows) > 1 for race in races), rank=20)
     reasons = ", or ".join(_RULES[rule] for rule in sorted(rules))
     ways = [*dict.fromkeys(filter(None, advice)), "run `steadybench compare`"]

@@ -26,7 +26,10 @@ function comparison(column, sign, wanted) {
 function parseFilter(typed, columns) {
   const tests = [], named = new Set(), problems = [];
   for (const [whole, name, sign, value] of plain(typed).matchAll(TERM)) {
-    const column = columns.find((each) => each.name.toLowerCase() === name), wanted = unquoted(value ?? "");
+    if (["and", "&", "&&", ","].includes(whole)) continue; // all parts must hold anyway
+    if (["or", "|", "||"].includes(whole)) problems.push("A row must match every part: there is no “or”.");
+    const column = columns.find((each) => each.name.toLowerCase() === name);
+    const wanted = unquoted((value ?? "").replace(/,$/, ""));
     if (!column) {
       const words = whole.startsWith('"') ? [unquoted(whole)] : whole.split(/\s+/);
       tests.push(...words.map((word) => wordTest(word, columns)));

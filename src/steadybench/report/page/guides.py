@@ -139,6 +139,11 @@ class Guide:
         return any(fnmatchcase(column, name) for name in (*_DETAILS, *self.details))
 
 
+def literal(text: object) -> str:
+    """The user's text, for a sentence in which backticks mark code. Two stand for one."""
+    return str(text).replace("`", "``")
+
+
 def rounds_keys(guides: Iterable[Guide]) -> str:
     """The settings that would give their tables more rounds, for a sentence of advice."""
     return " and ".join(f"`{key}`" for key in dict.fromkeys(guide.rounds_key for guide in guides) if key)

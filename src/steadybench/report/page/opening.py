@@ -10,7 +10,7 @@ import pandas as pd
 from steadybench.plugin.kinds import Suite
 from steadybench.report import frames
 from steadybench.report.page.answers import listed
-from steadybench.report.page.guides import Guide
+from steadybench.report.page.guides import Guide, literal
 from steadybench.report.units import figure
 
 
@@ -76,8 +76,9 @@ def _intervals(timed: pd.DataFrame) -> Iterator[str]:
     paced = timed[timed["relative"].notna()]
     alone = timed[timed["relative"].isna()]
     if len(paced):
+        pacers = literal("; ".join(paced["relative_to"].unique()))
         yield (
-            f"{_points(len(paced))} took turns with a pacer: {'; '.join(paced['relative_to'].unique())}. Their times "
+            f"{_points(len(paced))} took turns with a pacer: {pacers}. Their times "
             "and rates move with the machine, by 10% or so, and have no brackets in the answers. Their ratios stay."
         )
     if len(ratios := paced[paced["relative_high"] > paced["relative_low"]]):

@@ -29,7 +29,7 @@ function enhanceTable(DataTable, grid, columns, terms) {
     data: columns[0].texts.map((_, row) => ({ row })),
     columns: columns.map((column) => ({
       type: "cell",
-      className: column.values ? "number" : ["note", "cause", "where"].includes(column.name) ? "prose" : "",
+      className: column.values ? "number" : ["cause", "where"].includes(column.name) ? "prose" : column.name === "note" ? "note" : "",
       visible: (column.isShown = !column.detail),
       orderSequence: ["asc", "desc", ""],
       data: "row",
