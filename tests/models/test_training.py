@@ -205,6 +205,12 @@ def test_transformers_trains_a_model_that_our_decoder_does_not_know(save_tiny):
     assert "flops" not in point.result.workload
 
 
+def test_both_engines_have_the_flops_of_latent_attention(save_tiny):
+    source = open_source(save_tiny("deepseek_v3", **copy.deepcopy(MODELS["deepseek_v3"] | ONE_BLOCK))[1])
+    model = TransformersTrainer(source, "float32", Device()).architecture
+    assert model.latent and model == read_architecture(source)
+
+
 def test_a_router_whose_choices_cannot_be_held_is_skipped_and_not_called_wrong(save_tiny):
     with pytest.raises(SkipCase, match="topk"):
         ready(TransformersTrainer, save_tiny("phimoe", num_local_experts=4, **EVEN, **ONE_BLOCK)[1])

@@ -357,7 +357,7 @@ class TransformersEngine:
                 if has_cache_size
                 else None
             ),
-            "note": "; ".join([*notes, "FLOPs and bytes are not known for this architecture"]),
+            "note": "; ".join([*notes, "FLOPs and bytes are not known for this architecture's inference"]),
         }
 
 

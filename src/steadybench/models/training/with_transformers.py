@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from steadybench.errors import SkipCase
+from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.measure.devices import Device
 from steadybench.measure.memory import require_memory
 from steadybench.measure.scratch import SCRATCH
+from steadybench.models.architecture import Architecture
 from steadybench.models.engines.hf_transformers import as_numpy, open_engine
+from steadybench.models.readers.formats import read_architecture
 from steadybench.models.training.steps import case_maker
 from steadybench.models.training.trainer import (
     BETA1,
@@ -59,13 +61,22 @@ def _losses(forward: Callable[..., Any], tokens: Any, dtype: Any = torch.float32
     return flat.view(len(tokens), -1)
 
 
+def _with_latent(source: Source) -> Architecture | None:
+    """The engine has no costs for MLA, which it caches in its own way. Training keeps no cache."""
+    try:
+        model = read_architecture(source)
+    except BenchmarkError:
+        return None
+    return model if model.latent else None
+
+
 class TransformersTrainer:
     framework = "torch"
 
     def __init__(self, source: Source, dtype: str, device: Device, attention: str = "auto") -> None:
         self._engine = engine = open_engine(source, "float32", [], device, attention)
         self._dtype, self._device = dtype, device
-        self.architecture, self.max_context = engine.architecture, engine.max_context
+        self.architecture, self.max_context = engine.architecture or _with_latent(source), engine.max_context
         self.vocab_size: int = engine.text_config.vocab_size
         self.parameters = engine.parameters
         self._model: Any = None
