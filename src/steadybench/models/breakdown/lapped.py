@@ -44,7 +44,7 @@ class Watcher:
         self._device, self._mark = engine.device.torch, _cuda_mark if self._on_cuda else perf_counter
         blocks, head = _blocks(engine.model), engine.model.get_output_embeddings()
         # Each module, with the parts that end where it starts and where it ends.
-        self._ends = [(block, REST, FEED_FORWARD) for block in blocks]
+        self._ends: list[tuple[Any, str | None, str]] = [(block, REST, FEED_FORWARD) for block in blocks]
         self._ends += [(_attention_of(block), None, ATTENTION) for block in blocks] + [(head, None, HEAD)]
         self._laps: list[tuple[str, Any]] = []
         self._watched: list[list[tuple[str, Any]]] = []

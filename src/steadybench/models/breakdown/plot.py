@@ -1,5 +1,7 @@
 """The parts of a step, stacked, against context."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -19,7 +21,7 @@ LOOKS = {
     "Head": "#d9c77a",
     "The rest": "#c4c4c4",
 }
-STEP_LOOK = {"color": "0.1", "marker": "D", "linestyle": "none"}
+STEP_LOOK: dict[str, Any] = {"color": "0.1", "marker": "D", "linestyle": "none"}
 MAX_PANELS = 36
 MAX_TICKS = 5  # that fit side by side
 
