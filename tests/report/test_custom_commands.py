@@ -284,6 +284,12 @@ def test_a_sweeps_bars_have_their_models_colours_and_alike_ones_become_dots():
     assert len({(each.get_color(), each.get_marker()) for each in figure.legends[0].legend_handles}) == 4
 
 
+def test_a_sweeps_model_has_one_colour_in_two_engines():
+    table = sweep_tables(grid(attention=["mha", "gqa"]), engines=("xla", "native"))["decode"]
+    shown = [to_hex(each.get_color()) for each in drawn(table)[0].legends[0].legend_handles]
+    assert shown == list(map(to_hex, Lineup(table).colours(table.query("context == 64"))))
+
+
 def test_panels_of_two_keys_form_a_grid_and_skipped_values_make_no_sweep():
     table = sweep_tables(grid(attention=["mha", "gqa", "mla"], dim=[8, 16]))["decode"]
     figure, _ = drawn(table, panel=["attention", "dim"])

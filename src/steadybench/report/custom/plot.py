@@ -15,7 +15,7 @@ from steadybench.report.custom import layout, marks, notes, paper
 from steadybench.report.custom.design import Design, by_part, designed
 from steadybench.report.custom.headings import is_ratio, is_speed
 from steadybench.report.custom.intervals import interval_of
-from steadybench.report.custom.keys import count, is_number
+from steadybench.report.custom.keys import count, is_number, swept
 from steadybench.report.custom.layout import Look
 from steadybench.report.custom.selection import Level, Selection
 from steadybench.report.lineup import Lineup
@@ -31,7 +31,8 @@ def _looks(selection: Selection, design: Design) -> tuple[dict[Level, Look], lis
     lineup = Lineup(selection.table)
     theirs = list(lineup.colours(rows))
     pairs, numbers = set(zip(own, theirs, strict=True)), {level: at for at, level in enumerate(levels)}
-    is_by_model = set(design.colour) & set(lineup.unit) or len(set(theirs)) == len(levels)
+    naming = {*lineup.unit, *(swept(rows) if len(set(theirs)) > 1 else ())}
+    is_by_model = set(design.colour) & naming or len(set(theirs)) == len(levels)
     if NEUTRAL not in theirs and len(pairs) == len(levels) and is_by_model:
         found = lineup.looks(rows, [numbers[level] for level in own])
         looks = {level: found[numbers[level]] for level in levels}
