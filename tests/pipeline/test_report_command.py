@@ -28,6 +28,11 @@ def report(*arguments):
         return list(csv.DictReader(file))
 
 
+def filled(rows):
+    """Only a point that was held up has `cores_awaited`, so two tables need not have the same columns."""
+    return [{name: text for name, text in row.items() if text} for row in rows]
+
+
 def contents(folder, pattern):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).glob(pattern)}
 
@@ -56,7 +61,7 @@ def test_as_of_shows_what_was_replaced_or_dropped(project):
     project.cases("a")
     project.measure()
     assert report("results", "--as-of", then) == before
-    assert report("results", "--as-of", "now") == [before[1], *project.rows()]
+    assert filled(report("results", "--as-of", "now")) == filled([before[1], *project.rows()])
 
 
 def test_one_record_is_enough_for_its_rows(project):
