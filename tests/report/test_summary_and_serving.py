@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_tables import frame, model_row, model_tables, through_csv, unmeasured
+from made_tables import frame, model_row, model_tables, sweep_tables, through_csv, unmeasured
 
 from steadybench.models.serving import serving_table
 from steadybench.models.summary import summary_table
@@ -132,3 +132,9 @@ def test_neither_answer_nor_estimate_breaks_a_limit(times_ms, budget_mb, limit_m
     rates = [n / ms * 1e3 for n, ms in times_ms.items() if ms <= limit_ms and 10 + n <= budget_mb]
     assert row["tokens_per_s"] == max(rates) if rates else pd.isna(row["tokens_per_s"])
     assert not (row["estimated_latency_ms"] > limit_ms or row["estimated_memory_mb"] > budget_mb)
+
+
+def test_serving_has_the_keys_of_a_sweep():
+    batch = sweep_tables([{"attention": "gqa"}, {"attention": "mla"}], others=["plain"])["batch"]
+    table = serving_table(batch, [4000], [100])
+    assert list(table["attention"].fillna("")) == ["", "gqa", "mla"]

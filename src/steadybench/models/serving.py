@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadybench.models.ablation.columns import sweep_cells
 from steadybench.models.ranking import by_subject, completed
 from steadybench.report.paced import RATIO_COLUMNS
 
@@ -42,6 +43,7 @@ def serving_table(
     batch["wait_ms"] = np.maximum(batch["rank_ms"], batch["median_ms"])
     rows = [
         names
+        | sweep_cells(points.iloc[0].to_dict())
         | {"context": points["context"].max(), "memory_budget_mb": budget_mb, "latency_limit_ms": limit_ms}
         | {"format": points["format"].max(), "leaves_out": LEAVES_OUT}
         | _answer(points, budget_mb, limit_ms)
@@ -49,7 +51,8 @@ def serving_table(
         for budget_mb, limit_ms in itertools.product(memory_budget_mb, latency_limit_ms)
     ]
     paced = PACED_COLUMNS if batch["paced"].any() else ()
-    return pd.DataFrame(rows, columns=[*COLUMNS, *paced, *variant])
+    swept = (name for row in rows for name in sweep_cells(row))
+    return pd.DataFrame(rows, columns=list(dict.fromkeys([*COLUMNS, *paced, *variant, *swept])))
 
 
 def _answer(points: pd.DataFrame, budget_mb: float, limit_ms: float) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from steadybench.models import ranking
+from steadybench.models.ablation.columns import sweep_cells
 from steadybench.models.capacity.measured import Measured, NoEstimate, measured
 from steadybench.models.capacity.request import Request, requests_of
 from steadybench.models.capacity.search import PERCENTILES, Limits, Server, slot_counts
@@ -52,9 +53,7 @@ class Estimate:
 
 def _about(points: pd.DataFrame) -> dict[str, Any]:
     """What a variant's rows agree on, the keys of a sweep of architectures among them."""
-    first = points.iloc[0]
-    keys = first["varied"].split(",") if isinstance(first.get("varied"), str) else []
-    swept = {name: first[name] for name in ("varied", *keys) if name in first}
+    swept = sweep_cells(points.iloc[0].to_dict())
     return swept | {name: points[name].max() for name in ("format", "weights")}
 
 
