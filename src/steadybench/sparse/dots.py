@@ -90,7 +90,7 @@ def dot_plot(
         axes.set(xlim=limits, ylim=(length - 0.4, -0.6))
         axes.set_yticks(range(len(column)), column, size=font_points)
         for text in axes.get_yticklabels():
-            text.set_weight("bold" if text.get_text() in sections else "normal")
+            text.set_fontweight("bold" if text.get_text() in sections else "normal")
         axes.tick_params(labelleft=title == next(iter(parts)), length=0)
         axes.tick_params(axis="x", labelsize="x-small" if count > 2 else "small")
         if rule:

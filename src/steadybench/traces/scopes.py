@@ -44,7 +44,8 @@ def placed_operations(hlo: str, scopes: Collection[str]) -> dict[str, Operation]
     XLA fuses across scopes, and a fusion goes with its product, or else with its last operation. XLA also rewrites
     some operations without their source. These go with what feeds them, or else with what they feed.
     """
-    computations, found = _computations(hlo, scopes), {}
+    computations = _computations(hlo, scopes)
+    found: dict[str, Operation] = {}
     for operations in computations.values():  # one that is called stands before its caller
         own = {each.name: each for each in operations}
         order = {name: place for place, name in enumerate(own)}
