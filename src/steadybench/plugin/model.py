@@ -27,9 +27,8 @@ class Call:
     details: Mapping[str, Any] = field(default_factory=dict)  # further columns
     # For a model that `times_itself`: the seconds of that many calls, if `run` must also undo the last one.
     timer: Callable[[int], float] | None = None
-    late_check: Callable[[], None] | None = (
-        None  # for a model that `checks_late`: after calls have been timed
-    )
+    # For a model that `checks_late`: called once calls have been timed.
+    late_check: Callable[[], None] | None = None
 
 
 class Model(Protocol):
