@@ -15,6 +15,8 @@ from steadybench.models.decoder import scopes
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.registry import enabled_suites
 from steadybench.plugin import PlanContext
+from steadybench.traces.kernels import operations
+from steadybench.traces.read import Event
 from steadybench.traces.scopes import by_call, placed_operations
 
 
@@ -82,6 +84,15 @@ def test_time_and_events_are_counted_within_each_call():
     first, second = by_call([(10, 20), (30, 40)], named, [3, 12, 13, 18, 39])
     assert first == ({"": 2, "a": 3, "b": 5}, {"": 0, "a": 2, "b": 1})
     assert second == ({"": 8, "b": 2}, {"": 1, "b": 0})
+
+
+def test_a_threaded_operation_ends_before_those_that_its_last_thread_goes_on_to():
+    events = [
+        Event("/host:CPU", "python", "dot", 0, 10, {"hlo_op": "dot"}),
+        Event("/host:CPU", "pool", "end: dot", 30, 100),
+        Event("/host:CPU", "pool", "head", 31, 99, {"hlo_op": "head"}),
+    ]
+    assert [(each.name, each.end_ns) for each in operations(events, "cpu")] == [("dot", 30), ("head", 99)]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from steadybench.models import captions, panels, ranking
-from steadybench.models.breakdown import PART_COLUMNS, TOLERANCE_PCT
+from steadybench.models.breakdown import PART_COLUMNS, PROFILER_COLUMN, TOLERANCE_PCT
 from steadybench.report import flagged, frames, style
 
 TITLE = "Where a decode step's time goes"
@@ -61,11 +61,17 @@ def _sum_remark(rows: pd.DataFrame) -> str:
     span = f"{low:.0f}%" + f" to {high:.0f}%" * (round(low) != round(high))
     off = ((sums - 100).abs() > TOLERANCE_PCT).sum()
     doubt = f" {off} of {len(rows)} stacks miss it by over {TOLERANCE_PCT}%: do not trust their parts."
-    return f"The parts are from a profiled pass, and sum to {span} of the timed step." + doubt * bool(off)
+    most = rows[PROFILER_COLUMN].max()
+    less = f" less the profiler's own time (up to {most:.0f}%)," * bool(most >= 1)
+    return f"The parts are from a profiled pass,{less} and sum to {span} of the timed step." + doubt * bool(
+        off
+    )
 
 
 def breakdown(table: pd.DataFrame) -> Figure:
-    rows = ranking.timed(frames.completed(table, [], PART_COLUMNS)).dropna(subset=list(PART_COLUMNS))
+    rows = ranking.timed(frames.completed(table, [], [*PART_COLUMNS, PROFILER_COLUMN])).dropna(
+        subset=list(PART_COLUMNS)
+    )
     if rows.empty:
         return captions.no_data(TITLE, table)
     steadied = rows["rank_ms"] / rows["median_ms"]
