@@ -34,6 +34,7 @@ def _homes(name: str, paths: list[tuple[str, ...]]) -> str:
         return f"under `{path[-2]}:` (`{'.'.join(path)}`)"
 
     homes = [home(path) for path in paths if name in (path[-1], ".".join(path))]
+    homes += [home(path) for path in paths if homes and len(path) > 1 and name == "_".join(path)]
     return f"`{name.rpartition('.')[2]}` belongs {', or '.join(homes)}." if homes else ""
 
 
