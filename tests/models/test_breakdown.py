@@ -15,9 +15,7 @@ from steadybench.models.decoder import scopes
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.registry import enabled_suites
 from steadybench.plugin import PlanContext
-from steadybench.traces.kernels import operations
-from steadybench.traces.read import Event
-from steadybench.traces.scopes import by_call, placed_operations
+from steadybench.traces.scopes import Operation, by_call, placed_operations, until_read
 
 
 def plan(folder, **config):
@@ -86,13 +84,17 @@ def test_time_and_events_are_counted_within_each_call():
     assert second == ({"": 8, "b": 2}, {"": 1, "b": 0})
 
 
-def test_a_threaded_operation_ends_before_those_that_its_last_thread_goes_on_to():
-    events = [
-        Event("/host:CPU", "python", "dot", 0, 10, {"hlo_op": "dot"}),
-        Event("/host:CPU", "pool", "end: dot", 30, 100),
-        Event("/host:CPU", "pool", "head", 31, 99, {"hlo_op": "head"}),
+def test_a_threaded_operation_ends_where_its_result_is_read():
+    inputs = {"dot": [], "view": ["dot"], "head": ["view"], "beside": []}
+    placed = {name: Operation(name, own, None, False) for name, own in inputs.items()}
+    runs = [
+        ((0, 100), "dot"),
+        ((10, 40), "beside"),
+        ((31, 99), "head"),
+        ((200, 220), "dot"),
+        ((230, 240), "head"),
     ]
-    assert [(each.name, each.end_ns) for each in operations(events, "cpu")] == [("dot", 30), ("head", 99)]
+    assert until_read(runs, placed) == [((0, 31), "dot"), *runs[1:]]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -49,8 +49,6 @@ def operations(events: Sequence[Event], kind: str) -> list[Event]:
     """The kernels, in the finest pieces that the trace has."""
     if kind == "tpu":
         return [e for e in events if e.line == "XLA Ops" and TPU_PLANE.search(e.plane)]
-    if kind == "cpu":  # the thread that ends an operation runs the next ones within that `end:` event
-        events = [replace(e, end_ns=e.start_ns) if e.name.startswith(END_PREFIX) else e for e in events]
     return _KERNELS[kind](events)
 
 

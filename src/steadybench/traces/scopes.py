@@ -1,9 +1,10 @@
 """Which `jax.named_scope` each operation of a compiled program came from, and the time that each scope took."""
 
+import functools
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 STRINGS_ARE_CODE = True  # so none is left out of a key as a message
@@ -61,6 +62,29 @@ def placed_operations(hlo: str, scopes: Collection[str]) -> dict[str, Operation]
                 own[name].scope = (each.scope or None) if own[name].scope is None else own[name].scope
         found |= own
     return found
+
+
+def until_read(runs: Iterable[tuple[Span, str]], placed: Mapping[str, Operation]) -> list[tuple[Span, str]]:
+    """Each run of a named operation, cut off where another starts to read its result.
+
+    On a CPU, XLA notes the end of a threaded operation only after the thread has run those that waited for it.
+    """
+    ordered = sorted(runs)
+    traced = {name for _, name in ordered}
+
+    @functools.cache
+    def sources(name: str) -> frozenset[str]:
+        """Through operations that only rename a buffer, and so are in no trace."""
+        inputs = placed[name].inputs if name in placed else []
+        return frozenset().union(*({each} if each in traced else sources(each) for each in inputs))
+
+    latest: dict[str, int] = {}
+    for number, ((start, _), name) in enumerate(ordered):
+        for source in sources(name) & latest.keys():
+            (began, ended), _ = ordered[latest[source]]
+            ordered[latest[source]] = (began, min(ended, start)), source
+        latest[name] = number
+    return ordered
 
 
 def _stretches(call: Span, named: Sequence[tuple[Span, str]]) -> Iterator[tuple[Span, list[str]]]:

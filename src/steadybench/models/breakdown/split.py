@@ -73,4 +73,4 @@ def split(
     shares = np.maximum(seconds - factor * profiler_s, 0) / plain
     columns = dict(zip(PART_COLUMNS, (shares * median(samples) * 1e3).tolist(), strict=True))
     total = 100 * float(shares.sum())
-    return columns | {SUM_COLUMN: total, PROFILER_COLUMN: max(0.0, 100 * median(slowdowns) - total)}
+    return columns | {SUM_COLUMN: total, PROFILER_COLUMN: max(0.0, 100 * float(median(slowdowns)) - total)}

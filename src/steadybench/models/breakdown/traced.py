@@ -19,7 +19,7 @@ from steadybench.models.engines.decoder_engine import DecoderEngine, Step
 from steadybench.models.engines.native.library import timed_blocks
 from steadybench.traces.kernels import operations
 from steadybench.traces.read import Event, read_events
-from steadybench.traces.scopes import by_call, placed_operations
+from steadybench.traces.scopes import by_call, placed_operations, until_read
 
 _MARK = "steadybench_step"
 _PARTS = {scopes.ATTENTION: ATTENTION, scopes.FEED_FORWARD: FEED_FORWARD, scopes.HEAD: HEAD}
@@ -65,8 +65,8 @@ def event_seconds() -> float:
 class Watcher:
     def __init__(self, engine: DecoderEngine, step: Step) -> None:
         self._step, self._kind = step, engine.device.kind
-        placed = placed_operations(step.program.compiled.as_text(), {*_PARTS, scopes.WHOLE_BLOCK})
-        self._scopes = {name: each.scope for name, each in placed.items()}
+        self._placed = placed_operations(step.program.compiled.as_text(), {*_PARTS, scopes.WHOLE_BLOCK})
+        self._scopes = {name: each.scope for name, each in self._placed.items()}
         self.steps: list[Watched] = []
 
     def run(self) -> None:
@@ -80,10 +80,11 @@ class Watcher:
         with blocks as halves, _tracing() as events:
             yield
         calls = sorted((event.start_ns, event.end_ns) for event in events if event.name == _MARK)
-        named = [
-            ((event.start_ns, event.end_ns), self._scopes.get(event.stats.get("hlo_op", event.name)) or "")
+        runs = (
+            ((event.start_ns, event.end_ns), event.stats.get("hlo_op", event.name))
             for event in operations(events, self._kind)
-        ]
+        )
+        named = [(span, self._scopes.get(name) or "") for span, name in until_read(runs, self._placed)]
         share, each_s = halves[0] / sum(halves), event_seconds() if self._kind == "cpu" else 0.0
         for ns, counts in by_call(calls, named, (event.start_ns for event in events)):
             self.steps.append(Watched(_parts(ns, share) / 1e9, _parts(counts, share) * each_s))
