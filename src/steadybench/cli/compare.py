@@ -24,7 +24,7 @@ from steadybench.runner.command import add_records_argument
 STDOUT = "-"
 
 
-def _typed(parse: Callable[[Any], float]) -> Callable[[str], float]:
+def typed(parse: Callable[[Any], float]) -> Callable[[str], float]:
     def convert(text: str) -> float:
         try:
             return parse(text)
@@ -58,38 +58,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--same-cases", action="store_true", help="use B's file of cases for both revisions")
 
-    add = parser.add_argument_group("the points").add_argument
-    add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
-    add("--modes", nargs="+", metavar="MODE", help="hot_op, cold_op, backward (default: all that a case has)")
-    add(
-        "--suites",
-        nargs="+",
-        metavar="NAME",
-        help="of a checkpoint: prefill, decode (default: these), batch, train",
-    )
-    add("--contexts", nargs="+", metavar="TOKENS", help="of a checkpoint (default: 256)")
-    add("--random-weights", action="store_true", help="time a checkpoint that has only a config")
-    add("--configfile", type=Path, metavar="FILE", help="take sweeps and settings from a workflow's config")
-    add("--device", help="cpu (default), cuda:N or tpu:N")
+    add_point_arguments(parser)
 
     add = parser.add_argument_group("the verdict").add_argument
     add(
         "--budget",
-        type=_typed(positive_number),
+        type=typed(positive_number),
         default=DEFAULT_BUDGET_S,
         metavar="SECONDS",
         help="for all points together (default: %(default)g)",
     )
     add(
         "--threshold",
-        type=_typed(percent),
+        type=typed(percent),
         default=DEFAULT_THRESHOLD_PERCENT,
         metavar="PERCENT",
         help="a smaller change counts as none (default: %(default)g)",
     )
     add(
         "--memory-threshold",
-        type=_typed(percent),
+        type=typed(percent),
         default=DEFAULT_MEMORY_THRESHOLD_PERCENT,
         metavar="PERCENT",
         help=f"a smaller change of peak memory counts as none, as does one under {MEMORY_FLOOR_MB:g} MB "
@@ -113,8 +101,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_records_argument(parser)
 
 
+def add_point_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the points").add_argument
+    add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
+    add("--modes", nargs="+", metavar="MODE", help="hot_op, cold_op, backward (default: all that a case has)")
+    add(
+        "--suites",
+        nargs="+",
+        metavar="NAME",
+        help="of a checkpoint: prefill, decode (default: these), batch, train",
+    )
+    add("--contexts", nargs="+", metavar="TOKENS", help="of a checkpoint (default: 256)")
+    add("--random-weights", action="store_true", help="time a checkpoint that has only a config")
+    add("--configfile", type=Path, metavar="FILE", help="take sweeps and settings from a workflow's config")
+    add("--device", help="cpu (default), cuda:N or tpu:N")
+
+
+def with_defaults(args: argparse.Namespace) -> argparse.Namespace:
+    """Another command's arguments, with the default of each flag of `compare` that it lacks."""
+    add_arguments(parser := argparse.ArgumentParser())
+    return argparse.Namespace(**vars(parser.parse_args([""])) | vars(args))
+
+
 def main(args: argparse.Namespace) -> int:
-    from steadybench.cli.compare_sides import answer_for
+    from steadybench.cli.compare_answer import answer_for
     from steadybench.compare import render
 
     outputs = [
