@@ -8,15 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.hat.headers import HEADERS, IMPLIED
 
 STRINGS_ARE_CODE = True  # so none is left out of a key as a message
-# NVRTC has no standard headers, and these types are what kernels include them for.
-_INTEGER_TYPES = "#pragma once\n" + "".join(
-    f"typedef {sign} {kind} {prefix}int{bits}_t; namespace std {{ using ::{prefix}int{bits}_t; }}\n"
-    for bits, kind in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"))
-    for sign, prefix in (("signed", ""), ("unsigned", "u"))
-)
-_HEADERS = {"stdint.h": _INTEGER_TYPES, "cstdint": "#include <stdint.h>\n", "math.h": "", "cmath": ""}
+# From Hopper on, instructions such as wgmma are only in a build for that very chip, such as sm_90a.
+FIRST_WITH_OWN_INSTRUCTIONS = 90
 MAX_LOG_CHARACTERS = 800
 
 
@@ -43,7 +39,7 @@ class Compiler:
         self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
         major, minor = ctypes.c_int(), ctypes.c_int()
         self._call("nvrtcVersion", ctypes.byref(major), ctypes.byref(minor))
-        self.version = f"{major.value}.{minor.value}"
+        self._major, self.version = major.value, f"{major.value}.{minor.value}"
 
     def compile(self, source: Path, kernel: str, capability: int) -> tuple[bytes, bytes]:
         """Code for a GPU of that compute capability (90 for 9.0), and the kernel's name in it."""
@@ -53,16 +49,22 @@ class Compiler:
             raise SkipCase(f"NVRTC {self.version} is too new for this GPU (sm_{capability})", transient=True)
         # Machine code loads on a driver older than NVRTC. PTX is for a GPU newer than NVRTC.
         form, prefix = ("CUBIN", "sm") if target == capability else ("PTX", "compute")
-        includes = [source.parent, *(folder / "include" for folder in _toolkits())]
+        exact = form == "CUBIN" and target >= FIRST_WITH_OWN_INSTRUCTIONS and self._major >= 12
+        # CUDA 13 keeps libcu++ and CUB in a folder of their own.
+        includes = [
+            source.parent,
+            *(folder / name for folder in _toolkits() for name in ("include", "include/cccl")),
+        ]
         options = [
-            f"--gpu-architecture={prefix}_{target}",
+            f"--gpu-architecture={prefix}_{target}{'a' * exact}",
             "--std=c++17",
             "--device-as-default-execution-space",
+            *(f"--pre-include={name}" for name in IMPLIED),
         ]
         options += [f"--include-path={folder}" for folder in includes if folder.is_dir()]
 
         program = ctypes.c_void_p()
-        headers = (len(_HEADERS), _strings(list(_HEADERS.values())), _strings(list(_HEADERS)))
+        headers = (len(HEADERS), _strings(list(HEADERS.values())), _strings(list(HEADERS)))
         self._call(
             "nvrtcCreateProgram",
             ctypes.byref(program),
