@@ -21,7 +21,7 @@ from steadybench.hat.inputs import DISTINCT_BYTES, InputSets
 from steadybench.hat.nvrtc import Compiler
 from steadybench.hat.package import Package, load_package
 from steadybench.hat.reference import Reference, load_reference
-from steadybench.hat.rotation import Rotation, largest_cpu_cache_bytes, set_count
+from steadybench.hat.rotation import Call, Rotation, largest_cpu_cache_bytes, set_count
 from steadybench.hat.signature import Function, Passing
 from steadybench.hat.sizes import parse_size
 from steadybench.hat.statistics import hatlib_statistics
@@ -29,7 +29,8 @@ from steadybench.hat.target import refusal, this_host, unmet_requirements
 from steadybench.hat.values import describe, lookup, ranges_of
 from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Json, Point, Subject
+from steadybench.measure.ready import FINGERPRINT
+from steadybench.measure.suite import SHARED_CASE, Json, Point, Subject
 
 GUARDED_BYTES = 64 << 10  # of sets that are only for checks
 
@@ -60,6 +61,7 @@ class _Loaded:
             checks.first.results[a.name].nbytes for a in function.arguments if a.passing is Passing.ALLOCATED
         ]
         values = {**point.params, **{name: int(checks.first.results[name]) for name in function.output_sizes}}
+        written = _written(checks.first) if FINGERPRINT in point.columns and SHARED_CASE in settings else []
         max_calls = affordable_calls([] if settings["deallocator"] else allocated)
         call_s = checks.before_timing(max_calls)
         sampling, leak_note = plan_batches(settings["timing"], call_s, max_calls, checked.checking_s)
@@ -97,6 +99,7 @@ class _Loaded:
             statistics=statistics,
             late_check=checks.after_timing,
             sampling=sampling,
+            compared=(lambda *_: written) if written else None,
         )
 
     @functools.cached_property
@@ -152,6 +155,13 @@ class _Loaded:
             timed = inputs(guarded=not is_small)
         rotation = rotate(timed, set_count(timed, self._settings["input_sets_mb"], cache_bytes))
         return rotate(guarded, guarded.distinct) if is_small else rotation, rotation
+
+
+def _written(call: Call) -> list[Any]:
+    """In the order of the arguments, as two functions may name them differently."""
+    buffers = (a for a in call.inputs.function.arguments if a.passing is Passing.BUFFER)
+    only_read = {a.name for a in buffers if not (a.is_written or call.changed(a).any())}
+    return [value for name, value in call.results.items() if name not in only_read]
 
 
 def _doubts(checks: Checks, call_s: float) -> dict[str, str]:

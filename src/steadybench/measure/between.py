@@ -40,7 +40,8 @@ def settle(session: Session) -> dict[str, Any]:
     if between.state:
         remarks, spoilt = between.state.restore(), between.state.is_spoilt()
     elif between.is_users:
-        between.state = SharedState(session.device.thread_count)
+        has_own_threads = any("THREADS" in name for name in session.subject.environment)  # as under --env
+        between.state = SharedState(None if has_own_threads else session.device.thread_count)
     told, between.told = between.told, between.loaded.names() if between.loaded else {}
     remarks += [TOO_MANY] if isinstance(between.loaded, Watch) and between.loaded.is_full else []
     return {"used": None if told == between.told else between.told, "remarks": remarks, "spoilt": spoilt}

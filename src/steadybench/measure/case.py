@@ -68,6 +68,10 @@ class BenchmarkCase:
     watched: bool = False
     # For a case with its own timer: called once calls have been timed, and raises WrongOutput.
     late_check: Callable[[], None] | None = None
+    # What a comparison of two sides takes for the first call's output, where that is not what `run` returns.
+    compared: Inspector | None = None
+    # For work that is done in another process: its peak memory, which stands in for the worker's.
+    peak_bytes: Callable[[], int | None] | None = None
 
     def supported_modes(self) -> tuple[str, ...]:
         possible = MODES if self.backward is not None else MODES[:2]

@@ -102,6 +102,8 @@ def _calmest(point: ReadyPoint, sampling: Sampling, retakes: int) -> BenchmarkRe
 
 def host_peak(point: ReadyPoint, peak: PeakMemory) -> int | None:
     """Without the copies from which the point's arrays are restored."""
+    if point.case.peak_bytes is not None:
+        return point.case.peak_bytes()
     size = peak.host()
     return size and size - point.inputs.held_bytes
 

@@ -86,9 +86,9 @@ class ReadyPoint:
         if case.timer is None:
             _require_placement(self.device)
         # Before the check, which may call again. A case with its own timer may return just a time.
-        wanted = fingerprinted and case.timer is None and not forcing.dropped
-        self.fingerprint = _fingerprint(output) if wanted else None
+        wanted = fingerprinted and (case.timer is None or case.compared is not None) and not forcing.dropped
         seen = (self._params, inputs.fixture, inputs.prepared, output)
+        self.fingerprint = _fingerprint(case.compared(*seen) if case.compared else output) if wanted else None
         if check and case.check is not None:
             forcing.require_kept()
             self._check = Check(case.check, seen, drift)

@@ -43,6 +43,9 @@ _SUPERVISORS_FIELDS = (
 )
 # and this key of `Subject.source` maps requests to the names that they had there.
 MOVED_REQUESTS = "moved_requests"
+# Further keys of `Subject.source`: variables that its worker lacks, a number of threads in place of the device's,
+# and installed modules for a warm parent to import.
+UNSET, THREADS, WARM = "unset_variables", "own_threads", "warm_modules"
 WORKER = "steadybench.measure.worker"
 BETWEEN = "steadybench.measure.between"  # spelt, since importing either would cost each job NumPy's start
 # What a warm parent imports for each library. None of these starts a back end or a pool of threads.
@@ -75,6 +78,7 @@ def _forked(
     variables = dict(subject.environment)
     search_path = variables.pop("PYTHONPATH", None)
     modules = sorted({module for name in subject.libraries for module in _WARM_MODULES.get(name.lower(), ())})
+    modules += subject.source.get(WARM, ())
     return parents.fork(
         WORKER, modules, bound | variables, files, timeout_s, search_path=search_path, python=subject.python
     )
@@ -95,6 +99,8 @@ class Worker:
     ) -> None:
         """With `parents` it is forked, if that is safe. `scratch` and `cold` become its `Scratch`."""
         bound = bound_environment(device, os.environ)
+        bound = {name: value for name, value in bound.items() if name not in subject.source.get(UNSET, ())}
+        device = replace(device, threads=subject.source.get(THREADS, device.threads))
         self.timeout_s = timeout_s
         self._oom_kills = kernel_oom_kills()
         self._files = contextlib.ExitStack()

@@ -10,6 +10,8 @@ from steadybench.errors import BenchmarkError
 from steadybench.measure.case import BenchmarkCase
 
 Json = Mapping[str, Any]
+# The key of `Subject.source` that marks a side of a comparison as one case. It holds the name of the sides' row.
+SHARED_CASE = "shared_case"
 MAX_POINTS = 100_000  # in one suite: a day of measuring at the very least
 
 
