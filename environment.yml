@@ -3,6 +3,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
   - flax>=0.12
+  - greenlet>=3
   - huggingface_hub
   - jax>=0.9
   - jinja2
@@ -16,6 +17,7 @@ dependencies:
   - pandas
   - pillow
   - pip
+  - pytest>=8
   - pytorch-cpu>=2.8 # with a GPU: pytorch-gpu
   - pyyaml
   - safetensors
@@ -25,6 +27,7 @@ dependencies:
   - tokenizers
   - tqdm
   - pip:
+      - asv_runner
       - bokeh>=3.9,<4
       - itables>=2.9,<3
       - laspy>=2.7

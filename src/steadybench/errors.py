@@ -19,6 +19,10 @@ class WrongOutput(Exception):
     """The output failed its check, so the point gets no time."""
 
 
+class TimedOut(BenchmarkError):
+    """A case overran a limit of its own."""
+
+
 class Unsupported(BenchmarkError):
     """A sound checkpoint that cannot be run as asked. Its rows are skipped, not failed."""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steadybench.measure.loaded import Loaded, Names
+from steadybench.measure.outcome import outcome_of
 from steadybench.measure.shared_state import SharedState
 from steadybench.measure.watch import TOO_MANY, Watch
 from steadybench.measure.worker import Session
@@ -37,6 +38,11 @@ def begin(session: Session, home: str | None, ignored: list[str] | None) -> None
 def settle(session: Session) -> dict[str, Any]:
     """After the load and after each point: all that was `used`, if that has changed, and whether it is `spoilt`."""
     between, remarks, spoilt = session.state[__name__], [], False
+    failure = None
+    try:
+        session.held.close()
+    except Exception as error:
+        failure = outcome_of(error)
     if between.state:
         remarks, spoilt = between.state.restore(), between.state.is_spoilt()
     elif between.is_users:
@@ -44,4 +50,5 @@ def settle(session: Session) -> dict[str, Any]:
         between.state = SharedState(None if has_own_threads else session.device.thread_count)
     told, between.told = between.told, between.loaded.names() if between.loaded else {}
     remarks += [TOO_MANY] if isinstance(between.loaded, Watch) and between.loaded.is_full else []
-    return {"used": None if told == between.told else between.told, "remarks": remarks, "spoilt": spoilt}
+    used = None if told == between.told else between.told
+    return {"used": used, "remarks": remarks, "spoilt": spoilt, "failure": failure}

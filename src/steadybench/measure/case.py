@@ -1,6 +1,7 @@
 """Something to time, and how long to sample it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,8 +71,13 @@ class BenchmarkCase:
     late_check: Callable[[], None] | None = None
     # What a comparison of two sides takes for the first call's output, where that is not what `run` returns.
     compared: Inspector | None = None
-    # For work that is done in another process: its peak memory, which stands in for the worker's.
+    # A peak of memory that stands in for the worker's: another process's, or that of one call.
     peak_bytes: Callable[[], int | None] | None = None
+    # For a case that exists only inside a block, as a test's does. A worker times the one that this gives, and
+    # leaves the block after the point; an error then fails the point. It is told whether that point is the last.
+    within: "Callable[[bool], AbstractContextManager[BenchmarkCase]] | None" = None
+    # Of a call that came before the harness's first: its `FirstCall`.
+    earlier_call: Any = None
 
     def supported_modes(self) -> tuple[str, ...]:
         possible = MODES if self.backward is not None else MODES[:2]

@@ -4,7 +4,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
+from steadybench.errors import BenchmarkError, SkipCase, TimedOut, WrongOutput
 from steadybench.files.bundle import PACKAGE
 from steadybench.measure.memory import is_out_of_memory
 from steadybench.measure.parent import Unforkable
@@ -26,6 +26,8 @@ def outcome_of(error: BaseException) -> dict[str, Any]:
         }
     if isinstance(error, Unforkable):
         return {"status": UNFORKABLE, "notes": str(error), "retry": True}
+    if isinstance(error, TimedOut):
+        return {"status": "timeout", "notes": str(error), "retry": False}
     said = text(error, MAX_READ_CHARS)
     is_oom = isinstance(error, MemoryError) or is_out_of_memory(RuntimeError(said))
     status = "wrong" if isinstance(error, WrongOutput) else "oom" if is_oom else "error"

@@ -55,6 +55,8 @@ class ReadyPoint:
             launch = self._call_first(check, fingerprinted)
         finally:
             inputs.tidy()
+        if self._first and case.earlier_call:
+            self._first.follows(case.earlier_call)
         if not (repeatable and self._check and self._check.compared) or inputs.carry_on:
             self._check = None
         if not inputs.hot:

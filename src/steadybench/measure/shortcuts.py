@@ -198,6 +198,17 @@ class FirstCall:
             self._changes[key], earlier_s = _found[key]
             self._work_s = max(self._work_s, earlier_s)
 
+    @property
+    def uses_up_state(self) -> bool:
+        return any(change.kind == USED_UP for change in self._changes.values())
+
+    def follows(self, earlier: "FirstCall") -> None:
+        """The function had been called once already, and that call stands for the first. It is then let go."""
+        self._changes |= {key: change for key, change in earlier._changes.items() if key in self._known}
+        self._work_s = max(self._work_s, earlier._work_s)
+        self._started_up |= earlier._started_up
+        vars(earlier).clear()
+
     def shortcut(
         self, later_s: float, call: Callable[[], Any], inputs: Any, filled: list[Piece], framework: str | None
     ) -> str | None:

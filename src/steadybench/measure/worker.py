@@ -60,13 +60,22 @@ class Session:
     state: dict[str, Any] = field(default_factory=dict)  # for other modules' requests
     contended_in_a_row: int = 0  # points
     untimed: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext  # around set-ups
+    held: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # until the point ends
+
+    def _case_for(self, point: Point) -> BenchmarkCase:
+        assert self.make_case is not None
+        case = self.make_case(point)
+        is_last = all(
+            (last.case, last.params) == (point.case, point.params) for last in self.subject.points[-1:]
+        )
+        return case if case.within is None else self.held.enter_context(case.within(is_last))
 
     def ready(self, point: Json, check: bool = True) -> ReadyPoint:
-        assert self.make_case is not None
+        self.held.close()
         release_freed_memory()
         wanted = Point(**point)
         with _soundly_forked(), SCRATCH.jax_cache(), self.untimed():
-            case, fingerprinted = with_sound_reports(self.make_case(wanted)), FINGERPRINT in wanted.columns
+            case, fingerprinted = with_sound_reports(self._case_for(wanted)), FINGERPRINT in wanted.columns
             ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
         if SCRATCH.folder and not SCRATCH.cold:  # they would be the times of a cache
             ready.result.readings = {

@@ -40,6 +40,7 @@ class Runner:
     _told: set[str] = field(default_factory=set)  # names of subjects that have told what they use
     _asked: dict[int, Names] = field(default_factory=dict)  # the present crew's sides, with what they used
     _used_before: Names = field(default_factory=dict)  # by earlier crews
+    _on_leaving: dict[int, WorkerFailure] = field(default_factory=dict)  # the latest point's, by side
     _unforkable: set[str] = field(default_factory=set)  # names of subjects
 
     def serve(
@@ -91,6 +92,8 @@ class Runner:
                         found = failure
                     waiting.popleft()
                     is_spoilt = self._settle(crew)
+                    if self._on_leaving and not isinstance(found, Unmeasured):
+                        found = Unmeasured([self._on_leaving.get(number) for number in range(len(rest))])
                     self.require_unchanged_files(subjects)
                     yield found
                     # Running out of memory can leave a library unusable.
@@ -144,7 +147,7 @@ class Runner:
 
     def _settle(self, crew: Crew) -> bool:
         """Whether the crew is unfit for another point."""
-        self.remarks, is_spoilt = [], False
+        self.remarks, self._on_leaving, is_spoilt = [], {}, False
         for side in self._asked:
             try:
                 said = crew.call(side, f"{BETWEEN}:settle") if crew.workers[side].alive else None
@@ -157,6 +160,8 @@ class Runner:
                 keyed = {f"{FILE}:{path}" for path in subject.files if subject.pacing}
                 self._asked[side] = {name: same for name, same in said["used"].items() if name not in keyed}
                 self.used = dict(ChainMap(*self._asked.values(), self._used_before))
+            if said and said.get("failure"):
+                self._on_leaving[side] = WorkerFailure(**said["failure"])
             self.remarks += said["remarks"] if said else []
             is_spoilt |= bool(said and said["spoilt"])
         return is_spoilt
