@@ -1,11 +1,15 @@
 """The cluster profiles on a real Slurm: `eval "$(scripts/slurm-local start DIR)"` first."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 
 import pytest
+
+from steadybench.files.bundle import bundle
 
 TABLE = "results/cases.csv"
 SLURM = ("--workflow-profile", "slurm", "--slurm-init-seconds-before-status-checks", "2", TABLE)
@@ -35,6 +39,16 @@ def slurm_jobs(project):
 
 def account(job, field):
     return subprocess.check_output(["sacct", "-XnP", "-j", job, "-o", field], text=True).strip()
+
+
+def submitted(output):
+    """Slurm's numbers for a run's jobs, in order."""
+    return re.findall(r"submitted with SLURM jobid (\d+)", output)
+
+
+def run_decode(cluster, **config):
+    cluster.config |= {"suites": "decode", "decode": {"contexts": 8}, "pacing_budget_s": 0.1, **config}
+    return submitted(cluster.run(*SLURM[:-1], "results/decode.csv"))
 
 
 def shape(rows):
@@ -114,8 +128,6 @@ def test_a_cancelled_slurm_job_keeps_its_finished_points(cluster, stop):
 
 @slow
 def test_as_a_plain_profile_it_still_gets_its_cores_and_a_node_without_the_gpu_fails(cluster):
-    from steadybench.files.bundle import bundle
-
     cluster.cases("a")
     cluster.on_setup("a", NOTE_JOB)
     cluster.config["devices"] = [
@@ -131,3 +143,46 @@ def test_as_a_plain_profile_it_still_gets_its_cores_and_a_node_without_the_gpu_f
         ("error", ""),
     ]
     assert "no such NVIDIA GPU" in cluster.rows()[2]["note"]
+
+
+@slow
+def test_a_sweep_of_architectures_is_paced_and_its_loads_ask_for_no_more_than_one_does(cluster):
+    base = {"n_heads": 4, "num_blocks": 1, "vocab_size": 64, "dim": 32}
+    sweep = {"base": base, "vary": {"attention": ["mha", "gqa"]}}
+    loads, _ = run_decode(cluster, architectures=sweep, engines="xla", devices=[{"threads": 1}])
+    rows = cluster.rows("decode")
+    assert [(row["attention"], row["status"]) for row in rows] == [("mha", "ok"), ("gqa", "ok")]
+    assert all(float(row["steady_ms"]) > 0 for row in rows) and rows[1]["relative_to"]
+    assert int(account(loads, "ReqCPUS")) <= min(4, len(os.sched_getaffinity(0)))
+
+
+@slow
+def test_a_model_runs_through_its_adapter(cluster):
+    (cluster.folder / "weights").mkdir()
+    (cluster.folder / "weights/notes.md").touch()
+    adapter = (bundle() / "examples/own_model/nano.py").read_text()
+    (cluster.folder / "nano.py").write_text(adapter.replace("4, 4, 256", "1, 2, 16"))
+    run_decode(cluster, checkpoints=[{"path": "weights", "adapter": "nano.py"}], pacer="none")
+    assert [(row["adapter"], row["status"]) for row in cluster.rows("decode")] == [("nano.py", "ok")]
+
+
+@slow
+def test_a_gpus_conversion_and_load_get_its_account_and_qos_but_no_gpu(cluster):
+    pytest.importorskip("onnxruntime_genai")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    (cluster.folder / "tiny").mkdir()
+    (cluster.folder / "tiny/config.json").write_text(
+        json.dumps({"model_type": "llama", "vocab_size": 64, "max_position_embeddings": 64, **sizes})
+    )
+    devices = [{"name": "cuda:0", "threads": 1, "resources": {"account": "lab", "qos": "high"}}]
+    chosen = {"checkpoints": "tiny", "random_weights": True, "engines": "onnxruntime", "dtypes": "float16"}
+    *untimed, timed = run_decode(cluster, **chosen, devices=devices, pacer="none")
+    assert {account(job, "Account,QOS") for job in (*untimed, timed)} == {"lab|high"}
+    assert ["gres/gpu" in account(job, "ReqTRES") for job in (*untimed, timed)] == [
+        *(False for _ in untimed),
+        True,
+    ]
+    assert untimed and list(cluster.results.glob("work/converted/*/*.onnx"))
+    (load,) = (json.loads(path.read_text()) for path in cluster.results.glob("records/load/*.json"))
+    assert [point["result"]["status"] for point in load["points"]] == ["ok"]
+    assert "no such NVIDIA GPU" in cluster.rows("decode")[0]["note"]

@@ -25,12 +25,29 @@ def lock_path() -> str:
 
 
 def _open(path: str) -> int:
+    """For writing where that is allowed, as NFS gives an exclusive lock on no other terms. Nothing is written."""
     # Linux refuses O_CREAT on another user's file in /tmp, so create only if it is not there.
     with suppress(FileExistsError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
-        os.fchmod(descriptor, 0o644)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o666)
         return descriptor
+    with suppress(OSError):
+        return os.open(path, os.O_RDWR)
     return os.open(path, os.O_RDONLY)
+
+
+def _take(descriptor: int, kind: int) -> None:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print("Waiting for another steadybench job on this machine.", file=sys.stderr, flush=True)
+        fcntl.flock(descriptor, kind)
+
+
+def _refusal(path: str, verb: str, error: OSError) -> BenchmarkError:
+    return BenchmarkError(
+        f"{path}: cannot {verb} the machine's lock ({error.strerror}). Set STEADYBENCH_LOCK to a local path."
+    )
 
 
 @contextmanager
@@ -39,16 +56,12 @@ def machine_lock(timed: bool) -> Iterator[None]:
     try:
         descriptor = _open(path)
     except OSError as error:
-        raise BenchmarkError(
-            f"{path}: cannot open the machine's lock ({error.strerror}). Set STEADYBENCH_LOCK to a local path."
-        ) from error
+        raise _refusal(path, "open", error) from error
     try:
-        kind = fcntl.LOCK_EX if timed else fcntl.LOCK_SH
         try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print("Waiting for another steadybench job on this machine.", file=sys.stderr, flush=True)
-            fcntl.flock(descriptor, kind)
+            _take(descriptor, fcntl.LOCK_EX if timed else fcntl.LOCK_SH)
+        except OSError as error:  # a file system without locks, or another user's file on NFS
+            raise _refusal(path, "take", error) from error
         yield
     finally:
         os.close(descriptor)

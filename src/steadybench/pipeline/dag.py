@@ -12,6 +12,7 @@ import random
 import shlex
 import shutil
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -38,7 +39,7 @@ from steadybench.pipeline.forecast import Task
 from steadybench.pipeline.given import as_typed_in
 from steadybench.pipeline.internals import Jobs, Snakemake, measured_input
 from steadybench.pipeline.merge import read_made
-from steadybench.pipeline.placement import estimate_s, resource_names
+from steadybench.pipeline.placement import estimate_s, load_device, resource_names
 from steadybench.pipeline.plan import Planner
 from steadybench.pipeline.progress import Progress, shown
 from steadybench.pipeline.registry import (
@@ -52,6 +53,7 @@ from steadybench.pipeline.registry import (
     sources,
     with_derived,
 )
+from steadybench.pipeline.scheduler import check_scheduler, keep_slurm_conf, submit_command_in
 from steadybench.records.manifest import manifest_path, save_format_1
 from steadybench.records.store import encoded
 from steadybench.runner.job import Job
@@ -64,6 +66,7 @@ LARGE_LOAD_MB = 4000
 # On a cluster, jobs estimated at less than this share an allocation, so that queueing does not dominate.
 SHORT_JOB_S = 120
 JOBS_PER_GROUP = 6
+PATIENCE_S = 2.0  # with a scheduler that does not answer, before the user is told
 
 
 @contextmanager
@@ -94,6 +97,22 @@ def _clear_scratch() -> None:
         shutil.rmtree(SCRATCH, ignore_errors=True)
 
 
+@functools.cache
+def _require_scheduler(submit_line: str) -> None:
+    """Snakemake would try each job three times, for minutes, before it said anything."""
+    if not (command := submit_command_in(submit_line)):
+        return
+    waiting = "Waiting for the scheduler to answer. Nothing has been submitted yet."
+    notice = threading.Timer(PATIENCE_S, print, [waiting], {"file": sys.stderr})
+    notice.start()
+    try:
+        check_scheduler(command)
+    except BenchmarkError as error:
+        raise BenchmarkError(f"nothing was submitted: {error}") from error
+    finally:
+        notice.cancel()
+
+
 def _print_result(text: str) -> None:
     """Whatever the locale can spell, and even under `| head`."""
     with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
@@ -116,6 +135,8 @@ class Dag:
                 self.config = self._load_config(overrides)
             self._snakemake.show_progress(self._progress)
             self._snakemake.after_run(if_idle=self.close, always=_clear_scratch)
+        elif self._snakemake.starts_job_steps:
+            keep_slurm_conf()
 
     def _load_config(self, config: Mapping[str, Any]) -> dict[str, Any]:
         own = self._snakemake.config_files
@@ -180,9 +201,14 @@ class Dag:
         return attempt
 
     def machine_share(self, wildcards: Any) -> int:
-        """Large models are converted and loaded one at a time, or they might not fit."""
+        """Large models are converted and loaded one at a time, or they might not fit.
+
+        So are all on a cluster, where a group would otherwise ask for the sum of its jobs' cores and memory.
+        """
         subject = self.job(wildcards).subject
         if subject.suite not in (CONVERT, LOAD) or subject.home:  # the user's code always runs alone
+            return WHOLE_MACHINE
+        if not (self._snakemake.is_main_process and self._snakemake.is_local):
             return WHOLE_MACHINE
         return WHOLE_MACHINE // 2 + 1 if subject.memory_mb > LARGE_LOAD_MB else 1
 
@@ -205,12 +231,19 @@ class Dag:
         if (
             self._snakemake.only_describes
             or estimate_s(job.subject) > SHORT_JOB_S
-            or "runtime" in job.device.resources
+            or "runtime" in self._chosen(job)
         ):
             return None
-        name = f"round{job.round if job.subject.timed else 0}-{digest(vars(job.device))[:6]}"
+        # A load is on the plain CPU, whatever it asks for, and Snakemake refuses a group whose words differ.
+        words = {name: value for name, value in job.resources.items() if isinstance(value, str)}
+        name = f"round{job.round if job.subject.timed else 0}-{digest([vars(job.device), words])[:6]}"
         self._snakemake.size_group(name, JOBS_PER_GROUP)
         return name
+
+    def _chosen(self, job: Job) -> Mapping[str, Any]:
+        """What the user has asked for on this job's behalf."""
+        is_load = job.subject.suite in (CONVERT, LOAD) and self.config["devices"]
+        return (load_device(self.config["devices"]) if is_load else job.device).resources
 
     def resources(self) -> dict[str, Callable[[Any], Any]]:
         """What the job's device asks for, else the profile's default."""
@@ -249,6 +282,8 @@ class Dag:
         for line in planner.new_reasons():
             print(printable(line), file=sys.stderr)
         if self._snakemake.executes:
+            if due and not self._snakemake.is_local:
+                _require_scheduler(self._snakemake.submit_line)
             planner.retire_replaced()
             for job in due:
                 # A scheduler may take a marker from an earlier run for this job's success.

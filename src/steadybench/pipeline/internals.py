@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -79,7 +80,7 @@ def _tell(watcher: Watcher, scheduler: Any) -> None:
 
 
 class Snakemake:
-    """Of its properties, only the first three are known while the Snakefile is read."""
+    """Of its properties, only the first four are known while the Snakefile is read."""
 
     def __init__(self, workflow: Any) -> None:
         self._workflow = workflow
@@ -88,6 +89,11 @@ class Snakemake:
     @property
     def is_main_process(self) -> bool:
         return self._workflow.is_main_process
+
+    @property
+    def starts_job_steps(self) -> bool:
+        """Whether this is the process on a Slurm node that calls `srun`."""
+        return not self.is_main_process and "slurm-jobstep" in sys.argv
 
     @property
     def config_files(self) -> list[str] | None:
@@ -127,6 +133,13 @@ class Snakemake:
         if self._workflow.dryrun:
             return not self._workflow.execution_settings.use_threads
         return self._workflow.local_exec
+
+    @property
+    def submit_line(self) -> str:
+        """How a cluster's executor submits a job. Empty for one that we do not know."""
+        if self._workflow.executor_plugin.name == "slurm":
+            return "sbatch"
+        return getattr(self._workflow.executor_settings, "submit_cmd", None) or ""
 
     @property
     def forces_all(self) -> bool:

@@ -21,6 +21,7 @@ _RESOURCES: Schema = {
         for name in (
             "slurm_partition",
             "slurm_account",
+            "qos",
             "slurm_extra",
             "constraint",
             "gres",
@@ -33,14 +34,26 @@ _RESOURCES: Schema = {
     "runtime": Setting(None, integer(), ""),
     "exclusive": Setting(None, boolean, ""),
 }
-_RESOURCE_ALIASES = {"partition": "slurm_partition", "account": "slurm_account", "gpus": "gpu"}
+_RESOURCE_ALIASES = {
+    "partition": "slurm_partition",
+    "account": "slurm_account",
+    "slurm_qos": "qos",
+    "gpus": "gpu",
+}
+LOAD_KEY = "load"  # within `resources`: those of load and convert jobs, where they must differ
+_WHO_PAYS = ("slurm_account", "qos", "submit_args")
+
+
+def _request(given: Any, schema: Schema, where: str) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        given = {_RESOURCE_ALIASES.get(str(key).lower(), key): value for key, value in given.items()}
+    parsed = parse_section(given, schema, where)
+    return {name: value for name, value in parsed.items() if value is not None}
 
 
 def _resources(given: Any) -> dict[str, Any]:
-    if isinstance(given, Mapping):
-        given = {_RESOURCE_ALIASES.get(str(key).lower(), key): value for key, value in given.items()}
-    parsed = parse_section(given, _RESOURCES, "devices.resources.")
-    return {name: value for name, value in parsed.items() if value is not None}
+    load = Setting(None, lambda own: _request(own, _RESOURCES, f"devices.resources.{LOAD_KEY}."), "")
+    return _request(given, {**_RESOURCES, LOAD_KEY: load}, "devices.resources.")
 
 
 _DEVICE: Schema = {
@@ -117,6 +130,7 @@ def job_resources(subject: Subject, device: Device, timeout_s: float) -> dict[st
     if device.kind == "cuda" and "gres" not in device.resources:
         resources["gpu"] = device.index + 1
     requested: dict[str, Any] = resources | dict(device.resources)
+    requested.pop(LOAD_KEY, None)
     if requested.pop("exclusive", False):
         options = [requested.get("slurm_extra", "").strip("'"), "--exclusive"]
         requested["slurm_extra"] = " ".join(filter(None, options))
@@ -125,18 +139,16 @@ def job_resources(subject: Subject, device: Device, timeout_s: float) -> dict[st
 
 def resource_names(devices: Iterable[Device]) -> list[str]:
     """All that some job may request. The first five are also read on the cluster's nodes."""
-    asked = [
-        "slurm_extra" if name == "exclusive" else name for device in devices for name in device.resources
-    ]
+    names = (name for device in devices for name in (*device.resources, *device.resources.get(LOAD_KEY, ())))
+    asked = ["slurm_extra" if name == "exclusive" else name for name in names if name != LOAD_KEY]
     return list(dict.fromkeys(["cpus_per_task", "mem_mb", "runtime", "gpu", "gres", *asked]))
 
 
 def load_device(devices: Sequence[Device]) -> Device:
     """Loads run on a plain CPU: in the partition of a declared one, else in the cluster's default."""
     cpu = next((device for device in devices if device.kind == "cpu"), None)
-    shared = (
-        ("slurm_partition", "slurm_account", "submit_args", "mem_mb") if cpu else ("slurm_account", "mem_mb")
-    )
-    return Device(
-        resources={name: value for name, value in (cpu or devices[0]).resources.items() if name in shared}
-    )
+    shared = (*_WHO_PAYS, "mem_mb", *(["slurm_partition"] if cpu else []))
+    asked = {name: value for name, value in (cpu or devices[0]).resources.items() if name in shared}
+    for device in devices:
+        asked |= device.resources.get(LOAD_KEY, {})
+    return Device(resources=asked)
