@@ -26,6 +26,10 @@ def bundle() -> Path:
     return installed if installed.is_dir() else PACKAGE.parents[1]
 
 
+def setup_command(name: str) -> str:
+    return f"scripts/setup {name}" if (bundle() / "scripts").is_dir() else f"steadybench setup {name}"
+
+
 def launch_command(module: str, python: str | None = None) -> list[str]:
     """The command that runs `module`'s `main()` from this copy of the package."""
     return [python or sys.executable, "-P", str(PACKAGE / "launch.py"), module]

@@ -1,1 +1,1 @@
-"""Building and caching native code."""
+"""Building and caching native code, and installing the builds of JAX and torch."""

@@ -4,16 +4,12 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from steadybench.files.bundle import bundle
+from steadybench.files.bundle import setup_command as setup_command
 
 
 def tools_folder(engine: str) -> Path:
     """What `steadybench setup` gives the engine's installer. It goes with this environment."""
     return Path(sys.prefix, "share", "steadybench", engine)
-
-
-def setup_command(engine: str) -> str:
-    return f"scripts/setup {engine}" if (bundle() / "scripts").is_dir() else f"steadybench setup {engine}"
 
 
 def absent(*modules: str) -> str | None:

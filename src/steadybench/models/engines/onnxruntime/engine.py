@@ -30,6 +30,11 @@ from steadybench.plugin.model import engine_builder
 _FULL_CACHE = "the cache keeps the tokens that have left the window, as a step that evicts cannot be repeated"
 
 
+def require_device(device: Device) -> None:
+    """For `steadybench doctor`."""
+    Sessions(device).require_provider()
+
+
 class OnnxRuntime:
     """It keeps the session and not the graph, which may hold the weights too."""
 

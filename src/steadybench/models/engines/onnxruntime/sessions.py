@@ -39,6 +39,8 @@ class Sessions:
                 "this build of ONNX Runtime has no CUDA provider: install onnxruntime-gpu in place of onnxruntime",
                 transient=True,
             )
+        if self.device.kind == "cuda":
+            ort.preload_dlls()  # or it would not find the CUDA that pip installed
 
     def open(self, model: Any, folder: Path, optimised: Path | None = None) -> Any:
         options = ort.SessionOptions()
