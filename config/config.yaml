@@ -2,6 +2,6 @@
 
 # checkpoints: [runs, hf:HuggingFaceTB/SmolLM2-135M-Instruct]
 # suites: [prefill, decode, batch]
-# devices: [cpu, cuda:0]
+devices: [auto] # the CPU and every GPU or TPU here; or name some, as in [cuda:0]
 engines: [auto]
 rounds: 3

@@ -62,7 +62,7 @@ def test_layers_override_key_by_key_and_errors_name_their_file(project):
 
 def test_init_writes_the_defaults_and_never_overwrites(project, capsys):
     assert main(["init"]) == 0
-    assert load_config() == parse_config({"engines": "auto"}) != parse_config({})
+    assert load_config() == parse_config({"engines": "auto", "devices": "auto"}) != parse_config({})
     assert main(["init"]) == 2
     assert "already exists" in capsys.readouterr().err
 

@@ -108,7 +108,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="for train, and for batch, which runs at the shortest of --contexts",
     )
-    add_list("--device", "--devices", metavar="NAME", help="cpu (default), cuda:0, tpu:0 or auto")
+    add_list(
+        "--device",
+        "--devices",
+        metavar="NAME",
+        help="cpu, cuda:0, tpu:0 or auto; default: the config's",
+    )
     add("--rounds", metavar="N", help="fresh processes for each point")
     add("--precision", metavar="PERCENT", help="how narrow the intervals of the ratios should be")
     add("--pacer", metavar="NAME", help="the checkpoint that the others are timed against, auto or none")

@@ -4,7 +4,7 @@ import argparse
 
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import machine
-from steadybench.pipeline.placement import local_devices
+from steadybench.pipeline.found import local_devices
 from steadybench.toolchain.cpu import cpu_name
 
 

@@ -10,6 +10,7 @@ from steadybench.files.settings import parse_section
 from steadybench.matmul.reports import write_reports
 from steadybench.matmul.suite import SECTION, SUITE, section_subjects
 from steadybench.measure.devices import Device
+from steadybench.pipeline.found import tell_of_idle_gpus
 from steadybench.records.index import Row
 from steadybench.report.units import duration
 from steadybench.runner.command import add_records_argument, measure_now
@@ -33,6 +34,7 @@ def main(args: argparse.Namespace) -> int:
     if args.repeats < 1:
         raise BenchmarkError(f"--repeats must be at least 1, not {args.repeats}.")
     device = Device.named(args.device)
+    tell_of_idle_gpus([device])
     rows: list[Row] = []
     for subject in section_subjects(section, device):
         stem = args.trace_dir and args.trace_dir.absolute() / subject.name

@@ -20,6 +20,7 @@ from steadybench.files.settings import parse_section
 from steadybench.measure.devices import Device
 from steadybench.measure.nvml import list_gpus
 from steadybench.measure.suite import Json, Subject
+from steadybench.pipeline.found import tell_of_idle_gpus
 from steadybench.records.environment import Environment
 from steadybench.report.units import duration
 from steadybench.runner.command import add_records_argument, measure_now
@@ -174,6 +175,7 @@ def _device(args: argparse.Namespace) -> Device:
     device = Device.named(args.device or ("cuda:0" if gpus and _torch_has_cuda() else "cpu"))
     if device.kind == "tpu" or (device.kind == "cuda" and device.index >= gpus):
         raise BenchmarkError(f"the sparse ops cannot run on {device.name} here. Try `--device cpu`.")
+    tell_of_idle_gpus([device])
     return replace(device, threads=args.threads)
 
 

@@ -23,9 +23,9 @@ from steadybench.files.settings import (
 from steadybench.files.text import read_settings
 from steadybench.measure.devices import Device
 from steadybench.pipeline import custom
+from steadybench.pipeline.found import AUTO, parse_declared
 from steadybench.pipeline.given import read_assignment
 from steadybench.pipeline.misplaced import reworded
-from steadybench.pipeline.placement import parse_devices
 from steadybench.pipeline.registry import CALIBRATION, DEFAULT_SUITES, SUITES
 from steadybench.runner.crew import DEFAULT_TIMEOUT_S
 
@@ -41,7 +41,10 @@ SCHEMA: Schema = {
         "what to run; some others join when they are given input",
     ),
     "devices": Setting(
-        [Device()], parse_devices, "cpu, cuda:0, tpu:0, auto, or {name, kind, index, threads, resources}"
+        [Device()],
+        parse_declared,
+        "cpu (if unset), cuda:0, tpu:0, {name, kind, index, threads, resources}, or auto: all that this machine has",
+        suggested=[AUTO],
     ),
     "rounds": Setting(
         3, integer(1, MAX_ROUNDS), "fresh processes for each point; an interval needs two or more"
@@ -123,7 +126,7 @@ def _template_lines(schema: Schema, indent: str = "") -> Iterable[str]:
 def template() -> str:
     """A commented config that holds every default."""
     head = [
-        "# steadybench's settings, all but `engines` at their defaults. Every key is optional; null means the default.",
+        "# steadybench's settings, at their defaults but for `engines` and `devices`. Each may be null or left out.",
         "",
     ]
     return "\n".join([*head, *_template_lines(SCHEMA)])
