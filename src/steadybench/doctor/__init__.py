@@ -1,0 +1,1 @@
+"""Checks what a run needs, before the run."""
