@@ -5,9 +5,11 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from steadybench.cases.adopted.folders import case_files
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.bundle import launch_command
@@ -33,6 +35,11 @@ def list_file(path: Path, context: PlanContext) -> dict[str, Any]:
     return known[path]
 
 
+def files_of(patterns: Sequence[str], context: PlanContext) -> list[Path]:
+    """Those that `cases.files` stands for."""
+    return case_files(patterns, lambda path: bool(list_file(path.resolve(), context).get("is_empty")))
+
+
 def _cached_listing(path: Path, context: PlanContext) -> dict[str, Any]:
     code = Code(context.hashes).hashes(SURVEY, "steadybench.cases.function", timed=False)
     key = digest([str(path), os.getcwd(), sys.version, sys.prefix, os.environ.get("PYTHONPATH"), code])
@@ -45,7 +52,7 @@ def _cached_listing(path: Path, context: PlanContext) -> dict[str, Any]:
             return listing
     listing = _survey(path, own_folders(results), context.config.get("timeout_s", DEFAULT_TIMEOUT_S))
     # A failure is not remembered: its cure, such as installing a package, may leave every file as it was.
-    if "outcome" not in listing:
+    if "outcome" not in listing or listing.get("is_empty"):
         states = States(results)
         listing |= _state(listing, context) | {"used": vars(states.used(listing["used"]))}
         write_atomically(cache, json.dumps(listing))

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from steadybench.cases.adopted import kinds
+from steadybench.cases.adopted.importing import asv_cases_in, imported_for
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.measure.case import MODES, BenchmarkCase, Params
 from steadybench.measure.strays import only_this_process
@@ -18,6 +20,10 @@ from steadybench.records.sound import MAX_NAME_CHARACTERS, text
 
 MAX_POINTS = 10_000  # in one file; a mistaken grid should fail at once, not run for a week
 MAX_LABEL_CHARACTERS = 80
+
+
+class NoCases(BenchmarkError):
+    """The file can be imported, but has nothing to time."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,10 @@ def load_entries(path: Path) -> list[UserPoint]:
     except (Exception, SystemExit) as error:
         raise BenchmarkError(describe_error(error, path)) from error
     if not found:
-        raise BenchmarkError(f"{path}: defines no cases. Add `CASES = [function_case(my_function)]`.")
+        raise NoCases(
+            f"{path}: defines no cases. Add `CASES = [function_case(my_function)]`, a test that uses the "
+            "`benchmark` fixture, or an asv benchmark."
+        )
     if len(faults) == len(found):
         raise BenchmarkError(faults[0])
     if len(found) > MAX_POINTS:
@@ -56,9 +65,22 @@ def load_entries(path: Path) -> list[UserPoint]:
 
 
 def _cases_of(path: Path) -> Iterable[Any]:
-    cases = getattr(import_file(path, "steadybench_user_cases"), "CASES", None)
+    """Its `CASES`, or else the benchmarks that it has for another tool."""
+    tool = kinds.tool_of(path)
+    module, adopted = (
+        imported_for(tool, path) if tool else (import_file(path, "steadybench_user_cases"), None)
+    )
+    cases = getattr(module, "CASES", None)
     cases = [cases] if isinstance(cases, BenchmarkCase) else cases
+    if module and adopted is None and cases is None:  # its classes may only inherit their benchmarks
+        return asv_cases_in(module)
+    if adopted is not None and not _holds_a_case(cases):
+        return adopted
     return cases if isinstance(cases, list | tuple | Iterator) else ()
+
+
+def _holds_a_case(cases: Any) -> bool:
+    return isinstance(cases, list | tuple) and any(isinstance(each, BenchmarkCase) for each in cases)
 
 
 def _points(cases: Iterable[Any], path: Path, faults: list[str]) -> Iterator[tuple[BenchmarkCase, Params]]:

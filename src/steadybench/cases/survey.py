@@ -12,7 +12,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from steadybench.cases.loading import load_entries
+from steadybench.cases.adopted.listed import Adopted
+from steadybench.cases.loading import NoCases, load_entries
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import is_local
 from steadybench.files.packages import top_modules
@@ -23,10 +24,12 @@ if TYPE_CHECKING:
 
 
 def survey(path: Path, around_import: AbstractContextManager[Any]) -> dict[str, Any]:
-    before = set(sys.modules)
+    before, empty = set(sys.modules), {}
     try:
         with around_import:
             entries = load_entries(path)
+    except NoCases as error:
+        entries, empty = [], {"outcome": ["error", str(error)], "is_empty": True}
     except BenchmarkError as error:
         return {"outcome": ["error", str(error)]}
     except SkipCase as skip:
@@ -41,9 +44,10 @@ def survey(path: Path, around_import: AbstractContextManager[Any]) -> dict[str, 
     named = {name.partition(".")[0] for name in imported}
     named |= {"jaxlib"} if "jax" in named else set()
     named |= set(sys.modules)
-    return {
+    return empty | {
         "points": [
             {"case": str(e.case.name), "group": str(e.case.group), "params": e.label, "mode": mode}
+            | ({"columns": e.case.columns} if isinstance(e.case, Adopted) else {})
             for e in entries
             for mode in e.case.supported_modes()
         ],

@@ -1,0 +1,1 @@
+"""Benchmarks that were written for pytest-benchmark or asv, as case files."""
