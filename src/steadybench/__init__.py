@@ -15,6 +15,7 @@ __all__ = [
     "benchmark_run",
     "function_case",
     "load_checkpoint",
+    "race",
     "read_table",
     "report_benchmark",
     "run_case",
@@ -22,6 +23,7 @@ __all__ = [
 ]
 _HOMES = {
     "cases.function": ("function_case",),
+    "compare.race": ("race",),
     "errors": ("BenchmarkError", "SkipCase", "WrongOutput"),
     "measure.case": ("BenchmarkCase", "Sampling"),
     "measure.harness": ("run_case", "run_cases"),
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from steadybench import plugin as plugin
     from steadybench import sparse as sparse
     from steadybench.cases.function import function_case
+    from steadybench.compare.race import race
     from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
     from steadybench.measure.case import BenchmarkCase, Sampling
     from steadybench.measure.harness import run_case, run_cases

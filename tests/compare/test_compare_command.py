@@ -285,7 +285,7 @@ def test_a_revision_may_not_borrow_the_working_trees_code(repository, capsys):
         (["a.py", "--engines", "xla", "native"], "does not apply"),
         (["a.py", "--pythons", "none", "none"], "is not Python"),
         (["a.py", "--revisions", "nope"], "knows no revision"),
-        (["a.py", "--revisions", "a", "b", "c"], "one or two values"),
+        (["a.py", "a.py", "--revisions", "a", "b", "c"], "or one for each"),
         (["a.py", "empty.py"], "defines no cases"),
         (["a.py", "a.py", "--filter", "nothing"], "no point is left"),
         (["a.py", "a.py", "--json", "src"], "is a folder"),

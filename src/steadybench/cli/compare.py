@@ -1,7 +1,8 @@
-"""Tell whether B is really faster or slower than A.
+"""Tell whether B is really faster or slower than A, or rank more sides than two.
 
-Give two files of cases, checkpoints, HAT packages or results folders; or one subject and two of something to
-run it with. Exits 1 if a point is slower or newly fails, 2 for bad usage, and otherwise 0. In CI, add --gate.
+Give files of cases, functions (file.py:f), checkpoints, HAT packages, results folders or --commands; or one of them
+and several of something to run it with. Exits 1 if a point is slower or newly fails (in a ranking: if a side fails),
+2 for bad usage, and otherwise 0. In CI, add --gate.
 """
 
 import argparse
@@ -37,15 +38,22 @@ def typed(parse: Callable[[Any], float]) -> Callable[[str], float]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "a",
-        metavar="A",
-        help="a .py or .hat file, a checkpoint, a results folder, or a suite such as `sparse`",
+        "sides",
+        metavar="SIDE",
+        nargs="*",
+        help="A, B and any more: a .py or .hat file, one function in it (file.py:f), a checkpoint, a results "
+        "folder, or a suite such as `sparse`",
     )
-    add("b", metavar="B", nargs="?", help="another of the same kind; default: A again")
 
-    add = parser.add_argument_group(
-        "the sides", "Two values are A's and B's; one holds for both."
-    ).add_argument
+    add = parser.add_argument_group("the sides", "Give one value for each side, or one for all.").add_argument
+    add("--commands", nargs="+", action="extend", metavar="COMMAND", help="shell commands, in place of SIDE")
+    add(
+        "--env",
+        nargs="+",
+        action="extend",
+        metavar="NAME=VALUE",
+        help="a side's variables; also 'A=1 B=2', 'unset NAME', or '' for no change",
+    )
     add("--engines", nargs="+", metavar="NAME", help="of a checkpoint, such as native and llama.cpp")
     add("--dtypes", nargs="+", metavar="TYPE", help="of a checkpoint, such as float32 and int4")
     add("--backends", nargs="+", metavar="NAME", help="of `sparse` or `matmul`")
@@ -57,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of git; `.` is the working tree, and B's if one is given",
     )
     add("--same-cases", action="store_true", help="use B's file of cases for both revisions")
+    add("--prepare", metavar="COMMAND", help="run this before each run of --commands, untimed")
 
     add_point_arguments(parser)
 
@@ -90,6 +99,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "looks far slower",
     )
     add("--fail-on-inconclusive", action="store_true", help="exit 1 for that too, or if nothing was compared")
+    add(
+        "--tolerance",
+        type=typed(positive_number),
+        metavar="SHARE",
+        help="by which floats in the outputs may differ, such as 1e-3 (default: by their type)",
+    )
+    add("--ignore-outputs", action="store_true", help="for sides that are not meant to give the same output")
+    add(
+        "--timeout",
+        type=typed(positive_number),
+        metavar="SECONDS",
+        help="after which a side fails (default: 600)",
+    )
     add("--alternate", action="store_true", help="run whole processes in turn, never both sides loaded")
 
     add = parser.add_argument_group(
@@ -120,17 +142,15 @@ def add_point_arguments(parser: argparse.ArgumentParser) -> None:
 def with_defaults(args: argparse.Namespace) -> argparse.Namespace:
     """Another command's arguments, with the default of each flag of `compare` that it lacks."""
     add_arguments(parser := argparse.ArgumentParser())
-    return argparse.Namespace(**vars(parser.parse_args([""])) | vars(args))
+    return argparse.Namespace(**vars(parser.parse_args([])) | vars(args))
 
 
 def main(args: argparse.Namespace) -> int:
-    from steadybench.cli.compare_answer import answer_for
-    from steadybench.compare import render
+    from steadybench.cli.compare_answer import answer_for, exit_status
+    from steadybench.compare import render, render_ranking
 
     outputs = [
-        (path, write)
-        for path, write in ((args.json, render.as_json), (args.markdown, render.as_markdown))
-        if path
+        (path, form) for path, form in ((args.json, "as_json"), (args.markdown, "as_markdown")) if path
     ]
     if args.json and args.json == args.markdown:
         raise BenchmarkError(f"--json and --markdown both name {args.json}. Give each a file of its own.")
@@ -138,15 +158,13 @@ def main(args: argparse.Namespace) -> int:
         if path != STDOUT and Path(path).is_dir():
             raise BenchmarkError(f"{path}: is a folder. Give the name of a file to write.")
     answer = answer_for(args)
-    printed = next((write for path, write in outputs if path == STDOUT), render.as_text)
+    forms = vars(render if isinstance(answer, render.Answer) else render_ranking)
+    printed = next((form for path, form in outputs if path == STDOUT), "as_text")
     encoding = sys.stdout.encoding or "utf-8"
-    print(printed(answer).encode(encoding, "replace").decode(encoding), end="", flush=True)
-    for path, write in outputs:
+    print(forms[printed](answer).encode(encoding, "replace").decode(encoding), end="", flush=True)
+    for path, form in outputs:
         if path != STDOUT:
-            write_atomically(Path(path), write(answer))
-    if printed is not render.as_text:  # which may go to a file, and a job's log should say why it failed
+            write_atomically(Path(path), forms[form](answer))
+    if printed != "as_text":  # which may go to a file, and a job's log should say why it failed
         sys.stderr.writelines(f"{line}\n" for line in answer.gate_lines)
-    verdicts = {row.verdict for row in answer.rows}
-    undecided = "inconclusive" in verdicts or all(row.ratio is None for row in answer.rows)
-    failed = bool(verdicts.intersection(render.FAILING) or answer.gate_failures)
-    return int(failed or (args.fail_on_inconclusive and undecided))
+    return exit_status(args, answer)

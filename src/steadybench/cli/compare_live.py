@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,9 +14,10 @@ from steadybench.cli.compare_choices import Choice
 from steadybench.cli.compare_flags import config_for
 from steadybench.cli.compare_sides import side_for, subjects_for
 from steadybench.compare import recorded
+from steadybench.compare.heats import LiveHeats, Rows, by_sides, match_sides
 from steadybench.compare.live import LiveComparison
-from steadybench.compare.points import Comparison, Match, match_points
-from steadybench.compare.sides import Side
+from steadybench.compare.points import SIDES, Comparison, Match, match_points
+from steadybench.compare.sides import COMMANDS, Side
 from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device
 from steadybench.measure.products import FOLDER
@@ -61,34 +63,67 @@ def workplace(args: argparse.Namespace) -> Iterator[Workplace]:
         yield Workplace(config, bench, scratch, store)
 
 
-def comparison_for(args: argparse.Namespace, bench: Bench) -> LiveComparison:
-    return LiveComparison(
+def comparison_for(
+    args: argparse.Namespace, bench: Bench, kind: type[LiveComparison] = LiveComparison
+) -> LiveComparison:
+    return kind(
         Runner(bench),
         args.budget,
         args.threshold / 100,
         args.alternate,
         memory_threshold=args.memory_threshold / 100,
+        tolerance=args.tolerance,
+        ignore_outputs=args.ignore_outputs,
     )
 
 
 def time_two(args: argparse.Namespace, choices: Sequence[Choice], place: Workplace) -> Timed:
-    sides = [place.side(chosen, letter) for chosen, letter in zip(choices, "ab", strict=True)]
-    if args.same_cases:
-        sides[0].take_cases_of(sides[1])
+    sides = _sides(args, choices, place)
     matches, alone = match_points(*subjects_for(args, sides, place.bench))
     comparison = comparison_for(args, place.bench)
+    rows = _run(comparison, matches, [chosen.name for chosen in choices], args.records)
+    return Timed(sides, matches, rows, alone, _remarks(comparison, rows, sides[0]))
+
+
+def time_many(
+    args: argparse.Namespace, choices: Sequence[Choice], names: Sequence[str], place: Workplace
+) -> tuple[Rows, list[str]]:
+    sides = _sides(args, choices, place)
+    matches, alone = match_sides(subjects_for(args, sides, place.bench))
+    comparison = comparison_for(args, place.bench, LiveHeats)
+    rows = _run(comparison, matches, names, args.records)
+    return by_sides(matches, rows, alone), _remarks(comparison, rows, sides[0])
+
+
+def _sides(args: argparse.Namespace, choices: Sequence[Choice], place: Workplace) -> list[Side]:
+    sides = [place.side(chosen, letter.lower()) for chosen, letter in zip(choices, SIDES, strict=False)]
+    for side in sides[:-1] if args.same_cases else ():
+        side.take_cases_of(sides[-1])
+    return sides
+
+
+def _run(
+    comparison: LiveComparison, matches: Sequence[Match], names: Sequence[str], results: Path
+) -> list[Comparison]:
     with contextlib.ExitStack() as stack:
         if sys.stderr.isatty():
-            comparison.on_progress = _show_progress
+            comparison.on_progress = partial(_show_progress, "points" if len(names) == 2 else "comparisons")
             stack.callback(print, "\r\x1b[K", end="", file=sys.stderr, flush=True)
-        rows = recorded.run_recorded(comparison, matches, (choices[0].name, choices[1].name), args.records)
+        return recorded.run_recorded(comparison, matches, names, results)
+
+
+def _remarks(comparison: LiveComparison, rows: Sequence[Comparison], side: Side) -> list[str]:
+    where = f" on {comparison.runner.bench.device.name}" * (side.kind != COMMANDS)
     remarks = [
-        f"Took {comparison.spent_s:.0f} s of a {args.budget:g} s budget on {place.bench.device.name}, "
-        f"with a threshold of {args.threshold:g}%. The intervals hold together with 95% confidence."
+        f"Took {comparison.spent_s:.0f} s of a {comparison.budget_s:g} s budget{where}, with a threshold of "
+        f"{comparison.threshold * 100:g}%. The intervals hold together with 95% confidence."
     ]
-    if unchecked := sum(row.ratio is not None and not row.checked for row in rows):
+    unchecked = len({row.name for row in rows if row.ratio is not None and not row.checked})
+    if side.kind == COMMANDS:
+        remarks.append("The times leave out the start of the shell. The output is what a command prints.")
+    elif unchecked:
         remarks.append(f"Timed without a check of the output: {unchecked} point{'s' * (unchecked != 1)}.")
-    return Timed(sides, matches, rows, alone, remarks)
+    return remarks
 
 
 def _open_log(path: Path) -> IO[bytes]:
@@ -100,10 +135,10 @@ def _open_log(path: Path) -> IO[bytes]:
         ) from error
 
 
-def _show_progress(spent_s: float, rows: Sequence[Comparison]) -> None:
+def _show_progress(what: str, spent_s: float, rows: Sequence[Comparison]) -> None:
     undecided = sum(row.verdict == "inconclusive" for row in rows)
     print(
-        f"\r\x1b[K{spent_s:.0f} s: {undecided} of {len(rows)} points open",
+        f"\r\x1b[K{spent_s:.0f} s: {undecided} of {len(rows)} {what} open",
         end="",
         file=sys.stderr,
         flush=True,

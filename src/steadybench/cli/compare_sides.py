@@ -14,9 +14,10 @@ from typing import Any
 from steadybench.cli.compare_choices import MODELS, Choice
 from steadybench.cli.compare_flags import is_wanted, parsed, setting, split
 from steadybench.compare.checkpoints import DEFAULT_SUITES, at_default_context
-from steadybench.compare.points import row_for
+from steadybench.compare.points import SIDES, row_for
 from steadybench.compare.revisions import Tree, repository_of
-from steadybench.compare.sides import SUITES, Side, suites_of, whole_failure
+from steadybench.compare.sides import COMMANDS, SUITES, Side, suites_of, whole_failure
+from steadybench.compare.variables import CHOOSE_A_DEVICE, parse_variables
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import choice, list_of
 from steadybench.measure.suite import Subject
@@ -55,6 +56,13 @@ def _with_one_backend(side: Side, name: str | None) -> Side:
 def side_for(chosen: Choice, config: dict[str, Any], scratch: Path) -> Side:
     """Makes the folder `scratch`, and checks the side's revision out in it."""
     target, kind, options = chosen.target, chosen.kind, chosen.options
+    variables = parse_variables(options.get("env", ""))
+    if kind == COMMANDS:
+        return Side(target, kind, config, scratch, variables=variables)
+    for name in filter(variables.__contains__, CHOOSE_A_DEVICE):
+        raise BenchmarkError(
+            f"--env: {name} would move a side off the device that is reported. Use --device."
+        )
     config = dict(config)
     for option in ("engines", "dtypes"):
         if options.get(option) or len(config[option]) > 1:  # a default must stay known as one
@@ -64,9 +72,8 @@ def side_for(chosen: Choice, config: dict[str, Any], scratch: Path) -> Side:
         for engine, own in config["engine_settings"].items()
     }
     scratch.mkdir()
-    side = Side(
-        target, kind, config, scratch, python=_python(options["pythons"]) if "pythons" in options else None
-    )
+    python = _python(options["pythons"]) if "pythons" in options else None
+    side = Side(target, kind, config, scratch, python=python, case=chosen.case, variables=variables)
     # Back ends that a point does not name would be taken for one another. Others are points of one side.
     if options.get("backends") or (SUITES[kind].backends and "backend" in SUITES[kind].naming):
         side = _with_one_backend(side, options.get("backends"))
@@ -92,18 +99,19 @@ def only_wanted(args: argparse.Namespace, subjects: Sequence[Subject]) -> list[S
 def subjects_for(args: argparse.Namespace, sides: Sequence[Side], bench: Bench) -> list[list[Subject]]:
     """Each side's, with the points that the flags leave."""
     suites = suites_for(args, sides[0])
-    with ThreadPoolExecutor(1) as thread:
-        second = thread.submit(sides[1].subjects, bench, suites)
-        both = [sides[0].subjects(bench, suites), second.result()]
-    for number, subjects in enumerate(both):
+    with ThreadPoolExecutor(2) as threads:
+        found = list(threads.map(lambda side: side.subjects(bench, suites), sides))
+    inputs = [(side.target, side.case and side.case.name) for side in sides]
+    for number, subjects in enumerate(found):
         failure = whole_failure(subjects)
-        # A subject that only B's revision or Python cannot load is a finding. Anything else is bad input.
-        if failure and (number == 0 or sides[0].target != sides[1].target):
-            raise BenchmarkError(f"side {'AB'[number]}: {failure[1]}")
+        # A subject that only this side's revision, Python or variables cannot load is a finding. Anything else is
+        # bad input.
+        if failure and (number == 0 or inputs[0] != inputs[number]):
+            raise BenchmarkError(f"side {SIDES[number]}: {failure[1]}")
         if failure:
-            both[1] = [
-                replace(s, points=tuple(replace(p, outcome=failure) for p in s.points)) for s in both[0]
+            found[number] = [
+                replace(s, points=tuple(replace(p, outcome=failure) for p in s.points)) for s in found[0]
             ]
     if sides[0].kind == MODELS and not (args.contexts or args.configfile):
-        both = at_default_context(both)
-    return [only_wanted(args, subjects) for subjects in both]
+        found = at_default_context(found)
+    return [only_wanted(args, subjects) for subjects in found]

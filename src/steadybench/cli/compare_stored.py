@@ -2,11 +2,13 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 
 from steadybench.cli.compare_flags import is_wanted
 from steadybench.compare import recorded
-from steadybench.compare.points import Comparison
+from steadybench.compare.heats import Rows
+from steadybench.compare.points import SIDES
 from steadybench.compare.stored import Stored, compare_stored, environment_differences
 from steadybench.pipeline.gather import Folder
 from steadybench.pipeline.registry import CALIBRATION
@@ -27,15 +29,16 @@ def _stored_rows(results: str) -> Iterator[Stored]:
                 yield Stored(suite, row.wanted.params, row.wanted.mode, row.cells, row.rounds, table.naming)
 
 
-def from_folders(args: argparse.Namespace, folders: Sequence[str]) -> tuple[list[Comparison], list[str]]:
-    a, b = (list(_stored_rows(folder)) for folder in folders)
-    rows = compare_stored(
-        a, b, args.threshold / 100, lambda row: is_wanted(row, args), args.memory_threshold / 100
-    )
+def from_folders(args: argparse.Namespace, folders: Sequence[str]) -> tuple[Rows, list[str]]:
+    stored = [list(_stored_rows(folder)) for folder in folders]
+    twos = list(combinations(range(len(folders)), 2))
+    settings = args.threshold / 100, lambda row: is_wanted(row, args), args.memory_threshold / 100, len(twos)
     differences = [
-        f"The environments differ in {difference}." for difference in environment_differences(a, b)
+        f"The environments differ in {difference}."
+        for other in range(1, len(folders))
+        for difference in environment_differences(stored[0], stored[other], SIDES[other])
     ]
-    return rows, [
+    return {(a, b): compare_stored(stored[a], stored[b], *settings) for a, b in twos}, [
         f"From stored rounds, with a threshold of {args.threshold:g}%. Intervals allow for the probes' change.",
         *(differences or ["The recorded environments are alike."]),
     ]

@@ -7,7 +7,7 @@ from statistics import median, median_low
 
 from steadybench.compare.checkpoints import logits_rule
 from steadybench.compare.outputs import DIFFER, NOT_COMPARED, Finding, Rule, compare_outputs
-from steadybench.compare.points import ONE_BACKEND, Comparison, Match, Outcome, row_for
+from steadybench.compare.points import ONE_BACKEND, SIDES, Comparison, Match, Outcome, row_for
 from steadybench.compare.settings import (
     DEFAULT_BUDGET_S,
     DEFAULT_MEMORY_THRESHOLD_PERCENT,
@@ -38,9 +38,10 @@ TOO_BIG = "both sides do not fit in memory"
 
 
 @dataclass
-class _Contest:
-    """One point, while pairs are being added."""
+class Contest:
+    """One point of two sides, while pairs are being added."""
 
+    match: Match
     points: tuple[Point, Point]
     row: Comparison
     apart: str | None  # why its sides cannot be loaded together
@@ -75,16 +76,15 @@ class _Contest:
 
 
 @dataclass
-class _Group:
-    """The points that one pair of workers can serve."""
+class Group:
+    """The points that one pass serves."""
 
-    subjects: tuple[Subject, Subject]
-    contests: list[_Contest]
+    contests: list[Contest]
     passes: int = 0
     seconds: float = 0.0  # what its last pass took
 
     @property
-    def open(self) -> list[_Contest]:
+    def open(self) -> list[Contest]:
         return [contest for contest in self.contests if contest.open]
 
 
@@ -102,8 +102,11 @@ class LiveComparison:
     memory_threshold: float = DEFAULT_MEMORY_THRESHOLD_PERCENT / 100
     spent_s: float = 0.0
     retry: bool = False  # whether a skip's reason may pass
+    tolerance: float | None = None  # for floats in the outputs, in place of their type's
+    ignore_outputs: bool = False
+    labels: Sequence[str] = SIDES  # what notes call the sides
     _sharing: int = 1  # the points among which the risk is split
-    _contests: dict[int, _Contest] = field(default_factory=dict)  # by their row's id
+    _contests: dict[int, Contest] = field(default_factory=dict)  # by their row's id
     _loads: dict[str, Outcome | None] = field(default_factory=dict)
     _load_notes: dict[str, str] = field(default_factory=dict)
 
@@ -111,7 +114,7 @@ class LiveComparison:
         return [reading.pair for reading in self._contests[id(row)].readings]
 
     def run(self, matches: Sequence[Match]) -> list[Comparison]:
-        groups = [self._group(match) for match in matches]
+        groups = self._groups(matches)
         self._contests = {id(contest.row): contest for group in groups for contest in group.contests}
         rows = [contest.row for contest in self._contests.values()]
         start = self.clock()
@@ -133,34 +136,39 @@ class LiveComparison:
                 self._conclude(contest, pass_s)
         return rows
 
-    def _affordable(self, group: _Group) -> bool:
+    def _affordable(self, group: Group) -> bool:
         return any(contest.owed for contest in group.open) or self.spent_s + group.seconds <= self.budget_s
 
-    def _group(self, match: Match) -> _Group:
+    def _groups(self, matches: Sequence[Match]) -> list[Group]:
+        return [self._group(match, sum(each.memory_mb for each in match.subjects)) for match in matches]
+
+    def _group(self, match: Match, memory_mb: float) -> Group:
         apart, on_trial = None, False
         if self.alternate:
             apart = "that was asked for"
         elif self.runner.bench.device.kind == "tpu":
             apart = "a TPU serves one process at a time"
-        elif not _fits(sum(subject.memory_mb for subject in match.subjects)):
+        elif not _fits(memory_mb):
             apart, on_trial = TOO_BIG, True
-        contests, rule = [], _rule(*match.subjects)
+        contests, labels = [], [self.labels[side] for side in match.sides]
+        rule = Rule(never="outputs were ignored, as asked") if self.ignore_outputs else _rule(*match.subjects)
+        rule = replace(rule, tolerance=self.tolerance, labels=labels)
         for a, b in match.points:
             row = row_for(match.subjects[1], b)
-            outcomes = [a.outcome, b.outcome]
+            row.labels, outcomes = labels, [a.outcome, b.outcome]
             if not any(outcomes):
                 outcomes = [
                     self._load_check(subject.needs) if subject.needs else None for subject in match.subjects
                 ]
             if any(outcomes):
                 row.not_measured(*outcomes)
-            for name, subject in zip("AB", () if any(outcomes) else match.subjects, strict=False):
+            for side, subject in enumerate(() if any(outcomes) else match.subjects):
                 for note in filter(
                     None, [subject.columns.get("note"), self._load_notes.get(repr(subject.needs))]
                 ):
-                    row.add_note(f"{name}: {note}")
-            contests.append(_Contest((a, b), row, apart, rule, on_trial=on_trial))
-        return _Group(match.subjects, contests)
+                    row.add_note(note, side)
+            contests.append(Contest(match, (a, b), row, apart, rule, on_trial=on_trial))
+        return Group(contests)
 
     def _load_check(self, load: Subject) -> Outcome | None:
         """As in the workflow: once for each side, on the CPU, and outside the budget."""
@@ -176,7 +184,7 @@ class LiveComparison:
                 self.runner.environments.setdefault(side, machine(self.runner.bench.device))
         return self._loads[repr(load)]
 
-    def _one_pass(self, group: _Group, open_points: int) -> None:
+    def _one_pass(self, group: Group, open_points: int) -> None:
         together = [contest for contest in group.open if not contest.apart]
         apart = [contest for contest in group.open if contest.apart]
         max_turns_s = TURNS_SHARE * self.budget_s / open_points
@@ -186,18 +194,24 @@ class LiveComparison:
             self._collect(apart, by_processes(self.runner, *_request(group, apart)))
         group.passes += 1
 
-    def _collect(self, contests: Sequence[_Contest], evidence: Iterator[Reading | Unmeasured]) -> None:
+    def _collect(self, contests: Sequence[Contest], evidence: Iterator[Reading | Unmeasured]) -> None:
         for contest, found in zip(contests, list(evidence), strict=True):
-            if isinstance(found, Reading):
-                self._add(contest, found)
-            elif found.crowded and not contest.apart:
-                contest.apart, contest.readings, contest.row.verdict = TOO_BIG, [], "inconclusive"
-            else:
-                contest.readings = []
-                contest.row.not_measured(*found.outcomes)
-                self.retry |= found.retry
+            self._take(contest, found)
 
-    def _add(self, contest: _Contest, reading: Reading) -> None:
+    def _take(self, contest: Contest, found: Reading | Unmeasured) -> None:
+        if isinstance(found, Reading):
+            self._add(contest, found)
+        elif found.crowded and not contest.apart:
+            contest.apart, contest.readings, contest.row.verdict = TOO_BIG, [], "inconclusive"
+        else:
+            self._fail(contest, found)
+
+    def _fail(self, contest: Contest, failure: Unmeasured) -> None:
+        contest.readings = []
+        contest.row.not_measured(*failure.outcomes)
+        self.retry |= failure.retry
+
+    def _add(self, contest: Contest, reading: Reading) -> None:
         on_trial, contest.on_trial = contest.on_trial, False
         if on_trial and _fits(reading.peak_mb):
             contest.apart = None  # and the reading is dropped: its noise would swamp that of the turns
@@ -209,7 +223,7 @@ class LiveComparison:
             contest.finding = compare_outputs([each.fingerprints for each in readings], contest.rule)
         row.verdict = from_pairs(contest.log_ratios, self._sharing).proven(self.threshold)
 
-    def _conclude(self, contest: _Contest, pass_s: float) -> None:
+    def _conclude(self, contest: Contest, pass_s: float) -> None:
         row, readings = contest.row, contest.readings
         out_of_time = row.verdict == "inconclusive"
         estimate = from_pairs(contest.log_ratios, self._sharing, last=out_of_time)
@@ -233,9 +247,9 @@ class LiveComparison:
             row.add_note("the interval still holds the threshold")
         if (contended := sum(reading.pair.contended for reading in readings)) > len(readings) / 2:
             row.add_note(f"contended in {contended} of {len(readings)} pairs, so the ratio may be off")
-        for side, name in enumerate("AB"):
+        for side in (0, 1):
             if doubt := next(filter(None, (reading.doubts[side] for reading in readings)), None):
-                row.add_note(f"{name}: {doubt}")
+                row.add_note(doubt, side)
         if contest.apart:
             row.add_note(PROCESSES_NOTE.format(contest.apart))
 
@@ -258,11 +272,11 @@ def _fits(megabytes: float) -> bool:
     return megabytes * 1e6 <= USABLE_SHARE * host_memory()[1]
 
 
-def _request(group: _Group, contests: Sequence[_Contest]) -> tuple[list[Subject], int, bool]:
+def _request(group: Group, contests: Sequence[Contest]) -> tuple[list[Subject], int, bool]:
     """Both sides with these points alone, the side that starts first, and whether to check outputs."""
     subjects = [
         replace(subject, points=tuple(contest.point(side) for contest in contests), profile=False)
-        for side, subject in enumerate(group.subjects)
+        for side, subject in enumerate(contests[0].match.subjects)
     ]
     unchecked = any(not contest.readings for contest in contests)
     return subjects, group.passes % 2, unchecked or any(subject.check_every_round for subject in subjects)

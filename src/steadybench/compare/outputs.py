@@ -25,6 +25,11 @@ class Rule:
     never: str | None = None  # why they cannot be
     excuse: str | None = None  # why a difference would prove nothing
     logits: float | None = None  # the error allowed, as a share of their spread, if the output is logits
+    tolerance: float | None = None  # for any other float, in place of its type's
+    labels: Sequence[str] = ("A", "B")
+
+    def contrast(self, a: object, b: object) -> str:
+        return f"{a} in {self.labels[0]}, {b} in {self.labels[1]}"
 
 
 def compare_outputs(pairs: Sequence[Sequence[Json | None]], rule: Rule) -> Finding:
@@ -62,21 +67,23 @@ def _compare_part(own: Sequence[Json | None], theirs: Sequence[Json | None], rul
     present = [part for part in (*own, *theirs) if part]
     if opaque := next((part for part in present if part.get("opaque")), None):
         return Finding(NOT_COMPARED, f"is of type {opaque['form']}, which has no value to compare")
-    first = present[0]
+    first, (a, b) = present[0], rule.labels
     if any(_in_form(first, other, rule) for other in own):
-        return Finding(NOT_COMPARED, "varies in size between A's own processes")
+        return Finding(NOT_COMPARED, f"varies in size between {a}'s own processes")
     if all(changes := [_in_form(first, other, rule) for other in theirs]):
         return Finding(DIFFER, changes[0])
     if any(changes):
-        return Finding(NOT_COMPARED, "varies in size between B's processes")
+        return Finding(NOT_COMPARED, f"varies in size between {b}'s processes")
     if len({"partial" in part for part in present}) > 1:  # pooled in some processes only
         return Finding(NOT_COMPARED, "has too many items")
     if any(_in_value(first, other, rule, OWN_SHARE) for other in present[1 : len(own)]):
-        return Finding(NOT_COMPARED, "varies between A's own processes (unseeded inputs?); its size agrees")
+        return Finding(
+            NOT_COMPARED, f"varies between {a}'s own processes (unseeded inputs?); its size agrees"
+        )
     if all(changes := [_in_value(first, other, rule, 1) for other in present[len(own) :]]):
         return Finding(DIFFER, changes[0])
     if any(changes):
-        return Finding(NOT_COMPARED, "varies between B's processes, and agrees with A's in only some")
+        return Finding(NOT_COMPARED, f"varies between {b}'s processes, and agrees with {a}'s in only some")
     return Finding(SAME, "was compared only in part" if first.get("partial") else "")
 
 
@@ -87,19 +94,21 @@ def _are_logits(a: Json, b: Json, rule: Rule) -> bool:
 
 def _in_form(a: Json, b: Json | None, rule: Rule) -> str:
     if b is None:
-        return "is missing in B"
+        return f"is missing in {rule.labels[1]}"
     return (
-        "" if a["form"] == b["form"] or _are_logits(a, b, rule) else f"is {a['form']} in A, {b['form']} in B"
+        ""
+        if a["form"] == b["form"] or _are_logits(a, b, rule)
+        else f"is {rule.contrast(a['form'], b['form'])}"
     )
 
 
 def _in_value(a: Json, b: Json, rule: Rule, share: float) -> str:
     if a.get("hash") != b.get("hash") or a.get("count") != b.get("count"):
-        return _both_shown(a, b) or "has other contents"
+        return _both_shown(a, b, rule) or "has other contents"
     if "sums" not in a:
         return ""
     if a["odd"] != b["odd"]:
-        return _both_shown(a, b) or "is NaN or infinite in other places"
+        return _both_shown(a, b, rule) or "is NaN or infinite in other places"
     if rule.logits is not None:
         error = _logits_error(a, b)
         allowed = share * rule.logits
@@ -109,17 +118,18 @@ def _in_value(a: Json, b: Json, rule: Rule, share: float) -> str:
     exact = "whole" in a and "whole" in b
     if exact and a["whole"] == b["whole"]:
         return ""
-    tolerance = share * max(a["tolerance"], b["tolerance"])
+    own = max(a["tolerance"], b["tolerance"])
+    tolerance = share * (own if rule.tolerance is None else rule.tolerance)
     typical = median_low([norm for norm in a["norms"] if norm] or [0.0])
     blocks = zip(a["sums"], b["sums"], a["norms"], strict=True)
     off = [n for n, (x, y, norm) in enumerate(blocks) if abs(x - y) > tolerance * (norm + typical)]
     if not off:
-        return (_both_shown(a, b) or "has other values") if exact else ""
-    return _both_shown(a, b) or _where(a, b, off)
+        return (_both_shown(a, b, rule) or "has other values") if exact else ""
+    return _both_shown(a, b, rule) or _where(a, b, off, rule)
 
 
-def _both_shown(a: Json, b: Json) -> str:
-    return f"is {a['shown']} in A, {b['shown']} in B" if "shown" in a and "shown" in b else ""
+def _both_shown(a: Json, b: Json, rule: Rule) -> str:
+    return f"is {rule.contrast(a['shown'], b['shown'])}" if "shown" in a and "shown" in b else ""
 
 
 def _logits_error(a: Json, b: Json) -> float:
@@ -130,7 +140,7 @@ def _logits_error(a: Json, b: Json) -> float:
     return error / spread if spread else math.inf if error else 0.0
 
 
-def _where(a: Json, b: Json, off: Sequence[int]) -> str:
+def _where(a: Json, b: Json, off: Sequence[int], rule: Rule) -> str:
     first, length, blocks = off[0], a["block"], len(a["sums"])
     if "shape" not in a:
         return "has other values"
@@ -138,7 +148,7 @@ def _where(a: Json, b: Json, off: Sequence[int]) -> str:
         _index(flat, a["shape"]) for flat in (first * length, min(a["count"], (first + 1) * length) - 1)
     )
     if length == 1:
-        values = f"{a['sums'][first]:.10g} in A, {b['sums'][first]:.10g} in B"
+        values = rule.contrast(f"{a['sums'][first]:.10g}", f"{b['sums'][first]:.10g}")
         return f"differs in {len(off)} of {blocks} values: at {start} it is {values}"
     return f"differs in {len(off)} of {blocks} blocks, first between {start} and {end}"
 

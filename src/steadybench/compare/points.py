@@ -1,15 +1,16 @@
 """Which points of two sides belong together, and what became of each."""
 
 import json
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from steadybench.compare.outputs import NOT_COMPARED
 from steadybench.compare.settings import MEMORY_FLOOR_MB
-from steadybench.measure.suite import Json, Point, Subject
+from steadybench.measure.suite import SHARED_CASE, Json, Point, Subject
 from steadybench.stats.verdicts import Estimate
 
-SIDES = ("A", "B")
+SIDES = tuple(string.ascii_uppercase)
 # The key of `Subject.source` that marks a side as one back end, and the parameters that then name it.
 ONE_BACKEND = "one_backend"
 BACKEND_PARAMS = ("backend", "implementation", "tiles")
@@ -43,6 +44,11 @@ class Comparison:
     b_peak_mb: float | None = None
     memory: str = NOT_COMPARED  # B's peak is the same, more or less
 
+    def __post_init__(self) -> None:
+        """These are no fields, since the fields are what `--json` writes."""
+        self.labels: Sequence[str] = SIDES[:2]  # what the notes call the two sides
+        self.notes: list[tuple[int | None, str]] = []  # the parts of `note`, each with its side if it has one
+
     @property
     def name(self) -> str:
         """Equal for the same point of two sides."""
@@ -58,8 +64,10 @@ class Comparison:
             changed = abs(b_mb - a_mb) > max(threshold * a_mb, MEMORY_FLOOR_MB)
             self.memory = "same" if not changed else "more" if b_mb > a_mb else "less"
 
-    def add_note(self, note: str) -> None:
-        self.note = "; ".join(filter(None, [self.note, note]))
+    def add_note(self, note: str, side: int | None = None) -> None:
+        self.notes.append((side, note))
+        said = note if side is None else f"{self.labels[side]}: {note}"
+        self.note = "; ".join(filter(None, [self.note, said]))
 
     def only_on(self, side: int) -> "Comparison":
         self.verdict = ("only_a", "only_b")[side]
@@ -74,7 +82,8 @@ class Comparison:
             self.verdict = "both_fail" if a_fails else "newly_fails"
         else:
             self.verdict = "fixed" if a_fails and b is None else "skipped"
-        said = {"both": a} if a == b else dict(zip(SIDES, (a, b), strict=True))
+        said = {"both": a} if a == b else dict(zip(self.labels, (a, b), strict=True))
+        self.notes = [(side, each[1].removeprefix("SkipCase: ")) for side, each in enumerate((a, b)) if each]
         self.note = "; ".join(
             f"{side} {outcome[0]}: {outcome[1].removeprefix('SkipCase: ')}"
             for side, outcome in said.items()
@@ -89,11 +98,12 @@ class Match:
 
     subjects: tuple[Subject, Subject]
     points: list[tuple[Point, Point]] = field(default_factory=list)
+    sides: tuple[int, int] = (0, 1)  # whose subjects they are, where there are more than two sides
 
 
 def row_for(subject: Subject, point: Point) -> Comparison:
-    """A back end belongs to a side, not to the point that the sides share."""
-    case, params = point.case, dict(point.params)
+    """A back end or a chosen case belongs to a side, not to the point that the sides share."""
+    case, params = subject.source.get(SHARED_CASE, point.case), dict(point.params)
     if backend := subject.source.get(ONE_BACKEND):
         case = case.removeprefix(f"{backend}_")
         params = {name: value for name, value in params.items() if name not in BACKEND_PARAMS}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from steadybench.compare.head_to_head import VERDICT_COLUMNS, evidence
 from steadybench.compare.live import LiveComparison
-from steadybench.compare.points import Comparison, Match, row_for
+from steadybench.compare.points import SIDES, Comparison, Match, row_for
 from steadybench.compare.render import params_label
 from steadybench.measure.suite import Point, Subject
 from steadybench.plugin.kinds import Suite
@@ -24,24 +24,16 @@ SUITE = Suite(
 
 
 def run_recorded(
-    comparison: LiveComparison, matches: Sequence[Match], names: tuple[str, str], results: Path
+    comparison: LiveComparison, matches: Sequence[Match], names: Sequence[str], results: Path | None
 ) -> list[Comparison]:
+    """Of more than two sides, each two have a stored point of their own. Without `results`, nothing is kept."""
     bench, rows = comparison.runner.bench, []
-    planned = [row_for(match.subjects[1], point) for match in matches for _, point in match.points]
     sides = [[match.subjects[side] for match in matches] for side in (0, 1)]
     subject = Subject(
         SUITE.name,
         " against ".join(names[::-1]),
         builder="",
-        points=tuple(
-            Point(
-                row.case,
-                row.params,
-                row.mode,
-                {"suite": row.suite, "mode": row.mode, "params": params_label(row)},
-            )
-            for row in planned
-        ),
+        points=tuple(_stored(match, point, names) for match in matches for _, point in match.points),
         identity={letter: [each.identity for each in own] for letter, own in zip("ab", sides, strict=True)}
         | {"names": names, "budget_s": comparison.budget_s, "threshold": comparison.threshold}
         | {"memory_threshold": comparison.memory_threshold},
@@ -66,7 +58,19 @@ def run_recorded(
             SUITE, subject, bench.device, results, bench.timeout_s, bench.log, None, method, bench.hashes
         )
     )
-    # A comparison often runs in a repository that must stay clean.
-    with contextlib.suppress(OSError), (results / "records" / SUITE.name / ".gitignore").open("x") as file:
-        file.write("*\n")
+    if results is not None:  # a comparison often runs in a repository that must stay clean
+        with (
+            contextlib.suppress(OSError),
+            (results / "records" / SUITE.name / ".gitignore").open("x") as file,
+        ):
+            file.write("*\n")
     return rows
+
+
+def _stored(match: Match, point: Point, names: Sequence[str]) -> Point:
+    row = row_for(match.subjects[1], point)
+    params, columns = row.params, {"suite": row.suite, "mode": row.mode, "params": params_label(row)}
+    if len(names) > 2:
+        params = {**params, "#sides": "".join(SIDES[side] for side in match.sides)}  # for a key of its own
+        columns |= {letter: names[side] for letter, side in zip("ab", match.sides, strict=True)}
+    return Point(row.case, params, row.mode, columns)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 from steadybench.compare.outputs import DIFFER, NOT_COMPARED
@@ -40,7 +40,11 @@ class Answer:
 
     @property
     def gate_lines(self) -> list[str]:
-        return [printable(f"The gate fails: {failure}.") for failure in self.gate_failures]
+        return gate_lines(self.gate_failures)
+
+
+def gate_lines(failures: Sequence[str]) -> list[str]:
+    return [printable(f"The gate fails: {failure}.") for failure in failures]
 
 
 def _warnings(row: Comparison) -> list[str]:
@@ -64,21 +68,24 @@ def point_label(row: Comparison) -> str:
     )
 
 
-def _ratio(value: float | None) -> str:
+def ratio_text(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:.3f}" if 0.1 <= value < 100 else f"{value:.3g}"
 
 
+def interval_text(low: float | None, high: float | None) -> str:
+    return "" if high is None else f"{ratio_text(low)} to {ratio_text(high)}"
+
+
 def _cells(row: Comparison) -> list[str]:
     times = [duration(ms) if ms else "" for ms in (row.a_ms, row.b_ms)]
-    interval = "" if row.ci_high is None else f"{_ratio(row.ci_low)} to {_ratio(row.ci_high)}"
     warnings, timed = " and ".join(_warnings(row)), row.ratio is not None
     return [
         point_label(row),
         *times,
-        _ratio(row.ratio),
-        interval,
+        ratio_text(row.ratio),
+        interval_text(row.ci_low, row.ci_high),
         str(row.pairs or ""),
         WORDS[row.verdict] + (f", but {warnings}" if warnings else ""),
         row.outputs.replace("_", " ") if timed else "",
@@ -92,17 +99,22 @@ def _padded(text: str, columns: int, is_number: bool) -> str:
     return spaces + text if is_number else text + spaces
 
 
-def as_text(answer: Answer) -> str:
-    table = [list(HEADINGS), *([printable(cell) for cell in _cells(row)] for row in answer.rows)]
+def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: Container[int]) -> list[str]:
+    """Its lines, without the columns that are empty."""
+    table = [list(headings), *([printable(cell) for cell in cells] for cells in rows)]
     widths = [max(map(width, column)) for column in zip(*table, strict=True)]
-    shown = [number for number in range(len(HEADINGS)) if any(cells[number] for cells in table[1:])]
-    lines = ["  ".join(_padded(cells[n], widths[n], n in NUMERIC) for n in shown).rstrip() for cells in table]
+    shown = [number for number in range(len(headings)) if any(cells[number] for cells in table[1:])]
+    return ["  ".join(_padded(cells[n], widths[n], n in numeric) for n in shown).rstrip() for cells in table]
+
+
+def as_text(answer: Answer) -> str:
+    lines = text_table(HEADINGS, map(_cells, answer.rows), NUMERIC)
     head = [f"{side}: {name}" for side, name in zip("AB", answer.names, strict=True)]
     foot = [f"{answer.summary}.", *answer.remarks, *answer.gate_lines]
     return "\n".join(map(printable, [*head, "", *lines, "", *foot])) + "\n"
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     """Text that makes no markup, table cell, mention or link. GitHub ignores a backslash before an @."""
     escaped = re.sub(r"[\\`*_\[\]|~$#!]|:(?=\S)|(?<=www)\.", r"\\\g<0>", printable(text))
     for character, entity in (("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("@", "@&#8203;")):
@@ -119,15 +131,15 @@ def as_markdown(answer: Answer) -> str:
     order = list(WORDS)
     table = [list(HEADINGS), ["---:" if number in NUMERIC else "---" for number in range(len(HEADINGS))]]
     for row in sorted(answer.rows, key=lambda row: (not _is_alarming(row), order.index(row.verdict))):
-        *figures, verdict, outputs, memory, note = map(_escaped, _cells(row))
+        *figures, verdict, outputs, memory, note = map(escaped, _cells(row))
         table.append([*figures, f"**{verdict}**" if _is_alarming(row) else verdict, outputs, memory, note])
-    a, b = map(_escaped, answer.names)
+    a, b = map(escaped, answer.names)
     lines = [
         *(f"### steadybench: {answer.summary}", "", f"A is {a}, and B is {b}.", ""),
         *(f"| {' | '.join(cells)} |" for cells in table),
         "",
-        *(f"- **{_escaped(line)}**" for line in answer.gate_lines),
-        *(f"- {_escaped(remark.strip())}" for remark in answer.remarks),
+        *(f"- **{escaped(line)}**" for line in answer.gate_lines),
+        *(f"- {escaped(remark.strip())}" for remark in answer.remarks),
     ]
     return "\n".join(lines) + "\n"
 

@@ -5,21 +5,25 @@ import os
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from steadybench.compare.chosen_case import ChosenCase, own_words
 from steadybench.compare.points import ONE_BACKEND
 from steadybench.compare.revisions import Tree
+from steadybench.compare.variables import Variables, changed, with_variables
 from steadybench.errors import BenchmarkError
 from steadybench.measure.remote import MOVED_REQUESTS
-from steadybench.measure.suite import Json, Subject
+from steadybench.measure.suite import Json, Point, Subject
 from steadybench.plugin.kinds import PlanContext, Suite
 from steadybench.plugin.registry import installed
 from steadybench.runner.crew import FORBIDDEN_FOLDER, Bench, Crew
+from steadybench.runner.pairs import NEVER_AT_ONCE
 
-RESULTS = "results"
+RESULTS, COMMANDS = "results", "commands"  # the kinds of side that are no suite
 SUITES = {name: suite for name, suite in installed(Suite).working.items() if suite.timed and not suite.paired}
+USERS_CODE = ("cases", "hat")  # their files hold functions, which a side may choose among
 
 
 def kind_of(target: str) -> str:
@@ -46,14 +50,16 @@ def kind_of(target: str) -> str:
 
 def suites_of(kind: str) -> list[str]:
     """Those that take the same input."""
+    if kind == COMMANDS:
+        return [kind]
     target = SUITES[kind].target
     alike = [suite for suite in SUITES.values() if suite.name == kind or (target and suite.target is target)]
     return [suite.name for suite in sorted(alike, key=lambda suite: suite.rank)]
 
 
 def noun(kind: str) -> str:
-    if kind == RESULTS:
-        return "a results folder"
+    if kind in (RESULTS, COMMANDS):
+        return "a results folder" if kind == RESULTS else "a command"
     return target.noun if (target := SUITES[kind].target) else f"the suite {kind}"
 
 
@@ -67,13 +73,55 @@ class Side:
     python: str | None = None
     tree: Tree | None = None
     store: Path | None = None  # for converted weights, which the sides may share
+    case: ChosenCase | None = None
+    variables: Variables = field(default_factory=dict)
 
     @property
     def _is_code(self) -> bool:
         return bool((target := SUITES[self.kind].target) and target.listing)
 
     def subjects(self, bench: Bench, suites: Sequence[str]) -> list[Subject]:
-        target, located = SUITES[self.kind].target, self._located()
+        if self.kind == COMMANDS:
+            return [self._command()]
+        subjects = self._subjects_in(self._located(), bench, suites)
+        return self._of_case(self.case, subjects, bench, suites) if self.case else subjects
+
+    def _command(self) -> Subject:
+        """It gets the user's variables, and none of those that bind a worker to a device."""
+        identity = {
+            "command": self.target,
+            "prepare": self.config.get("prepare"),
+            "variables": self.variables,
+        }
+        source = {"environment": changed(os.environ, self.variables), NEVER_AT_ONCE: True}
+        builder = "steadybench.compare.command:build"
+        return Subject(COMMANDS, self.target, builder, (Point("command"),), identity, source, memory_mb=100)
+
+    def _of_case(
+        self, case: ChosenCase, subjects: list[Subject], bench: Bench, suites: Sequence[str]
+    ) -> list[Subject]:
+        if self._is_code and not case.of(subjects):
+            lenders = [(self._counterpart(file), name) for file, name in case.lenders]
+            subjects = self._subjects_in(
+                case.as_case_file(self._located(), lenders, self.scratch), bench, suites
+            )
+        if found := case.of(subjects):
+            return found
+        outcomes = {point.outcome for subject in subjects for point in subject.points}
+        if len(outcomes) == 1 and (outcome := outcomes.pop()):  # the file cannot be read
+            point = Point(case.name, outcome=(outcome[0], own_words(outcome[1])))
+            return case.of([replace(subjects[0], points=(point,))])
+        if self._is_code:  # the config's modes left none of its points
+            return []
+        raise case.missing(self.target, subjects)
+
+    def _counterpart(self, file: str) -> str:
+        path = Path(file).expanduser()
+        own = self.tree and self.tree.counterpart(path)
+        return str(own if own and own.exists() else path)
+
+    def _subjects_in(self, located: str, bench: Bench, suites: Sequence[str]) -> list[Subject]:
+        target = SUITES[self.kind].target
         config = target.configure(self.config, located) if target else self.config
         context = PlanContext(config, self.scratch, bench.hashes, store=self.store)
         if target and target.listing:
@@ -122,6 +170,7 @@ class Side:
 
     def _placed(self, subject: Subject) -> Subject:
         """`subject`, to be run by this side's Python on this side's code."""
+        subject = with_variables(subject, self.variables, sets_own_threads=subject.suite not in USERS_CODE)
         source, environment, python = (
             dict(subject.source),
             dict(subject.environment),
@@ -130,7 +179,8 @@ class Side:
         if self.backend:
             source[ONE_BACKEND] = self.backend
         if self.tree is not None and self._is_code:
-            environment["PYTHONPATH"] = self.tree.search_path()
+            paths = self.tree.search_path(), self.variables.get("PYTHONPATH")
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             if self.tree.folder != self.tree.repository and not self.scratch.is_relative_to(
                 self.tree.repository
             ):

@@ -87,6 +87,7 @@ def compare_stored(
     threshold: float,
     is_wanted: Callable[[Comparison], bool] = lambda row: True,
     memory_threshold: float = DEFAULT_MEMORY_THRESHOLD_PERCENT / 100,
+    comparisons: int = 1,  # such calls that share the risk
 ) -> list[Comparison]:
     matched = _matched_cells((a, b))
     hardware = {point.cells.get("hardware") for point in a} & {point.cells.get("hardware") for point in b}
@@ -95,7 +96,7 @@ def compare_stored(
         for side in (a, b)
     )
     shared = [(row, point, named_b[name][1]) for name, (row, point) in named_a.items() if name in named_b]
-    count = sum(not (first.outcome or second.outcome) for _, first, second in shared)
+    count = comparisons * sum(not (first.outcome or second.outcome) for _, first, second in shared)
     for row, first, second in shared:
         if first.outcome or second.outcome:
             row.not_measured(first.outcome, second.outcome)
@@ -155,11 +156,12 @@ def _conditions(points: Iterable[Stored]) -> dict[str, set[str]]:
     return conditions
 
 
-def environment_differences(a: Sequence[Stored], b: Sequence[Stored]) -> list[str]:
+def environment_differences(a: Sequence[Stored], b: Sequence[Stored], b_name: str = "B") -> list[str]:
     """Such as "libraries.jax: 0.9.0 in A, 0.10.2 in B"."""
     first, second = _conditions(a), _conditions(b)
     return [
-        f"{name}: {' or '.join(sorted(first[name])) or 'none'} in A, {' or '.join(sorted(second[name])) or 'none'} in B"
+        f"{name}: {' or '.join(sorted(first[name])) or 'none'} in A, "
+        f"{' or '.join(sorted(second[name])) or 'none'} in {b_name}"
         for name in sorted({*first, *second})
         if first[name] != second[name]
     ]
