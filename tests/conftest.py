@@ -1,9 +1,13 @@
+import ctypes
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from steadybench.measure import driver, timers
 from steadybench.measure.telemetry import TELEMETRY_OFF
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,6 +30,26 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the folder ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def fake_libcuda(tmp_path_factory):
+    """A stand-in for NVIDIA's driver, alone in its folder."""
+    library = tmp_path_factory.mktemp("driver") / driver.LIBRARY
+    source = ROOT / "tests" / "hat" / "fake_cuda_driver.c"
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
+@pytest.fixture
+def fake_driver(fake_libcuda, tmp_path, monkeypatch):
+    """A new copy of it for this process, whose timers then read its clock."""
+    path = shutil.copy(fake_libcuda, tmp_path / "driver.so")
+    library = ctypes.CDLL(str(path))
+    now = ctypes.c_long.in_dll(library, "now_ns")
+    monkeypatch.setattr(driver, "LIBRARY", str(path))
+    monkeypatch.setattr(timers, "perf_counter_ns", lambda: now.value)
+    return library
 
 
 @pytest.fixture(autouse=True)

@@ -1,16 +1,15 @@
 """CUDA kernels without a GPU: the real compiler where it is installed, and a stand-in for the driver."""
 
 import ctypes
-import sys
-from pathlib import Path
 
 import pytest
-from hat_support import affine, case_of, compile_c, function, reference, scalar, subject_of, write_hat
+from hat_support import affine, case_of, function, reference, scalar, subject_of, write_hat
 
 from steadybench.cli.main import main
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
-from steadybench.hat import builder, driver
+from steadybench.hat import builder
 from steadybench.hat.nvrtc import Compiler
+from steadybench.measure import driver
 from steadybench.measure.harness import run_case
 
 KERNEL = """#include <stdint.h>
@@ -41,11 +40,9 @@ def kernel_package(folder, launch=(2, 3, 1, 8, 1, 2), runtime="CUDA", required="
 
 
 @pytest.fixture
-def fake(tmp_path, monkeypatch):
-    compile_c(tmp_path, Path(__file__).with_name("fake_cuda_driver.c").read_text(), "driver.so")
-    monkeypatch.setattr(driver, "LIBRARY", str(tmp_path / "driver.so"))
+def fake(fake_driver, monkeypatch):
     monkeypatch.setattr(builder, "Compiler", FakeCompiler)
-    return ctypes.CDLL(str(tmp_path / "driver.so"))
+    return fake_driver
 
 
 @pytest.fixture
@@ -56,12 +53,12 @@ def compiler():
         pytest.skip(str(missing))
 
 
-def test_a_kernel_is_launched_as_described_checked_and_timed_by_events(tmp_path, fake):
+def test_a_kernel_is_launched_as_described_checked_and_timed_from_launch_to_idle(tmp_path, fake):
     references = {"host": reference(tmp_path, "def f(x, factor, y): return factor * x")}
     case = case_of(kernel_package(tmp_path), device="cuda:3", references=references, sizes={"factor": 2.5})
     result = run_case(case, case.params[0])
-    assert (result.checked, result.details["timer"]) == (True, "cuda_events")
-    assert result.median_ms == pytest.approx(0.005)
+    assert (result.checked, result.details["timer"]) == (True, "cuda")
+    assert result.median_ms == pytest.approx(0.010)
     assert list((ctypes.c_long * 9).in_dll(fake, "seen")) == [2, 3, 1, 8, 1, 2, 60000, 60000, 80]
     assert ctypes.c_long.in_dll(fake, "chosen_gpu").value == 3
 
@@ -76,11 +73,9 @@ def test_a_refused_launch_is_an_error(tmp_path, fake):
         case_of(kernel_package(tmp_path, launch=(1, 1, 1, 2048, 1, 1)), device="cuda")
 
 
-def test_a_faulting_kernel_ends_its_worker(fake, monkeypatch, capsys):
-    monkeypatch.setattr(driver.os, "_exit", sys.exit)
-    with pytest.raises(SystemExit):
-        driver.Driver().check("cuEventSynchronize", 700)
-    assert "CUDA error 700" in capsys.readouterr().err
+def test_a_faulting_kernel_is_an_error(tmp_path, fake):
+    with pytest.raises(BenchmarkError, match=r"illegal address \(CUDA error 700\)"):
+        case_of(kernel_package(tmp_path), device="cuda", sizes={"factor": -700})
 
 
 @pytest.mark.parametrize("required", ['instruction_set_version = "sm_90"', "min_shared_memory_KB = 200"])

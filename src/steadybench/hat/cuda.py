@@ -1,6 +1,6 @@
-"""Launches a package's kernel on a GPU, and times it between two events."""
+"""Launches a package's kernel on a GPU, and times it as the harness times any call there."""
 
-import ctypes
+import itertools
 import re
 import weakref
 from ctypes import c_size_t, c_uint64, c_void_p
@@ -8,13 +8,14 @@ from ctypes import c_size_t, c_uint64, c_void_p
 import numpy as np
 
 from steadybench.errors import BenchmarkError, SkipCase
-from steadybench.hat.driver import MAX_DYNAMIC_SHARED_BYTES, SHARED_BYTES_PER_BLOCK, Gpu
 from steadybench.hat.guards import MARGIN_BYTES
 from steadybench.hat.inputs import InputSets
 from steadybench.hat.package import Target
 from steadybench.hat.rotation import Rotation
 from steadybench.hat.signature import Passing
 from steadybench.hat.target import refusal
+from steadybench.measure.device_timers import latency_timer, queued_timer
+from steadybench.measure.driver import MAX_DYNAMIC_SHARED_BYTES, SHARED_BYTES_PER_BLOCK, Gpu
 
 GPU_ALIGNMENT_BYTES = 256  # what cudaMalloc gives, and so what kernels assume
 
@@ -35,7 +36,7 @@ def require_gpu_target(target: Target, gpu: Gpu) -> None:
 
 
 class CudaRotation(Rotation):
-    timer = "cuda_events"
+    timer = "cuda"
 
     def __init__(self, inputs: InputSets, count: int, gpu: Gpu, code: bytes, symbol: bytes) -> None:
         super().__init__(inputs, count)
@@ -49,19 +50,14 @@ class CudaRotation(Rotation):
         kernel = driver.make(c_void_p, "cuModuleGetFunction", module, symbol)
         if launch.shared_bytes:  # over 48 KiB must be asked for
             driver.call("cuFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, launch.shared_bytes)
-        self._events = [driver.make(c_void_p, "cuEventCreate", 0) for _ in range(2)]
-        self._sets = self._allocate(count * inputs.set_bytes + 2 * MARGIN_BYTES) + MARGIN_BYTES
-        self._template = self._allocate(inputs.template.size)
+        self._gpu, self._timer = gpu, latency_timer
+        self._sets = gpu.allocate(count * inputs.set_bytes + 2 * MARGIN_BYTES, self) + MARGIN_BYTES
+        self._template = gpu.allocate(inputs.template.size, self)
         if inputs.set_bytes:
             source = c_void_p(inputs.template.ctypes.data)
             driver.call("cuMemcpyHtoD_v2", c_uint64(self._template), source, c_size_t(inputs.template.size))
         self._launch = (kernel, *launch.grid, *launch.block, launch.shared_bytes, None)  # the default stream
         self._parameters = self._parameter_table()
-
-    def _allocate(self, size: int) -> int:
-        pointer = self._driver.make(c_uint64, "cuMemAlloc_v2", c_size_t(max(size, 1)))
-        weakref.finalize(self, self._driver.library.cuMemFree_v2, pointer)
-        return pointer.value
 
     def _parameter_table(self) -> list[c_void_p]:
         """For each set, what a launch takes: an array of pointers to the arguments' values."""
@@ -80,20 +76,22 @@ class CudaRotation(Rotation):
         return [c_void_p(start + index * row_bytes) for index in range(self.count)]
 
     def _run(self, first: int, calls: int) -> float:
-        driver, (start, end) = self._driver, self._events
-        launch, fixed, parameters, count = (
-            driver.library.cuLaunchKernel,
-            self._launch,
-            self._parameters,
-            self.count,
-        )
-        driver.call("cuEventRecord", start, None)
-        for turn in range(first, first + calls):
-            if status := launch(*fixed, parameters[turn % count], None):
-                driver.check("cuLaunchKernel", status)
-        driver.call("cuEventRecord", end, None)
-        driver.call("cuEventSynchronize", end)
-        return driver.make(ctypes.c_float, "cuEventElapsedTime", start, end).value / 1e3
+        launch, fixed, parameters = self._driver.library.cuLaunchKernel, self._launch, self._parameters
+        turns, count, wait = itertools.count(first), self.count, self._gpu.wait
+
+        def call() -> None:
+            if status := launch(*fixed, parameters[next(turns) % count], None):
+                self._driver.check("cuLaunchKernel", status)
+
+        return self._timer(call, lambda _: wait())(calls)
+
+    def time_queued(self, calls: int) -> float:
+        """As `time`, but with one wait for all the calls between two restores."""
+        self._timer = queued_timer
+        try:
+            return self.time(calls)
+        finally:
+            self._timer = latency_timer
 
     def _restore(self) -> None:
         """Whole sets, in a few large copies."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steadybench.errors import BenchmarkError
+from steadybench.measure.cgroups import core_quota
 from steadybench.measure.telemetry import TELEMETRY_OFF
 
 KINDS = ("cpu", "cuda", "tpu")
@@ -25,6 +26,8 @@ DEVICE_VARIABLES = (
     "JAX_ENABLE_COMPILATION_CACHE",
     "XLA_PYTHON_CLIENT_PREALLOCATE",
 )
+XLA_MEMORY_SHARE = 0.95  # the rest is for the context and the libraries' code
+_XLA_FALSE = ("false", "False", "0")
 
 # Slurm, PBS, SGE and LSF: not every site enforces an allocation through the affinity.
 _ALLOCATED_CORES_VARIABLES = (
@@ -44,12 +47,7 @@ def available_cores() -> int:
     allocated = next(filter(None, map(os.environ.get, _ALLOCATED_CORES_VARIABLES)), "")
     if allocated.isdigit():
         cores = min(cores, int(allocated))
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as file:
-            quota, period = map(int, file.read().split())
-    except (OSError, ValueError):  # no cgroup, or "max"
-        return cores
-    return max(1, min(cores, quota // period))
+    return max(1, min(cores, core_quota() or cores))
 
 
 @dataclass(frozen=True)
@@ -138,6 +136,9 @@ def bound_environment(device: Device, environment: Mapping[str, str]) -> dict[st
     if device.kind == "cuda":
         bound.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order of NVML and nvidia-smi
         bound.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room for torch and a second worker
+        # XLA keeps to 75% of the card even then. It refuses to be given both of the setting's names.
+        if bound["XLA_PYTHON_CLIENT_PREALLOCATE"] in _XLA_FALSE and not bound.get("XLA_CLIENT_MEM_FRACTION"):
+            bound.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(XLA_MEMORY_SHARE))
     if device.kind == "tpu":
         bound["TPU_VISIBLE_CHIPS"] = str(device.index)
         bound |= dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")

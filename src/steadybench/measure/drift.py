@@ -29,7 +29,9 @@ class Drift:
 
     def __init__(self, values: Sequence[Any]) -> None:
         self._values, self._generators = values, []
-        for generator in (random, sys.modules.get("numpy.random"), sys.modules.get("torch"), *values):
+        torch = sys.modules.get("torch")
+        on_gpu = torch.cuda if torch and torch.cuda.is_initialized() else None
+        for generator in (random, sys.modules.get("numpy.random"), torch, on_gpu, *values):
             with contextlib.suppress(Exception):  # such as a SystemRandom
                 self._generators += [(get, put, get()) for get, put in _accessors(generator)]
         self._writes = self._count_writes()

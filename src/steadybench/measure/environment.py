@@ -28,6 +28,14 @@ _SPEED_VARIABLE = re.compile(
 _NO_SETTING = re.compile(r"_(DIR|HOME|PATH|ROOT|LOG\w*|VERSION|URL|TOKEN|KEY|SECRET|PASSWORD|AUTH\w*)(_|$)")
 # and without those that libraries set for themselves.
 _SET_BY_LIBRARIES = ("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK")
+_CUDA_LIBRARIES = ("nvidia-cublas", "nvidia-cublas-cu12", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
+_DEVICE_LIBRARIES: dict[str, dict[str, tuple[str, ...]]] = {
+    "cuda": {
+        "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin", *_CUDA_LIBRARIES),
+        "torch": ("triton", *_CUDA_LIBRARIES),
+    },
+    "tpu": {"jax": ("libtpu",)},
+}
 
 
 def changes_speed(variable: str) -> bool:
@@ -42,6 +50,13 @@ def _version(distribution: str) -> str | None:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
+
+
+def libraries_on(device: Device, libraries: Iterable[str]) -> tuple[str, ...]:
+    """With the packages through which they reach that device, whose versions decide a time as much."""
+    own = tuple(libraries)
+    below = _DEVICE_LIBRARIES.get(device.kind, {})
+    return tuple(dict.fromkeys([*own, *(each for name in own for each in below.get(name.lower(), ()))]))
 
 
 def software(libraries: Iterable[str]) -> dict[str, Any]:

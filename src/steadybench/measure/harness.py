@@ -9,8 +9,10 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.measure.case import MODES, BenchmarkCase, Params, Sampling
+from steadybench.measure.device_memory import peak_of
+from steadybench.measure.device_timers import queued_seconds
 from steadybench.measure.devices import Device, available_cores
-from steadybench.measure.memory import PeakMemory
+from steadybench.measure.memory import PeakMemory, is_out_of_memory
 from steadybench.measure.outcome import outcome_of
 from steadybench.measure.ready import ReadyPoint
 from steadybench.measure.sampler import take_samples, warm_up
@@ -83,6 +85,8 @@ def time_point(point: ReadyPoint, sampling: Sampling, retakes: int = 0) -> Bench
     try:
         point.keep_last_output()
         best = _calmest(point, sampling, retakes)
+        add_device_peak(best, device_peak(point))
+        add_queued_time(point, best)
         point.review(best, median(best.samples_ms) / 1e3)
         return best
     finally:
@@ -90,7 +94,7 @@ def time_point(point: ReadyPoint, sampling: Sampling, retakes: int = 0) -> Bench
 
 
 def _calmest(point: ReadyPoint, sampling: Sampling, retakes: int) -> BenchmarkResult:
-    peak = PeakMemory(point.device, point.framework)
+    peak = PeakMemory()
     best = with_samples(point, *_sampled(point, sampling), peak)
     for _ in range(retakes if sampling.repeats is None else 0):
         if is_contended(best):
@@ -108,6 +112,38 @@ def host_peak(point: ReadyPoint, peak: PeakMemory) -> int | None:
     return size and size - point.inputs.held_bytes
 
 
+def _unless_out_of_memory(read: Callable[[], Any]) -> Any:
+    """For a further pass that needs more memory than the timed calls did, and must not cost them their time."""
+    try:
+        return read()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return None
+
+
+def add_queued_time(point: ReadyPoint, result: BenchmarkResult) -> None:
+    timer, latency_s = point.queued, median(result.samples_ms) / 1e3
+    if timer and (seconds := _unless_out_of_memory(lambda: queued_seconds(timer, latency_s))):
+        result.readings["queued_ms"] = seconds * 1e3
+        if isinstance(flops := result.workload.get("flops"), int | float) and flops:
+            result.readings["queued_gflops_per_s"] = flops / seconds / 1e9
+
+
+def device_peak(point: ReadyPoint) -> int | None:
+    """From one more call, so that nothing before it counts."""
+    if point.device.kind == "cpu":
+        return None
+    with point.one_call() as call:
+        return _unless_out_of_memory(lambda: peak_of(call, point.device, point.framework))
+
+
+def add_device_peak(result: BenchmarkResult, size: int | None) -> None:
+    if size is not None:
+        result.readings |= dict.fromkeys(("peak_memory_mb", "peak_device_mb"), size / 1e6)
+        result.workload["memory_mb"] = size / 2**20
+
+
 def with_samples(
     point: ReadyPoint, samples: Sequence[float], usage: Usage, peak: PeakMemory
 ) -> BenchmarkResult:
@@ -119,9 +155,9 @@ def with_samples(
         result.readings["cores_used"] = round(usage.cpu_s / usage.wall_s, 2)
     if usage.waited_s is not None and usage.wall_s >= MIN_WAIT_WINDOW_S:
         result.readings["cores_awaited"] = round(usage.cores_awaited(available_cores()), 2)
-    host, accelerator = host_peak(point, peak), peak.accelerator()
-    on_device = host if point.device.kind == "cpu" else accelerator
-    peaks = {"peak_memory_mb": on_device, "peak_host_mb": host, "peak_device_mb": accelerator}
+    host = host_peak(point, peak)
+    on_device = host if point.device.kind == "cpu" else None
+    peaks = {"peak_memory_mb": on_device, "peak_host_mb": host}
     result.readings |= {name: size / 1e6 for name, size in peaks.items() if size is not None}
     result.workload["memory_mb"] = on_device and on_device / 2**20
     if point.case.statistics is not None:
@@ -148,6 +184,7 @@ def run_case(
     device: Any = "cpu",
     warmup: int | None = None,
     repeats: int | None = None,
+    cold_l2: bool = False,
 ) -> BenchmarkResult | None:
     """Time one point; None if the case lacks the mode. Without `warmup` or `repeats`, go on until steady.
 
@@ -158,9 +195,8 @@ def run_case(
         return None
     sampling = sampling_for(case, warmup, repeats)
     try:
-        return time_point(
-            ReadyPoint(replace(case, watched=True), params, mode, Device.named(device)), sampling
-        )
+        point = ReadyPoint(replace(case, watched=True), params, mode, Device.named(device), cold_l2=cold_l2)
+        return time_point(point, sampling)
     except (SkipCase, WrongOutput) as error:
         return _failed(case, params, mode, device, error)
 

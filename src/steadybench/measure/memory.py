@@ -4,12 +4,12 @@ import contextlib
 import ctypes
 import gc
 import os
-import sys
 from pathlib import Path
 
 from steadybench.errors import SkipCase
+from steadybench.measure.cgroups import memory_limits
+from steadybench.measure.device_memory import accelerator_memory
 from steadybench.measure.devices import Device
-from steadybench.measure.nvml import gpu_memory
 
 USABLE_SHARE = 0.85  # leaves room for the compiler's temporaries and the rest of the machine
 
@@ -24,45 +24,16 @@ def _kilobyte_fields(path: str) -> dict[str, int]:
     }
 
 
-def _cgroup_limits() -> list[tuple[int, int]]:
-    """(limit, room left) of this process's control group and its parents. File cache counts as room."""
-    try:
-        own = Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip()
-    except OSError:
-        return []
-    limits = []
-    for group in (Path(own), *Path(own).parents):
-        folder = "/sys/fs/cgroup" / group
-        with contextlib.suppress(OSError, ValueError, KeyError):  # no limit there, or "max"
-            limit = int((folder / "memory.max").read_text())
-            used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            limits.append((limit, limit - int(used["anon"])))
-    return limits
-
-
 def host_memory() -> tuple[int, int]:
     """Total and available bytes, within the limits of a container or a scheduler."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = [(total, _kilobyte_fields("/proc/meminfo").get("MemAvailable", total)), *_cgroup_limits()]
+    limits = [(total, _kilobyte_fields("/proc/meminfo").get("MemAvailable", total)), *memory_limits()]
     return min(limit for limit, _ in limits), min(room for _, room in limits)
-
-
-def _accelerator_memory(device: Device) -> tuple[int, int]:
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.cuda.is_initialized():
-        free, total = torch.cuda.mem_get_info(device.torch)
-        return total, free + torch.cuda.memory_reserved(device.torch) - torch.cuda.memory_allocated(
-            device.torch
-        )
-    if device.kind == "cuda" and "jax" not in sys.modules:  # an engine that uses neither
-        return gpu_memory(device.index)
-    stats = device.jax().memory_stats()
-    return stats["bytes_limit"], stats["bytes_limit"] - stats["bytes_in_use"]
 
 
 def require_memory(needed_bytes: float, device: Device, what: str = "this point") -> None:
     """Skip the point if `needed_bytes` more would not fit. It is retried if it could fit an idle machine."""
-    total, free = host_memory() if device.kind == "cpu" else _accelerator_memory(device)
+    total, free = host_memory() if device.kind == "cpu" else accelerator_memory(device)
     if needed_bytes > USABLE_SHARE * free:
         raise SkipCase(
             f"predicted not to fit in memory: {what} needs about {needed_bytes / 1e6:,.0f} MB, "
@@ -79,10 +50,9 @@ def release_freed_memory() -> None:
 
 
 class PeakMemory:
-    """Peak bytes from construction on."""
+    """The host's peak bytes from construction on."""
 
-    def __init__(self, device: Device, framework: str | None) -> None:
-        self._device, self._framework = device, framework
+    def __init__(self, *_: object) -> None:
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
         status = _kilobyte_fields("/proc/self/status")
@@ -90,19 +60,10 @@ class PeakMemory:
         self._hidden_below = (
             status.get("VmHWM", 0) if status.get("VmHWM", 0) > 1.01 * status.get("VmRSS", 0) else 0
         )
-        if device.kind == "cuda" and framework == "torch":
-            sys.modules["torch"].cuda.reset_peak_memory_stats(device.torch)
 
     def host(self) -> int | None:
         peak = _kilobyte_fields("/proc/self/status").get("VmHWM", 0)
         return peak if peak > self._hidden_below else None
-
-    def accelerator(self) -> int | None:
-        if self._device.kind == "cpu" or self._framework is None:
-            return None
-        if self._framework == "torch":
-            return int(sys.modules["torch"].cuda.max_memory_allocated(self._device.torch))
-        return int(self._device.jax().memory_stats()["peak_bytes_in_use"])  # JAX cannot reset it
 
 
 def is_out_of_memory(error: BaseException) -> bool:

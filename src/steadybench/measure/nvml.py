@@ -30,11 +30,27 @@ def _library() -> Iterator[Any]:
         ) from error
 
 
+def _cards_and_slices(nvml: Any) -> Iterator[Any]:
+    for card in map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount())):
+        yield card
+        with contextlib.suppress(nvml.NVMLError):  # it has no MIG
+            for number in range(nvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+                with contextlib.suppress(nvml.NVMLError):  # that slot is empty
+                    yield nvml.nvmlDeviceGetMigDeviceHandleByIndex(card, number)
+
+
 def _handle(nvml: Any, index: int) -> Any:
+    """CUDA also takes the start of a UUID, if only one has it. NVML takes only a whole one."""
     name = visible_gpu(index, os.environ)
-    return (
-        nvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else nvml.nvmlDeviceGetHandleByUUID(name)
-    )
+    if name.isdigit():
+        return nvml.nvmlDeviceGetHandleByIndex(int(name))
+    try:
+        return nvml.nvmlDeviceGetHandleByUUID(name)
+    except nvml.NVMLError:
+        found = [gpu for gpu in _cards_and_slices(nvml) if nvml.nvmlDeviceGetUUID(gpu).startswith(name)]
+        if len(found) != 1:
+            raise
+        return found[0]
 
 
 def describe_gpu(index: int) -> dict[str, Any]:
@@ -56,6 +72,13 @@ def describe_gpu(index: int) -> dict[str, Any]:
             with contextlib.suppress(nvml.NVMLError):  # not every GPU or container reports it
                 found[name] = read()
         return found
+
+
+def is_exclusive(index: int) -> bool:
+    """Whether the GPU's compute mode lets only one process use it, as on many clusters."""
+    with contextlib.suppress(BenchmarkError), _library() as nvml:
+        return nvml.nvmlDeviceGetComputeMode(_handle(nvml, index)) == nvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    return False
 
 
 def gpu_memory(index: int) -> tuple[int, int]:

@@ -24,6 +24,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from steadybench.measure.gpu_plugins import hide_from_cpu_worker
+
 OWNER_POLL_S = 0.25
 IDLE_S = 40.0  # without a child for this long, it ends
 MAX_MESSAGE_BYTES = 1 << 17
@@ -152,6 +154,7 @@ def main() -> Any:
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     owner, module, *libraries = sys.argv[1:]
+    hide_from_cpu_worker()
     try:
         for name in (module, *libraries):
             import_module(name)

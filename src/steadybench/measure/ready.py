@@ -3,33 +3,39 @@
 import contextlib
 import importlib
 import numbers
-import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from steadybench.errors import BenchmarkError, SkipCase
+from steadybench.errors import BenchmarkError
 from steadybench.measure import lazy, outputs
 from steadybench.measure.case import DOUBTS, LESS_WORK, UNFINISHED, BenchmarkCase, Params
 from steadybench.measure.checks import Check, Seen
+from steadybench.measure.device_timers import cold_timer, latency_timer, queued_timer, waiter
 from steadybench.measure.devices import Device
 from steadybench.measure.drift import Drift
+from steadybench.measure.driver import Gpu, wait_if_in_use
 from steadybench.measure.fresh import SLOW_CALL_S, Inputs
+from steadybench.measure.placement import Placement
 from steadybench.measure.sampler import Timer
 from steadybench.measure.shortcuts import FirstCall
-from steadybench.measure.timers import awaiting_timer, cuda_timer, refreshing_timer, wall_timer
+from steadybench.measure.timers import awaiting_timer, refreshing_timer, wall_timer
 from steadybench.records.result import BenchmarkResult, plain
 
 # The key of `Point.columns` that asks for the output's fingerprint, and of the reply that holds it. A worker of
 # an earlier revision passes over it, where it would refuse a new argument.
 FINGERPRINT = "output_fingerprint"
+TIMED_AS = "timed_as"  # the column that says what a time on an accelerator is
 COLD_READINGS = ("compile_ms", "first_call_ms")
 
 
 class ReadyPoint:
-    """`call()` makes one call and waits for it, `timer(n)` times n calls, and `result` has no samples yet."""
+    """`call()` makes one call and waits for it, `timer(n)` times n calls, and `result` has no samples yet.
+
+    On an accelerator `timer` reads latency, and `queued` times calls that are not waited for, if it can.
+    """
 
     def __init__(
         self,
@@ -39,7 +45,10 @@ class ReadyPoint:
         device: Device,
         check: bool = True,
         fingerprinted: bool = False,
+        cold_l2: bool = False,
+        timed: bool = True,
     ) -> None:
+        self._cold, self._timed = cold_l2 and device.kind == "cuda", timed
         self.case, self.device, self._params, self._mode = case, device, params, mode
         function = case.backward if mode == "backward" else case.run
         assert function is not None
@@ -72,6 +81,11 @@ class ReadyPoint:
         case, inputs, forcing = self.case, self.inputs, lazy.Forcing()
         inputs.used = True
         drift = Drift(self._first.moving) if self._first and check and case.check else None
+        # A suite that names its framework has placed its arrays itself, and a case's own timer may do anything.
+        trusted = case.timer is not None or (case.framework and not case.watched) or not self._timed
+        placement = None if self.device.kind == "cpu" or trusted else Placement(self.device)
+        idle = partial(wait_if_in_use, self.device.index) if self.device.kind == "cuda" else lambda: None
+        idle()
         with self._first or contextlib.nullcontext():
             start = perf_counter()
             output = self._function(inputs.prepared)
@@ -82,11 +96,12 @@ class ReadyPoint:
             start = perf_counter()
             output = forcing(output) if is_lazy else output
             outputs.wait(output)
+            idle()
             self.result.readings["first_call_ms"] = (returned_s + perf_counter() - start) * 1e3
 
         self.framework = case.framework or outputs.framework_of(output, inputs.prepared)
-        if case.timer is None:
-            _require_placement(self.device)
+        if placement:
+            self.framework = placement.framework(output, inputs.prepared)
         # Before the check, which may call again. A case with its own timer may return just a time.
         wanted = fingerprinted and (case.timer is None or case.compared is not None) and not forcing.dropped
         seen = (self._params, inputs.fixture, inputs.prepared, output)
@@ -97,6 +112,9 @@ class ReadyPoint:
             self.result.checked = self._check.compared
         self._describe(seen)
         asynchronous = any(map(outputs.is_asynchronous, outputs.arrays(output)))
+        self._returns_jax = asynchronous and any(
+            hasattr(array, "block_until_ready") for array in outputs.arrays(output)
+        )
         self._iterable = lazy.unsized_iterable(output) if self._watched else None
         del seen, output
 
@@ -122,19 +140,34 @@ class ReadyPoint:
                 (lambda: deque(start(), 0)) if only_lazy == lazy.ITERATOR else lambda: lazy.Forcing()(start())
             )
         call: Callable[[], Any] = (lambda: outputs.wait(launch())) if asynchronous else launch
-        self._on_cuda = self.device.kind == "cuda" and self.framework != "jax" and _torch_uses_cuda()
         timer: Timer
+        self.queued: Timer | None = None
         if case.timer is not None:
             timer = case.timer(inputs.prepared)
-        elif self._on_cuda:
-            timer = cuda_timer(launch, self.device.torch)
+            self.queued = getattr(case, "queued_timer", None)
+        elif self.device.kind != "cpu" and self._timed:
+            wait = waiter(self.device, self._returns_jax)
+            timer, call = latency_timer(launch, wait), lambda: wait(launch())
+            if not (
+                case.watched and case.sampling and case.sampling.calls_per_sample
+            ):  # it rations its calls
+                self.queued = queued_timer(launch, wait)
         elif inputs.hot and only_lazy == lazy.AWAITABLE:
             timer = awaiting_timer(start)
         elif inputs.hot and only_lazy == lazy.ASYNC_ITERATOR:
             timer = awaiting_timer(lambda: lazy.exhaust(start()))
         else:
             timer = wall_timer(call)
+        if self._cold:
+            flush = Gpu(self.device.index, stays_current=False).flusher()
+            timer, call = cold_timer(timer, flush), partial(_call_after, flush, call)
+        self.queued = self.queued if self.is_back_to_back else None
+        if self.device.kind != "cpu" and self._timed:
+            self.result.details.setdefault(
+                TIMED_AS, "own_timer" if case.watched and case.timer else "latency"
+            )
         self._asynchronous = asynchronous
+        self._unrenewed_timer = timer
         self.timer = inputs.timer(timer) if inputs.renews else timer
         self._plain_timer = self.timer
         return call
@@ -163,7 +196,7 @@ class ReadyPoint:
     def keep_last_output(self) -> None:
         """From here on a slow call leaves its output for `review`, and frees it as the next one starts."""
         inputs, timer, slow = self.inputs, self.timer, False
-        if self._check is None or self._is_lazy or self._on_cuda or inputs.are_remade:
+        if self._check is None or self._is_lazy or self.device.kind != "cpu" or inputs.are_remade:
             return
 
         def keep() -> None:
@@ -183,6 +216,20 @@ class ReadyPoint:
             return seconds
 
         self.timer = either
+
+    @contextlib.contextmanager
+    def one_call(self) -> Iterator[Callable[[], object]]:
+        """A call as it is timed, whose fresh inputs are already made."""
+        self.inputs.refresh()
+        try:
+            yield partial(self._unrenewed_timer, 1)
+        finally:
+            self.inputs.tidy()
+
+    @property
+    def is_back_to_back(self) -> bool:
+        """Whether nothing is done between its calls."""
+        return not (self.inputs.renews or self._cold)
 
     @property
     def checks_late(self) -> bool:
@@ -241,6 +288,11 @@ class ReadyPoint:
             result.details["dtype"] = dtype
 
 
+def _call_after(before: Callable[[], None], call: Callable[[], Any]) -> None:
+    before()
+    call()
+
+
 def _call_afresh(call: Callable[[], Any], inputs: Inputs, device: Device) -> None:
     if inputs.are_remade or device.kind != "cpu":
         raise BenchmarkError("a trace would also hold the making of fresh inputs")
@@ -260,18 +312,3 @@ def _fingerprint(output: Any) -> dict[str, Any]:
     from steadybench.measure.fingerprint import fingerprint
 
     return fingerprint(output)
-
-
-def _torch_uses_cuda() -> bool:
-    return "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
-
-
-def _require_placement(device: Device) -> None:
-    """A CPU's time must never stand under an accelerator's name."""
-    if device.kind == "cpu":
-        return
-    if _torch_uses_cuda() and sys.modules["torch"].cuda.memory_allocated(device.torch):
-        return
-    if "jax" in sys.modules and sys.modules["jax"].live_arrays(device.jax().platform):
-        return
-    raise SkipCase(f"the case put no array on {device.name}, so it ran on the CPU")

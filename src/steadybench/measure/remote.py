@@ -41,6 +41,8 @@ _SUPERVISORS_FIELDS = (
     "home",
     "products",
 )
+# nor these on a CPU. On an accelerator they keep out a revision whose times there mean something else,
+_ACCELERATOR_FIELDS = ("cold_l2", "energy")
 # and this key of `Subject.source` maps requests to the names that they had there.
 MOVED_REQUESTS = "moved_requests"
 # Further keys of `Subject.source`: variables that its worker lacks, a number of threads in place of the device's,
@@ -138,7 +140,7 @@ class Worker:
         sent = {
             name: value
             for name, value in asdict(replace(subject, needs=None, pacing=None)).items()
-            if name not in _SUPERVISORS_FIELDS
+            if name not in _SUPERVISORS_FIELDS and (device.kind != "cpu" or name not in _ACCELERATOR_FIELDS)
         }
         try:
             self._send(

@@ -10,7 +10,7 @@ from steadybench.stats.samples import median_error
 
 Timer = Callable[[int], float]  # makes that many calls and returns their total seconds
 
-MIN_SAMPLE_S = 1e-3  # a thousand times the cost of reading a clock or a CUDA event
+MIN_SAMPLE_S = 1e-3  # a thousand times the cost of reading a clock
 MAX_CALLS_PER_SAMPLE = 10_000_000
 STEADY_WINDOW = 3
 STEADY_GAIN = 0.03  # warm once a window of readings is no more than this faster than the one before

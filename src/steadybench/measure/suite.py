@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import BenchmarkCase
+from steadybench.measure.devices import Device
 
 Json = Mapping[str, Any]
 # The key of `Subject.source` that marks a side of a comparison as one case. It holds the name of the sides' row.
@@ -122,6 +123,8 @@ class Subject:
     rounds: int | None = None  # default: the config's
     check_every_round: bool = True  # False: only round 1 runs the check
     profile: bool = False  # take kernel time in a further pass
+    cold_l2: bool = False  # on a GPU, flush the L2 cache before each call
+    energy: bool = True  # on a GPU, take energy in a further pass of a second
     python: str | None = None  # another interpreter; it needs NumPy, but not steadybench
     environment: Mapping[str, str] = field(default_factory=dict)  # variables for the worker; part of the key
     warmup: int | None = None  # these two override each case's sampling
@@ -134,6 +137,11 @@ class Subject:
     # The folder of the user's code, if the worker runs any. The data and variables that it reads then count too.
     home: str | None = None
     products: tuple[Product, ...] = ()  # made before any worker loads it
+
+    def with_cold_l2(self, device: Device) -> "Subject":
+        """Only a GPU's cache is flushed. Elsewhere the rows say that it was not."""
+        flushed = device.kind == "cuda"
+        return replace(self, cold_l2=flushed, columns={**self.columns, "cold_l2": flushed})
 
     @staticmethod
     def from_json(data: Json) -> "Subject":

@@ -51,22 +51,3 @@ def refreshing_timer(
         )
 
     return timer
-
-
-def cuda_timer(call: Callable[[], Any], device: str) -> Timer:
-    """Between two events on the current stream. The host waits only after the closing event is queued."""
-    import torch
-
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-
-    def timer(calls: int) -> float:
-        stream = torch.cuda.current_stream(device)
-        torch.cuda.synchronize(device)
-        start.record(stream)
-        for _ in repeat(None, calls):
-            call()
-        end.record(stream)
-        torch.cuda.synchronize(device)
-        return float(start.elapsed_time(end)) / 1e3
-
-    return timer

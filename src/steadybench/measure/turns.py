@@ -9,7 +9,14 @@ from typing import Any
 from steadybench.errors import BenchmarkError
 from steadybench.measure.case import DOUBTS, Sampling
 from steadybench.measure.devices import available_cores
-from steadybench.measure.harness import Usage, host_peak, with_samples
+from steadybench.measure.harness import (
+    Usage,
+    add_device_peak,
+    add_queued_time,
+    device_peak,
+    host_peak,
+    with_samples,
+)
 from steadybench.measure.memory import PeakMemory
 from steadybench.measure.ready import FINGERPRINT, ReadyPoint
 from steadybench.measure.sampler import spent_on, warm_up
@@ -28,6 +35,7 @@ class _Turns:
     peak: PeakMemory
     waited_s: WaitClock
     usage: Usage
+    device_peak: int | None
     cores: int = field(default_factory=available_cores)
     samples: list[float] = field(default_factory=list)
     spent_s: float = 0.0  # on the last of them
@@ -47,7 +55,7 @@ def warm(session: Session) -> dict[str, Any]:
     """Returns the calls that a sample needs, a case's own limits, the peak memory, and any doubt about the time."""
     ready = session.state["ready"]
     own = ready.case.sampling
-    peak, before = PeakMemory(ready.device, ready.framework), threads_of(os.getpid())
+    peak, before = PeakMemory(), threads_of(os.getpid())
     readings = []
 
     def timer(calls: int) -> float:
@@ -57,11 +65,13 @@ def warm(session: Session) -> dict[str, Any]:
 
     ready.keep_last_output()
     ready.result.warmup, calls = warm_up(timer, own or Sampling(warmup_s=WARMUP_S))
-    peak_bytes = host_peak(ready, peak) if ready.device.kind == "cpu" else peak.accelerator()
+    on_device = device_peak(ready)
+    peak_bytes = host_peak(ready, peak) if ready.device.kind == "cpu" else on_device
     busy = busiest_first(before, threads_of(os.getpid()))
     if readings:
         ready.review(ready.result, min(readings))
-    session.state["turns"] = _Turns(ready, peak, WaitClock(busy), Usage(waited_s=0.0 if before else None))
+    usage = Usage(waited_s=0.0 if before else None)
+    session.state["turns"] = _Turns(ready, peak, WaitClock(busy), usage, on_device)
     return {
         "calls": calls,
         "fixed_calls": bool(own and own.calls_per_sample),
@@ -100,4 +110,6 @@ def as_round(session: Session, trace: str | None) -> dict[str, Any]:
     """This side's turns, as the result of a round."""
     turns = session.state["turns"]
     result = with_samples(turns.ready, turns.samples, turns.usage, turns.peak)
+    add_device_peak(result, turns.device_peak)
+    add_queued_time(turns.ready, result)
     return with_extras(session, turns.ready, result, trace).stored()

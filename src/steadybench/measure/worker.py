@@ -22,8 +22,11 @@ from steadybench.errors import BenchmarkError, SkipCase, WrongOutput
 from steadybench.files.bundle import is_local
 from steadybench.measure import probes
 from steadybench.measure.case import BenchmarkCase
+from steadybench.measure.device_memory import release_cached
 from steadybench.measure.devices import Device
-from steadybench.measure.environment import software
+from steadybench.measure.driver import wait_if_in_use
+from steadybench.measure.environment import libraries_on, software
+from steadybench.measure.gpu_plugins import hide_from_cpu_worker
 from steadybench.measure.harness import MAX_RETAKES, is_contended, sampling_for, time_point
 from steadybench.measure.inspectors import with_sound_reports
 from steadybench.measure.memory import release_freed_memory
@@ -41,6 +44,8 @@ PR_SET_PDEATHSIG = 1
 PROFILE_S = 0.2
 MAX_PROFILED_CALLS = 50
 BUSY_AFTER_POINTS = 2  # when so many in a row stay contended, taking rounds again is no use
+DEAD_CONTEXT = "a fault left the GPU unusable for this process"
+MAX_FAULT_CHARS = 130  # so that the line fits among a worker's last words
 
 
 @contextlib.contextmanager
@@ -72,23 +77,28 @@ class Session:
 
     def ready(self, point: Json, check: bool = True) -> ReadyPoint:
         self.held.close()
-        release_freed_memory()
+        self._release()
         wanted = Point(**point)
+        how = {"cold_l2": self.subject.cold_l2, "timed": self.subject.timed}
         with _soundly_forked(), SCRATCH.jax_cache(), self.untimed():
             case, fingerprinted = with_sound_reports(self._case_for(wanted)), FINGERPRINT in wanted.columns
-            ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted)
+            ready = ReadyPoint(case, wanted.params, wanted.mode, self.device, check, fingerprinted, **how)
         if SCRATCH.folder and not SCRATCH.cold:  # they would be the times of a cache
             ready.result.readings = {
                 name: value for name, value in ready.result.readings.items() if name not in COLD_READINGS
             }
-        release_freed_memory()
+        self._release()
         return ready
+
+    def _release(self) -> None:
+        release_freed_memory()
+        release_cached(self.device)
 
 
 def describe(session: Session) -> dict[str, Any]:
     """The software here, and a TPU's name, which only JAX knows."""
     tpu = session.device.jax().device_kind if session.device.kind == "tpu" else None
-    return {"software": software(session.subject.libraries), "tpu": tpu}
+    return {"software": software(libraries_on(session.device, session.subject.libraries)), "tpu": tpu}
 
 
 def load(session: Session) -> None:
@@ -122,7 +132,8 @@ def with_extras(
     session: Session, ready: ReadyPoint, result: BenchmarkResult, trace: str | None
 ) -> BenchmarkResult:
     """The readings that take a pass of their own."""
-    if session.device.kind == "cuda" and not ready.inputs.renews:  # the renewal would count too
+    # What is done between the calls would count too.
+    if session.device.kind == "cuda" and session.subject.energy and ready.is_back_to_back:
         joules = joules_per_call(ready.timer, result.calls_per_sample or 1, session.device.index)
         result.readings |= {"energy_j": joules} if joules else {}
     if session.subject.profile:
@@ -179,6 +190,20 @@ def _answer(session: Session, request: Json) -> dict[str, Any]:
         return {"failure": outcome_of(error)}
 
 
+def _leave_gpu_idle(session: Session, reply: Json) -> None:
+    """Work that is left would run in another worker's turn. And after a kernel's fault, such as an illegal address,
+    CUDA fails every call until the process ends. So it ends: the row is `crashed`, and the next gets a new worker."""
+    try:
+        wait_if_in_use(session.device.index)
+    except (BenchmarkError, SkipCase, MemoryError) as error:
+        first = reply.get("failure", {}).get("notes", "")[:MAX_FAULT_CHARS]
+        cause = first if str(error) in first else "; ".join(filter(None, [first, str(error)]))
+        flush_output()
+        with contextlib.suppress(OSError):
+            os.write(2, f"\n{DEAD_CONTEXT}: {cause}\n".encode())
+        os._exit(1)
+
+
 def _identities(*files: int) -> list[tuple[int, int]] | None:
     try:
         return [(found.st_dev, found.st_ino) for found in map(os.fstat, files)]
@@ -188,6 +213,7 @@ def _identities(*files: int) -> list[tuple[int, int]] | None:
 
 def main() -> None:
     _die_with_parent()
+    hide_from_cpu_worker()
     faulthandler.enable(all_threads=False)
     with open(int(sys.argv[1])) as requests, open(int(sys.argv[2]), "w", buffering=1) as replies:
         for pipe in (requests, replies):
@@ -203,6 +229,8 @@ def main() -> None:
         for line in requests:
             request = json.loads(line)
             reply = _answer(session, request)
+            if session.device.kind == "cuda":
+                _leave_gpu_idle(session, reply)
             flush_output()
             if (
                 _identities(requests.fileno(), replies.fileno()) != pipes

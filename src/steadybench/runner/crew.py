@@ -13,6 +13,7 @@ from steadybench.files.hashing import FileMemo, digest
 from steadybench.measure.devices import Device
 from steadybench.measure.forks import Parents
 from steadybench.measure.memory import host_memory
+from steadybench.measure.nvml import is_exclusive
 from steadybench.measure.outcome import UNFORKABLE
 from steadybench.measure.remote import Worker, WorkerFailure
 from steadybench.measure.suite import Json, Subject
@@ -38,6 +39,13 @@ class Bench:
     hashes: FileMemo = field(default_factory=FileMemo)
     parents: Parents | None = None  # None: every worker is a fresh process
     scratch: Path | None = None  # where workers leave what later ones can use
+
+    @property
+    def no_turns(self) -> str | None:
+        """Why two workers cannot be on the device at once."""
+        if self.device.kind == "cuda" and is_exclusive(self.device.index):
+            return "the GPU's compute mode admits one process at a time"
+        return "a TPU serves one process at a time" if self.device.kind == "tpu" else None
 
     def scratch_of(self, subject: Subject) -> Path | None:
         """Only on a CPU. A GPU's compiler picks its kernels by timing them, so each compile is a new draw."""
@@ -87,7 +95,9 @@ class Crew:
 
     def __init__(self, subjects: Sequence[Subject], bench: Bench, start: Start | None = None) -> None:
         start = start or Start()
-        self.subjects, self._timeout_s, self._in_turn = subjects, bench.timeout_s, start.in_turn
+        self.subjects, self._timeout_s = subjects, bench.timeout_s
+        # A GPU's compilers pick kernels by timing them, which the other side's work would spoil.
+        self._in_turn = start.in_turn or bench.device.kind != "cpu"
         self.order = [*range(start.first, len(subjects)), *range(start.first)]
         parents = bench.parents if start.forked and _may_fork(subjects, bench.device) else None
         if parents:

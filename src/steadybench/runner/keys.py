@@ -3,13 +3,14 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 from typing import Any
 
 from steadybench.files.bundle import launch_command
 from steadybench.files.hashing import DIGEST_LENGTH, FileMemo, digest
 from steadybench.files.text import leaves
 from steadybench.measure.devices import Device
-from steadybench.measure.environment import software
+from steadybench.measure.environment import libraries_on, software
 from steadybench.measure.remote import BETWEEN, WORKER
 from steadybench.measure.suite import Json, Subject
 from steadybench.runner.code import Code
@@ -38,8 +39,9 @@ class Keys:
             "identity": subject.identity,
             "device": device.identity(),
             "code": self.code.hashes(subject.builder, subject.method, WORKER, BETWEEN, *subject.code),
-            **self.software(subject),
+            **self.software(replace(subject, libraries=libraries_on(device, subject.libraries))),
             **{name: getattr(subject, name) for name in ("environment", "profile", "warmup", "repeats")},
+            **({"cold_l2": subject.cold_l2, "energy": subject.energy} if device.kind == "cuda" else {}),
             # Not who the pacer is: ratios to different ones are joined when the table is made.
             **({"pacing": {"precision": pacing.precision, "budget_s": pacing.budget_s}} if pacing else {}),
         }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -51,7 +52,7 @@ class Spconv(Adapter):
             "leaky_relu": lambda slope: sp.SparseSequential(nn.LeakyReLU(slope)),
             "batch_norm": lambda like: _frozen(sp.SparseBatchNorm(like.shape[1]), like),
             "to_dense": lambda x: x.dense(channels_first=False),
-            "global_avg_pool": sp.SparseGlobalAvgPool(),
+            "global_avg_pool": _of_every_channel(sp.SparseGlobalAvgPool()),
             "global_max_pool": sp.SparseGlobalMaxPool(),
         }
         if not self.on_cpu:
@@ -125,6 +126,17 @@ class Spconv(Adapter):
 
 def _frozen(module: Any, like: Tensor) -> Any:
     return module.to(like.device, like.dtype).eval().requires_grad_(False)
+
+
+def _of_every_channel(pool: Any) -> Callable[[Sparse], Tensor]:
+    """spconv keeps only item 0 of each mean. With a further axis of one, that is all the channels."""
+
+    def call(x: Sparse) -> Tensor:
+        wrapped = copy.copy(x)  # its own ways to replace the features insist on two axes
+        wrapped._features = x.features[:, None]
+        return pool(wrapped).flatten(1)
+
+    return call
 
 
 def _table(module: Any) -> Callable[[Sparse, Sparse], Sparse]:
