@@ -18,7 +18,7 @@ dependencies:
   - pillow
   - pip
   - pytest>=8
-  - pytorch-cpu>=2.8 # with a GPU: pytorch-gpu
+  - pytorch-cpu>=2.8 # with a GPU: see docs/reference/setup.md
   - pyyaml
   - safetensors
   - scipy

@@ -18,6 +18,7 @@ FLOORS = [
     ["runner", "report"],
     ["models", "sparse", "matmul", "hat", "cases", "calibration"],
     ["pipeline", "compare"],
+    ["doctor"],
     ["cli"],
 ]
 FLOOR = {name: number for number, names in enumerate(FLOORS) for name in names}

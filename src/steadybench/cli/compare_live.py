@@ -21,6 +21,7 @@ from steadybench.compare.sides import COMMANDS, Side
 from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device
 from steadybench.measure.products import FOLDER
+from steadybench.pipeline.found import tell_of_idle_gpus
 from steadybench.runner.crew import Bench
 from steadybench.runner.loop import Runner
 
@@ -58,6 +59,7 @@ def workplace(args: argparse.Namespace) -> Iterator[Workplace]:
         ).resolve()
         log = stack.enter_context(_open_log(args.log)) if args.log else None
         bench = Bench(Device.named(args.device or config["devices"][0]), config["timeout_s"], log)
+        tell_of_idle_gpus([bench.device])
         # A workflow's conversions serve here too. Without one, nothing large is left behind.
         store = work if (work := args.records / "work").joinpath(FOLDER).is_dir() else scratch
         yield Workplace(config, bench, scratch, store)

@@ -36,6 +36,7 @@ from steadybench.pipeline.claim import Busy, claimed
 from steadybench.pipeline.closing import closing, merged_aside
 from steadybench.pipeline.config import MAX_ROUNDS, load_config
 from steadybench.pipeline.forecast import Task
+from steadybench.pipeline.found import for_run
 from steadybench.pipeline.given import as_typed_in
 from steadybench.pipeline.internals import Jobs, Snakemake, measured_input
 from steadybench.pipeline.merge import read_made
@@ -162,6 +163,7 @@ class Dag:
             if snakemake.forces_all
             or any(file.endswith(f".{suite}.done") for file in snakemake.forced_outputs)
         ]
+        self.config["devices"] = for_run(self.config["devices"], snakemake.is_local, bool(self._bench))
         return Planner(self.config, RESULTS, forced, snakemake.is_local, snakemake.only_describes)
 
     @property

@@ -65,15 +65,6 @@ _DEVICE: Schema = {
 }
 
 
-def local_devices() -> list[Device]:
-    """The CPU, then every accelerator on this machine."""
-    from steadybench.measure.nvml import list_gpus
-    from steadybench.measure.tpu import count_tpus
-
-    counts = {"cuda": len(list_gpus()), "tpu": count_tpus()}
-    return [Device(), *(Device.named(f"{kind}:{index}") for kind, n in counts.items() for index in range(n))]
-
-
 def _from_mapping(given: Mapping[str, Any]) -> Device:
     values = parse_section(given, _DEVICE, "devices.")
     try:
@@ -95,7 +86,7 @@ def _from_mapping(given: Mapping[str, Any]) -> Device:
 def _devices(given: Any) -> list[Device]:
     if isinstance(given, Mapping):
         return [_from_mapping(given)]
-    return local_devices() if str(given).strip().lower() == "auto" else [Device.named(given)]
+    return [Device.named(given)]
 
 
 def parse_devices(given: Any) -> list[Device]:
