@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from steadybench.cases.listing import list_file
-from steadybench.files.patterns import distinct_names, find_files, place_of
+from steadybench.cases.listing import files_of, list_file
+from steadybench.files.patterns import distinct_names, place_of
 from steadybench.files.settings import Setting, choice, list_of, text
 from steadybench.measure.case import MODES
 from steadybench.measure.devices import Device
@@ -17,7 +17,9 @@ from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
 BUILDER = "steadybench.cases.builder:build"
 LISTER = "steadybench.cases.survey:list_cases"
 SECTION = {
-    "files": Setting([], list_of(text, allow_empty=True), "Python files (or globs) that define CASES"),
+    "files": Setting(
+        [], list_of(text, allow_empty=True), "files, folders or globs: CASES, pytest-benchmark, asv"
+    ),
     "modes": Setting(
         list(MODES), list_of(choice(*MODES), split=True), "the modes to time, where a case has them"
     ),
@@ -26,7 +28,7 @@ SECTION = {
 
 def subjects(context: PlanContext, device: Device) -> list[Subject]:
     section = context.config["cases"]
-    paths = find_files(section["files"], ".py", "cases.files")
+    paths = files_of(section["files"], context)
     return [
         file_subject(path, context, name, section.get("modes", MODES))
         for path, name in zip(paths, distinct_names(paths), strict=True)
@@ -83,7 +85,8 @@ def _subject(path: Path, listing: Json, name: str, modes: Sequence[str]) -> Subj
 def _columns(point: Json) -> Json:
     params = point["params"]
     return {
-        "group": point["group"],
+        **({"group": point["group"]} if point["group"] else {}),  # a test may name its own as it runs
+        **point.get("columns", {}),
         "mode": point["mode"],
         "params": " ".join(f"{key}={value}" for key, value in params.items()),
         **{f"param_{key}": value for key, value in params.items() if key != "#"},
