@@ -96,7 +96,7 @@ class Device:
         asked = {
             key: _ACCOUNT_OPTION.sub("", value).strip("' ") if isinstance(value, str) else value
             for key, value in self.resources.items()
-            if key not in ("mem_mb", "runtime", "slurm_account")
+            if key not in ("mem_mb", "runtime", "slurm_account", "qos", "load")
         }
         placement = {key: value for key, value in asked.items() if value}
         return {
@@ -108,14 +108,29 @@ class Device:
         }
 
 
+def _granted_gpus(environment: Mapping[str, str]) -> tuple[str, list[str]] | None:
+    """The variable in which a scheduler lists this job's GPUs, and their numbers or UUIDs."""
+    if (variable := "CUDA_VISIBLE_DEVICES") in environment:
+        return variable, [name.strip() for name in environment[variable].split(",") if name.strip()]
+    for variable in filter(environment.get, ("SGE_HGR_gpu", "SGE_HGR_GPU")):  # Grid Engine sets only this
+        names = [re.sub(r"^[A-Za-z_/]+(?=\d+$)", "", name) for name in environment[variable].split()]
+        if not all(name.isdigit() or name.startswith(("GPU-", "MIG-")) for name in names):
+            raise BenchmarkError(
+                f"{variable} is {environment[variable]!r}, which gives no GPU's number or UUID. "
+                "Have the job set CUDA_VISIBLE_DEVICES."
+            )
+        return variable, names
+    return None
+
+
 def visible_gpu(index: int, environment: Mapping[str, str]) -> str:
-    """The GPU that is number `index` under the scheduler's CUDA_VISIBLE_DEVICES."""
-    if "CUDA_VISIBLE_DEVICES" not in environment:
+    """The GPU that is number `index` among those that a scheduler has given this job."""
+    if not (granted := _granted_gpus(environment)):
         return str(index)
-    visible = [name.strip() for name in environment["CUDA_VISIBLE_DEVICES"].split(",") if name.strip()]
+    variable, visible = granted
     if index >= len(visible):
         raise BenchmarkError(
-            f"cuda:{index} was declared, but CUDA_VISIBLE_DEVICES gives this job {len(visible)} GPUs. "
+            f"cuda:{index} was declared, but {variable} gives this job {len(visible)} GPUs. "
             "Request a GPU for the job, or lower the device's index."
         )
     return visible[index]

@@ -10,6 +10,7 @@ from steadybench.errors import SkipCase
 from steadybench.measure.cgroups import memory_limits
 from steadybench.measure.device_memory import accelerator_memory
 from steadybench.measure.devices import Device
+from steadybench.measure.lock import allocation
 
 USABLE_SHARE = 0.85  # leaves room for the compiler's temporaries and the rest of the machine
 
@@ -38,7 +39,8 @@ def require_memory(needed_bytes: float, device: Device, what: str = "this point"
         raise SkipCase(
             f"predicted not to fit in memory: {what} needs about {needed_bytes / 1e6:,.0f} MB, "
             f"and {device.name} has {USABLE_SHARE * free / 1e6:,.0f} MB to spare",
-            transient=needed_bytes < USABLE_SHARE * total,
+            # A scheduler's limit is only what was asked for, and the next run may ask for more.
+            transient=needed_bytes < USABLE_SHARE * total or (device.kind == "cpu" and bool(allocation())),
         )
 
 
