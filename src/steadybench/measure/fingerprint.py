@@ -121,6 +121,8 @@ def _plain(value: Any) -> tuple[Any, float]:
     if isinstance(value, list | tuple) and value and {*map(type, value)} <= {int, float, bool, complex}:
         array = np.asarray(value)
         return (value, 0.0) if array.dtype == object else _from_python(array)
+    if isinstance(value, list) and len({*map(type, value)}) == 1 and isinstance(value[0], np.number):
+        return np.asarray(value), tolerance_of(value[0].dtype)  # as a loop over an array gives
     if isinstance(value, (*_EXACT, list, tuple, dict, type)):
         return value, 0.0
     try:
