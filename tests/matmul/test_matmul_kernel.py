@@ -3,15 +3,18 @@
 import contextlib
 import functools
 import re
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
-from steadybench.errors import WrongOutput
+from steadybench.errors import SkipCase, WrongOutput
+from steadybench.matmul import with_jax
 from steadybench.matmul.kernel import pallas_matmul
 from steadybench.matmul.problem import check_product, make_inputs
 from steadybench.matmul.tiles import DEFAULT_TILES, fitted, why_unfit
+from steadybench.measure.suite import Point
 
 DTYPES = ["float32", "bfloat16", "float16"]
 
@@ -64,6 +67,25 @@ def test_it_lowers_for_a_device_with_tiles_that_fit(shape, target, dtype, call):
 )
 def test_unfit_tiles_are_named(tiles, kind, reason):
     assert reason in why_unfit(tiles, (4096, 4096, 4096), "float32", kind)
+
+
+@pytest.mark.parametrize(("tiles", "dtype"), [((1024,) * 3, "bfloat16"), ((1024, 256, 1024), "float32")])
+def test_tiles_whose_buffers_alone_fill_a_tpus_vector_memory_are_refused(tiles, dtype):
+    assert "do not fit" in why_unfit(tiles, (4096, 4096, 4096), dtype, "tpu")
+
+
+def test_a_gpu_before_ampere_or_a_jax_without_triton_skips_the_kernel(monkeypatch):
+    def case(capability):
+        device = SimpleNamespace(kind="cuda", jax=lambda: SimpleNamespace(compute_capability=capability))
+        params = {"shape": [64] * 3, "dtype": "float32", "tiles": [32] * 3, "implementation": "pallas"}
+        return with_jax.build(None, device)(Point("pallas", params))
+
+    assert case("8.0").name == case("12.0").name == "pallas"
+    with pytest.raises(SkipCase, match=r"Ampere.*has 7\.5"):
+        case("7.5")
+    monkeypatch.setattr("steadybench.matmul.kernel.find_spec", lambda name: None)
+    with pytest.raises(SkipCase, match="no Triton back end"):
+        case("9.0")
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 
-from steadybench.matmul.tiles import BUFFERS, padded
+from steadybench.errors import SkipCase
+from steadybench.matmul.tiles import BUFFERS, GPU_LEAST_CAPABILITY, padded
 
 ELEMENTS_PER_WARP = 2048  # of the accumulator: 64 registers a thread
 
@@ -16,6 +18,17 @@ ELEMENTS_PER_WARP = 2048  # of the accumulator: 64 registers a thread
 def precision_for(dtype: Any) -> Any:
     """Left to the default, float32 is multiplied as bfloat16 on a TPU and as TF32 on a GPU."""
     return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else jax.lax.Precision.DEFAULT
+
+
+def require_triton(gpu: Any) -> None:
+    """Skips the point unless the kernel can be compiled for this JAX device."""
+    if float(gpu.compute_capability) < GPU_LEAST_CAPABILITY:
+        raise SkipCase(
+            f"Pallas needs a GPU of compute capability {GPU_LEAST_CAPABILITY} (Ampere) or more, "
+            f"and this one has {gpu.compute_capability}"
+        )
+    if find_spec("jax.experimental.pallas.triton") is None:
+        raise SkipCase(f"JAX {jax.__version__} has no Triton back end for Pallas. Install jax<0.12")
 
 
 def pallas_matmul(x: Any, y: Any, *, tiles: Sequence[int], target: str, interpret: bool = False) -> Any:

@@ -11,6 +11,7 @@ TPU_SUBLANES, TPU_LANES = 8, 128
 GPU_SHARED_MEMORY_BYTES = 99 << 10  # the least for a block on Ampere and later
 GPU_ACCUMULATOR_ELEMENTS = 128 * 256  # half of a block's 64K registers
 GPU_SMALLEST_TILE = 16  # Triton's smallest product
+GPU_LEAST_CAPABILITY = 8.0  # XLA has Triton only from Ampere on
 
 
 def spell(sizes: Sequence[int]) -> str:
@@ -43,8 +44,9 @@ def why_unfit(tiles: Sequence[int], shape: Sequence[int], dtype: str, kind: str)
             return "a TPU does not multiply float16"
         if any(tile % step and tile != size for tile, size, step in zip(tiles, shape, steps, strict=True)):
             return f"TPU tiles must be multiples of {spell(steps)}, or span their matrix"
-        # The result's buffers, and its float32 accumulator.
-        if operand_bytes + n * m * (BUFFERS * ELEMENT_BYTES[dtype] + 4) > TPU_VECTOR_MEMORY_BYTES:
+        # The result's buffers, its float32 accumulator and one step's product, and the operands as values.
+        result_bytes = n * m * (BUFFERS * ELEMENT_BYTES[dtype] + 2 * ELEMENT_BYTES["float32"])
+        if operand_bytes * (BUFFERS + 1) // BUFFERS + result_bytes > TPU_VECTOR_MEMORY_BYTES:
             return (
                 f"tiles of {spell(tiles)} do not fit a TPU's vector memory; try {spell(DEFAULT_TILES[kind])}"
             )

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from steadybench.matmul.kernel import pallas_matmul, precision_for
+from steadybench.matmul.kernel import pallas_matmul, precision_for, require_triton
 from steadybench.matmul.problem import matmul_case
 from steadybench.matmul.tiles import padded, spell
 from steadybench.measure.case import BenchmarkCase
@@ -25,6 +25,8 @@ def _case(point: Point, device: Device) -> BenchmarkCase:
     multiply = functools.partial(jnp.matmul, precision=precision_for(dtype))  # what `x @ y` calls
     notes = []
     if tiles is not None:
+        if device.kind == "cuda":
+            require_triton(device.jax())
         interpret = device.kind == "cpu"
         target = "tpu" if interpret else device.kind
         multiply = functools.partial(pallas_matmul, tiles=tiles, target=target, interpret=interpret)

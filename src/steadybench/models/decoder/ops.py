@@ -132,12 +132,18 @@ class Ops:
     block_activations: tuple[str, ...] = ()
 
     def __init__(
-        self, dtype: str, on_cpu: bool = True, has_cudnn: bool = False, cache_type: str = AUTO
+        self,
+        dtype: str,
+        on_cpu: bool = True,
+        has_cudnn: bool = False,
+        cache_type: str = AUTO,
+        widens: bool = False,
     ) -> None:
+        """`widens`: the accelerator has no bfloat16, so XLA converts it to float32 first, as on a CPU."""
         self._on_cpu = on_cpu
         self.formats = Formats(dtype, cache_type)
         self.dtype = FLOAT_TYPES.get(dtype, FLOAT_TYPES["float32"])
-        self.compute_type = "float32" if on_cpu else self.dtype.name  # a CPU widens bfloat16 first
+        self.compute_type = "float32" if on_cpu or widens else self.dtype.name
         self.cache_dtype = FLOAT_TYPES.get(self.formats.cache_type, np.dtype(np.int8))
         # cuDNN's fused attention has no float32 form.
         self._use_cudnn = has_cudnn and dtype == self.formats.cache_type == "bfloat16"

@@ -41,8 +41,8 @@ _both_ways.defvjp(_forward, _backward)
 class TrainingOps(Ops):
     """For float32 weights, which each product rounds to the dtype. `choices` gains each block's routing."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, dtype: str, **abilities: Any) -> None:
+        super().__init__(dtype, **abilities)
         self.choices: list[Array] = []
 
     def product(self, subscripts: str, left: Array, right: Array) -> Array:

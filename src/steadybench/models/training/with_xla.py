@@ -21,7 +21,7 @@ from steadybench.models.decoder.loaded import Program
 from steadybench.models.decoder.model import Decoder
 from steadybench.models.decoder.ops import aligned_zeros
 from steadybench.models.decoder.positions import position_tables
-from steadybench.models.engines.xla import has_cudnn
+from steadybench.models.engines.xla import abilities
 from steadybench.models.readers.formats import read_model
 from steadybench.models.training.ops import RoutedOps, TrainingOps
 from steadybench.models.training.steps import case_maker
@@ -40,7 +40,7 @@ from steadybench.plugin.kinds import Source
 Weights = dict[str, Array]
 State = tuple[Weights, Any]  # with the optimiser's
 _FLOAT32 = np.dtype(np.float32)
-WIDENED = "XLA on a CPU rounds to bfloat16 and multiplies in float32, so it gains no speed"
+WIDENED = "on this device XLA rounds to bfloat16 and multiplies in float32, so it gains no speed"
 
 
 class Learner(Decoder):
@@ -91,7 +91,7 @@ class XlaTrainer:
         )
 
     def _ops(self) -> TrainingOps:
-        return TrainingOps(self._dtype, self._device.kind == "cpu", has_cudnn(self._device))
+        return TrainingOps(self._dtype, **abilities(self._device))
 
     def _outline(self) -> State:
         weights = {name: jnp.zeros(self._shapes[name], _FLOAT32) for name in self._trained}
