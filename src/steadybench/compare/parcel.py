@@ -43,11 +43,8 @@ class Packer:
         return file.getvalue()
 
     def _see(self, item: Any) -> None:
-        home = _home(item)
-        self._modules.add(home)
-        if isinstance(item, type):
-            return
-        if home.startswith("torch") and getattr(item, "is_cuda", None) is True:
+        self._modules.add(_home(item))
+        if isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ())) and item.is_cuda:
             self.device = str(item.device)
         elif type(item).__name__ == "ArrayImpl" and (place := next(iter(item.devices()))).platform != "cpu":
             self.device = f"{place.platform}:{place.id}"

@@ -1,5 +1,6 @@
 """`race`: which of some functions of this very process is fastest."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -20,13 +21,14 @@ from steadybench.compare.points import SIDES, Comparison, Match
 from steadybench.compare.race_result import Race
 from steadybench.compare.racer import as_arguments
 from steadybench.compare.ranking import Ranking, rank, told_apart
-from steadybench.compare.recorded import run_recorded
 from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT
 from steadybench.errors import BenchmarkError, warn
 from steadybench.files.bundle import PACKAGE
 from steadybench.files.settings import Parser, boolean, percent, positive_number
 from steadybench.files.terminal import clipped, printable, shown
 from steadybench.measure.devices import Device
+from steadybench.measure.forks import Parents
+from steadybench.measure.lock import machine_lock
 from steadybench.measure.remote import WARM
 from steadybench.measure.suite import Point, Subject
 from steadybench.runner.crew import Bench, Crew, Start
@@ -35,6 +37,7 @@ from steadybench.runner.loop import Runner
 Function = Callable[..., Any]
 
 QUICK_BUDGET_S = 4.2  # so that the whole call ends within 5 s
+MIN_HEATS = 3  # fewer decide next to nothing
 CALLS_FOR_A_VERDICT = 80  # of each function, in about six heats; slow functions get the time for these
 WORKER_MB, COPIES = 300, 4  # a worker's libraries, and the copies of its inputs that it may hold
 JAX_SETTINGS = ("jax_enable_x64", "jax_default_matmul_precision")
@@ -71,31 +74,35 @@ def race(
         "budget_s": QUICK_BUDGET_S if budget_s is None else _setting("budget_s", positive_number, budget_s),
     }
     packer = Packer(sys._getframe(1).f_globals.get("__name__"))
-    with tempfile.TemporaryDirectory(prefix="steadybench-race-") as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="steadybench-race-") as folder,
+        contextlib.closing(Parents()) as parents,
+    ):
         subjects = _subjects(names, entrants, inputs, packer, Path(folder))
-        bench = Bench(Device.named(device or packer.device))
+        matches, alone = match_sides([[subject] for subject in subjects])
+        # No job is made of it: none is stored, and a job's key alone would take a third of the time.
+        bench = Bench(Device.named(device or packer.device), parents=parents, scratch=Path(folder, "scratch"))
         heats = _Heats(Runner(bench), labels=names, extends=budget_s is None, **settings)
         heats.before_s = time.monotonic() - start
-        matches, alone = match_sides([[subject] for subject in subjects])
-        (ranking,) = rank(by_sides(matches, run_recorded(heats, matches, names, None), alone), names)
+        with machine_lock(timed=True):
+            rows = heats.run(matches)
+    (ranking,) = rank(by_sides(matches, rows, alone), names)
     _speak_up(ranking)
-    return Race(ranking, names, f"Took {time.monotonic() - start:.1f} s on {bench.device.name}.")
+    return Race(ranking, names, f"Took {heats.before_s + heats.spent_s:.1f} s on {bench.device.name}.")
 
 
 @dataclass
 class _Heats(LiveHeats):
     """Its budget also covers what comes before the first heat, apart from a wait for the machine."""
 
-    extends: bool = True
+    extends: bool = True  # the budget, where it would end too soon for any verdict
     before_s: float = 0.0
 
     def run(self, matches: Sequence[Match]) -> list[Comparison]:
         start = self.clock()
-        loading = threading.Thread(
-            target=importlib.import_module, args=["scipy.special"]
-        )  # for the intervals
+        # For the intervals. It loads while the warm parent does, whose start would make heats seem too long.
+        loading = threading.Thread(target=importlib.import_module, args=["scipy.special"])
         loading.start()
-        # Starts the warm parent, or the first heat would make the next seem too long for the budget.
         with Crew(matches[0].subjects[:1], self.runner.bench, Start(forked=[0])):
             loading.join()
         self.before_s += self.clock() - start
@@ -108,9 +115,15 @@ class _Heats(LiveHeats):
             for reading in contest.readings[-1:]
             for side, samples_ms in zip(contest.match.sides, reading.pair.samples_ms, strict=True)
         }
-        slow_s = min(DEFAULT_BUDGET_S, CALLS_FOR_A_VERDICT * sum(calls_ms.values()) / 1e3) * self.extends
+        budget_s = self.budget_s
+        if self.extends and any(len(contest.readings) < MIN_HEATS for contest in group.open):
+            budget_s = DEFAULT_BUDGET_S
+        elif self.extends:
+            budget_s = max(
+                budget_s, min(DEFAULT_BUDGET_S, CALLS_FOR_A_VERDICT * sum(calls_ms.values()) / 1e3)
+            )
         is_owed = any(contest.owed for contest in group.open)
-        return is_owed or self.before_s + self.spent_s + group.seconds <= max(self.budget_s, slow_s)
+        return is_owed or self.before_s + self.spent_s + group.seconds <= budget_s
 
 
 def _setting(name: str, parse: Parser, value: Any) -> Any:

@@ -10,7 +10,7 @@ from steadybench.compare.render import text_table
 from steadybench.compare.render_ranking import cells, conclusion
 from steadybench.files.terminal import printable
 
-HEADINGS = ("rank", "function", "time", "ratio", "interval", "verdict", "outputs", "note")
+HEADINGS = ("rank", "function", "time", "ratio", "interval", "verdict", "outputs")
 NUMERIC = (0, 2, 3, 4)
 
 
@@ -22,22 +22,25 @@ class Race:
         self.rows: list[dict[str, Any]] = [asdict(standing) for standing in ranking.standings.values()]
         table = (cells(ranking, side, names) | {"function": names[side]} for side in ranking.standings)
         self._table = [[printable(row[heading]) for heading in HEADINGS] for row in table]
-        self._footer = printable(f"{conclusion(ranking, names)} {remark}")
+        notes = (f"{row['name']}: {row['note']}" for row in self.rows if row["note"])
+        self._footer = [printable(line) for line in (f"{conclusion(ranking, names)} {remark}", *notes)]
 
     def __repr__(self) -> str:
-        return "\n".join([*text_table(HEADINGS, self._table, NUMERIC), self._footer])
+        return "\n".join([*text_table(HEADINGS, self._table, NUMERIC), *self._footer])
 
     def _repr_html_(self) -> str:
         shown = [number for number in range(len(HEADINGS)) if any(row[number] for row in self._table)]
 
         def line(tag: str, row: Sequence[str]) -> str:
-            styles = (f"text-align: {'right' if number in NUMERIC else 'left'}" for number in shown)
-            texts = (html.escape(row[number]) for number in shown)
-            return f"<tr>{''.join(map(f'<{tag} style={{!r}}>{{}}</{tag}>'.format, styles, texts))}</tr>"
+            aligned = (
+                ("right" if number in NUMERIC else "left", html.escape(row[number])) for number in shown
+            )
+            inner = "".join(f'<{tag} style="text-align: {side}">{text}</{tag}>' for side, text in aligned)
+            return f"<tr>{inner}</tr>"
 
         body = "".join(line("td", row) for row in self._table)
         return (
             '<div class="tex2jax_ignore mathjax_ignore">'
             f"<table><thead>{line('th', HEADINGS)}</thead><tbody>{body}</tbody></table>"
-            f"<p>{html.escape(self._footer)}</p></div>"
+            f"<p>{'<br>'.join(map(html.escape, self._footer))}</p></div>"
         )

@@ -178,4 +178,4 @@ class _Point:
             if row.ci_low and row.ci_high:
                 ends = (row.ci_low, row.ci_high) if side > first else (1 / row.ci_high, 1 / row.ci_low)
                 standing.ci_low, standing.ci_high = ends
-            self._notes[side] += [note for whose, note in row.notes if whose is None]
+            self._notes[side] += [note for whose, note in row.notes if whose is None and standing.rank]

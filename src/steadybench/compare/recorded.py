@@ -24,9 +24,9 @@ SUITE = Suite(
 
 
 def run_recorded(
-    comparison: LiveComparison, matches: Sequence[Match], names: Sequence[str], results: Path | None
+    comparison: LiveComparison, matches: Sequence[Match], names: Sequence[str], results: Path
 ) -> list[Comparison]:
-    """Of more than two sides, each two have a stored point of their own. Without `results`, nothing is kept."""
+    """Of more than two sides, each two have a stored point of their own."""
     bench, rows = comparison.runner.bench, []
     sides = [[match.subjects[side] for match in matches] for side in (0, 1)]
     subject = Subject(
@@ -58,12 +58,9 @@ def run_recorded(
             SUITE, subject, bench.device, results, bench.timeout_s, bench.log, None, method, bench.hashes
         )
     )
-    if results is not None:  # a comparison often runs in a repository that must stay clean
-        with (
-            contextlib.suppress(OSError),
-            (results / "records" / SUITE.name / ".gitignore").open("x") as file,
-        ):
-            file.write("*\n")
+    # A comparison often runs in a repository that must stay clean.
+    with contextlib.suppress(OSError), (results / "records" / SUITE.name / ".gitignore").open("x") as file:
+        file.write("*\n")
     return rows
 
 
