@@ -13,7 +13,7 @@ from steadybench.measure.devices import Device
 from steadybench.pipeline.found import tell_of_idle_gpus
 from steadybench.records.index import Row
 from steadybench.report.units import duration
-from steadybench.runner.command import add_records_argument, measure_now
+from steadybench.runner.command import add_cold_l2_argument, add_records_argument, measure_now, with_cold_l2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", default="cpu", help="cpu (default), cuda:N or tpu:N")
     add("--repeats", type=int, default=50, help="samples of each product (default: %(default)s)")
     add("--trace_dir", type=Path, metavar="DIR", help="keep the profiler's traces, for Perfetto")
+    add_cold_l2_argument(parser)
     add_records_argument(parser)
 
 
@@ -36,13 +37,16 @@ def main(args: argparse.Namespace) -> int:
     device = Device.named(args.device)
     tell_of_idle_gpus([device])
     rows: list[Row] = []
-    for subject in section_subjects(section, device):
+    subjects = section_subjects(section, device)
+    for subject in with_cold_l2(subjects, device) if args.cold_l2 else subjects:
         stem = args.trace_dir and args.trace_dir.absolute() / subject.name
         timed = replace(subject, repeats=args.repeats)
         for record, point in measure_now(SUITE, timed, device, args.records, trace_stem=stem):
             rows.append(Row.of(record, point))
             result = point.result
             outcome = duration(result.median_ms) if result.median_ms else result.status
+            if queued_ms := result.readings.get("queued_ms"):
+                outcome += f", {duration(queued_ms)} queued"
             note = f" ({result.notes})" if result.notes else ""
             print(f"{result.case} {result.params['dtype']}: {outcome}{note}", file=sys.stderr)
     write_reports(rows, args.benchmark_output_dir)

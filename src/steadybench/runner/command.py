@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import tempfile
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -30,6 +30,16 @@ def add_records_argument(parser: argparse.ArgumentParser) -> None:
         metavar="FOLDER",
         help="the results folder that keeps the records, for `steadybench report` (default: %(default)s)",
     )
+
+
+def add_cold_l2_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cold-l2", action="store_true", help="flush a GPU's L2 cache before each call")
+
+
+def with_cold_l2(subjects: Sequence[Subject], device: Device) -> list[Subject]:
+    if device.kind != "cuda":
+        warn(f"--cold-l2 flushes only a GPU's cache, so {device.name} is timed with warm ones.")
+    return [subject.with_cold_l2(device) for subject in subjects]
 
 
 def _is_writable(folder: Path) -> bool:
