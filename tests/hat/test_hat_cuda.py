@@ -59,6 +59,7 @@ def test_a_kernel_is_launched_as_described_checked_and_timed_from_launch_to_idle
     result = run_case(case, case.params[0])
     assert (result.checked, result.details["timer"]) == (True, "cuda")
     assert result.median_ms == pytest.approx(0.010)
+    assert result.readings["queued_ms"] == pytest.approx(0.005, rel=0.002)
     assert list((ctypes.c_long * 9).in_dll(fake, "seen")) == [2, 3, 1, 8, 1, 2, 60000, 60000, 80]
     assert ctypes.c_long.in_dll(fake, "chosen_gpu").value == 3
 

@@ -137,6 +137,7 @@ def add_point_arguments(parser: argparse.ArgumentParser) -> None:
     add("--random-weights", action="store_true", help="time a checkpoint that has only a config")
     add("--configfile", type=Path, metavar="FILE", help="take sweeps and settings from a workflow's config")
     add("--device", help="cpu (default), cuda:N or tpu:N")
+    add("--cold-l2", action="store_true", help="flush a GPU's L2 cache before each call")
 
 
 def with_defaults(args: argparse.Namespace) -> argparse.Namespace:

@@ -21,6 +21,7 @@ from steadybench.compare.variables import CHOOSE_A_DEVICE, parse_variables
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import choice, list_of
 from steadybench.measure.suite import Subject
+from steadybench.runner.command import with_cold_l2
 from steadybench.runner.crew import Bench
 
 PYTHON_CHECK = "import sys, numpy; sys.exit(sys.version_info < (3, 11))"
@@ -114,4 +115,8 @@ def subjects_for(args: argparse.Namespace, sides: Sequence[Side], bench: Bench) 
             ]
     if sides[0].kind == MODELS and not (args.contexts or args.configfile):
         found = at_default_context(found)
+    cold = sides[0].config["cold_l2"]
+    if getattr(args, "cold_l2", False):
+        cold = {subject.suite for subject in with_cold_l2(found[0], bench.device)}  # it warns without a GPU
+    found = [[s.with_cold_l2(bench.device) if s.suite in cold else s for s in own] for own in found]
     return [only_wanted(args, subjects) for subjects in found]

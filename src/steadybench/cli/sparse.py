@@ -23,7 +23,7 @@ from steadybench.measure.suite import Json, Subject
 from steadybench.pipeline.found import tell_of_idle_gpus
 from steadybench.records.environment import Environment
 from steadybench.report.units import duration
-from steadybench.runner.command import add_records_argument, measure_now
+from steadybench.runner.command import add_cold_l2_argument, add_records_argument, measure_now, with_cold_l2
 from steadybench.runner.crew import DEFAULT_TIMEOUT_S
 from steadybench.sparse import export
 from steadybench.sparse.catalogue import GROUPS
@@ -116,6 +116,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="FILE", help="the JSON report (default: under benchmarks/results/)")
     add("--quiet", action="store_true", help="show only failures and where the report is")
     add("--color", nargs="?", const="always", default="auto", choices=("auto", "always", "never"))
+    add_cold_l2_argument(parser)
     add_records_argument(parser)
 
 
@@ -129,6 +130,7 @@ def main(args: argparse.Namespace) -> int:
             raise BenchmarkError(f"--{flag} must be at least {lowest}, not {value}.")
     device = _device(args)
     subjects = section_subjects(section, device)
+    subjects = with_cold_l2(subjects, device) if args.cold_l2 else subjects
     name = f"torch-lattice-bench-{section['preset']}-{time.strftime('%Y%m%d-%H%M%S')}.json"
     output = args.output or export.RESULTS / name
     _require_writable(output)

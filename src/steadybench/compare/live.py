@@ -146,8 +146,8 @@ class LiveComparison:
         apart, on_trial = None, False
         if self.alternate:
             apart = "that was asked for"
-        elif self.runner.bench.device.kind == "tpu":
-            apart = "a TPU serves one process at a time"
+        elif cause := self.runner.bench.no_turns:
+            apart = cause
         elif not _fits(memory_mb):
             apart, on_trial = TOO_BIG, True
         contests, labels = [], [self.labels[side] for side in match.sides]

@@ -100,6 +100,11 @@ def compare_stored(
     for row, first, second in shared:
         if first.outcome or second.outcome:
             row.not_measured(first.outcome, second.outcome)
+        elif _timed_differently(first, second):
+            row.method, row.verdict = "stored", "inconclusive"
+            row.add_note(
+                "the sides' times on the accelerator are not of one kind (`timed_as`); measure both again"
+            )
         else:
             _judge(row, first, second, count, threshold)
             row.judge_memory(
@@ -112,9 +117,20 @@ def compare_stored(
     ]
 
 
+def _timed_differently(a: Stored, b: Stored) -> bool:
+    """Earlier releases queued some frameworks' calls on an accelerator, and their rows do not say which."""
+    return len({side.cells.get("timed_as") for side in (a, b) if _is_accelerated(side)}) > 1
+
+
+def _is_accelerated(point: Stored) -> bool:
+    return any((hardware := each.environment.hardware) and hardware.accelerator for each in point.rounds)
+
+
 def _judge(row: Comparison, a: Stored, b: Stored, points: int, threshold: float) -> None:
     row.method, row.a_ms, row.b_ms = "stored", median(a.times_ms), median(b.times_ms)
     row.checked = bool(a.cells.get("checked") and b.cells.get("checked"))
+    if bool(a.cells.get("cold_l2")) != bool(b.cells.get("cold_l2")):
+        row.add_note(f"only {'A' if a.cells.get('cold_l2') else 'B'} had a cold L2")
     shifts = {
         label: after / before
         for name, label in PROBE_NAMES.items()

@@ -15,7 +15,6 @@ from steadybench.hat.binary import Library
 from steadybench.hat.checks import Checks
 from steadybench.hat.contents import find_beside
 from steadybench.hat.cuda import GPU_ALIGNMENT_BYTES, CudaRotation, require_gpu_target
-from steadybench.hat.driver import L2_BYTES, Gpu
 from steadybench.hat.host import host_rotation, learn_output_sizes
 from steadybench.hat.inputs import DISTINCT_BYTES, InputSets
 from steadybench.hat.nvrtc import Compiler
@@ -29,6 +28,7 @@ from steadybench.hat.target import refusal, this_host, unmet_requirements
 from steadybench.hat.values import describe, lookup, ranges_of
 from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase
 from steadybench.measure.devices import Device
+from steadybench.measure.driver import L2_BYTES, Gpu
 from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import SHARED_CASE, Json, Point, Subject
 
@@ -96,6 +96,7 @@ class _Loaded:
             check=None if reference is None else lambda *_: True,  # it has passed, above
             details=lambda *_: details,
             timer=lambda _: checks.time,
+            queued_timer=rotation.time_queued if isinstance(rotation, CudaRotation) else None,
             statistics=statistics,
             late_check=checks.after_timing,
             sampling=sampling,

@@ -8,12 +8,12 @@ from typing import Any
 
 from steadybench.errors import SkipCase
 from steadybench.files.hashing import FileMemo
-from steadybench.hat.driver import Driver
 from steadybench.hat.package import Package
 from steadybench.hat.statistics import NAMES, NO_ROBUST_MEAN
 from steadybench.hat.suite import SUITE, missing_source, package_subject, require_used
 from steadybench.hat.values import describe
 from steadybench.measure.devices import Device
+from steadybench.measure.driver import Driver
 from steadybench.measure.suite import Subject
 from steadybench.records.result import BenchmarkResult
 from steadybench.runner.command import measure_now

@@ -55,6 +55,8 @@ class BenchmarkCase:
     # Given the prepared input, returns a function from a number of calls to their total seconds.
     # It replaces the harness's clock, as for a loop in native code.
     timer: Callable[[Any], Callable[[int], float]] | None = None
+    # With a `timer` on an accelerator: the same, for calls that are waited for only after the last.
+    queued_timer: Callable[[int], float] | None = None
     # Given the samples (seconds per call), returns further columns.
     statistics: Callable[[Sequence[float]], Mapping[str, Any]] | None = None
     sampling: Sampling | None = None

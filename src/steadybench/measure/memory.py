@@ -54,7 +54,7 @@ def release_freed_memory() -> None:
 class PeakMemory:
     """The host's peak bytes from construction on."""
 
-    def __init__(self, *_: object) -> None:
+    def __init__(self) -> None:
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
         status = _kilobyte_fields("/proc/self/status")

@@ -144,7 +144,7 @@ class ReadyPoint:
         self.queued: Timer | None = None
         if case.timer is not None:
             timer = case.timer(inputs.prepared)
-            self.queued = getattr(case, "queued_timer", None)
+            self.queued = case.queued_timer
         elif self.device.kind != "cpu" and self._timed:
             wait = waiter(self.device, self._returns_jax)
             timer, call = latency_timer(launch, wait), lambda: wait(launch())

@@ -52,6 +52,10 @@ class Assignments:
                     count += len(subject.points)
                     require_point_count(suite, count)
                     profile = subject.profile or subject.suite in self.config["profile"]
+                    if subject.suite in self.config["cold_l2"]:
+                        subject = subject.with_cold_l2(device)
+                    if self.config["energy"] is not None:
+                        subject = replace(subject, energy=subject.suite in self.config["energy"])
                     method = PACED_METHOD if subject.pacing else subject.method
                     found.append(self._assign(replace(subject, profile=profile, method=method), device))
             if not count:

@@ -1,5 +1,6 @@
 """The config: its keys, and the layers that it is read from."""
 
+import contextlib
 import json
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -34,6 +35,18 @@ PLOT_FORMATS = ("png", "svg", "pdf")
 MAX_ROUNDS = 100
 
 _suite_name = choice(*(name for name in SUITES if name != CALIBRATION))
+_SAMPLED = [
+    name for name, suite in SUITES.items() if suite.timed and not suite.paired and name != CALIBRATION
+]
+
+
+def _sampled_suites(value: Any) -> list[str]:
+    """Their names, or true for all."""
+    with contextlib.suppress(ValueError):
+        return list(_SAMPLED) if boolean(value) else []
+    return list_of(choice(*_SAMPLED), allow_empty=True, split=True)(value)
+
+
 SCHEMA: Schema = {
     "suites": Setting(
         DEFAULT_SUITES,
@@ -61,6 +74,12 @@ SCHEMA: Schema = {
         [],
         list_of(_suite_name, allow_empty=True, split=True),
         "suites that also take kernel time and keep a trace",
+    ),
+    "cold_l2": Setting(
+        [], _sampled_suites, "suites whose calls on a GPU each find its L2 cache flushed; true: all"
+    ),
+    "energy": Setting(
+        None, _sampled_suites, "suites that take a GPU's energy, at a second a point; default: all but sparse"
     ),
     "plot_formats": Setting(["png"], list_of(choice(*PLOT_FORMATS), split=True), "png, svg, pdf"),
     **custom.SECTIONS,

@@ -25,6 +25,8 @@ _RESERVED = {
         "strict",
         "calibrate",
         "profile",
+        "cold_l2",
+        "energy",
         "plot_formats",
         "tables",
         "plots",

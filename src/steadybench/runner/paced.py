@@ -89,9 +89,9 @@ class PacedRound:
         states = [
             _State(n, point, offers_for(self._pacing, point)) for n, point in enumerate(self.subject.points)
         ]
-        if self.runner.bench.device.kind == "tpu":
+        if cause := self.runner.bench.no_turns:
             for state in filter(lambda state: state.offers, states):
-                state.give_up("a TPU serves one process at a time", on_all=True)
+                state.give_up(cause, on_all=True)
         while due := [state for state in states if state.offers and not state.result]:
             yield from self._pass(due)
         yield from self._alone([state for state in states if not state.result])

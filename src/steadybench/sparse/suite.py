@@ -118,6 +118,7 @@ def _backend_subjects(
             files=inputs.files,
             rounds=section["rounds"] or preset.rounds,
             check_every_round=False,
+            energy=False,  # a second for each of hundreds of points
             python=python,
             memory_mb=BASE_MEMORY_MB + (voxels * BYTES_PER_VOXEL + features * BYTES_PER_FEATURE) // 10**6,
             seconds_per_point=SECONDS_PER_POINT + features * SECONDS_PER_FEATURE,

@@ -13,7 +13,6 @@ from steadybench.errors import BenchmarkError
 from steadybench.measure import lazy, outputs, pieces
 from steadybench.measure.case import BenchmarkCase, Params
 from steadybench.measure.checks import _summary as summary
-from steadybench.measure.devices import Device
 from steadybench.measure.memory import PeakMemory, release_freed_memory
 from steadybench.measure.shortcuts import FirstCall
 from steadybench.measure.snapshot import Shared, Snapshot
@@ -89,7 +88,7 @@ class Rehearsal:
 
     def run(self, make: Callable[[], Any]) -> Any:
         start_bytes = self._before and _resident()
-        peak = PeakMemory(Device(), None) if start_bytes else None
+        peak = PeakMemory() if start_bytes else None
         with self.watch:
             start = perf_counter()
             output = make()
@@ -143,7 +142,7 @@ def _is_exhausted(piece: pieces.Piece) -> bool:
 
 def _resident() -> int | None:
     release_freed_memory()
-    return PeakMemory(Device(), None).host()
+    return PeakMemory().host()
 
 
 def _library_objects(snapshot: Snapshot) -> Iterator[Any]:

@@ -83,6 +83,10 @@ COLUMNS = {
     "first_call_ms": "The first call of a fresh process, in milliseconds. It is not in the median.",
     "compile_ms": "Compiling ahead of the first call, in milliseconds.",
     "kernel_ms": "The time of one call inside the device's kernels, from a profiler, in milliseconds.",
+    "queued_ms": "The time for each of many calls when only the last is waited for, in milliseconds.",
+    "queued_gflops_per_s": "10⁹ floating-point operations a second, at `queued_ms`.",
+    "timed_as": "What an accelerator's median is: a call's `latency`, `queued` calls, or a case's `own_timer`.",
+    "cold_l2": "Whether the GPU's L2 cache was flushed before each call.",
     "trace": "The profiler's trace, as a path in the results folder.",
     "peak_memory_mb": "The most memory in use while sampling, in MB (10⁶ bytes): the process's, or an accelerator's.",
     "peak_host_mb": "The most main memory that the process held, with its libraries, in MB.",
@@ -113,6 +117,7 @@ _DETAILS = (
     *("hardware", "host", "threads", "measured_at", "min_ms", "p90_ms", "p95_ms", "samples", "checked"),
     *("first_call_ms", "compile_ms", "cores_used", "cores_awaited", "peak_host_mb", "peak_device_mb"),
     *("flops", "bytes", "flops_per_s", "bytes_per_s", "tokens", "trace", "curve_error_pct", "relative_to"),
+    "timed_as",
 )
 
 
