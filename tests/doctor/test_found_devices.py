@@ -2,7 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from doctor_support import A100, H100, gpus
+from doctor_support import A100, H100, command, gpus
 
 from steadybench.files.bundle import bundle
 from steadybench.pipeline.config import load_config, parse_config
@@ -57,6 +57,19 @@ def test_auto_leaves_out_a_gpu_that_set_up_did(monkeypatch, capsys, driver, reme
     monkeypatch.setattr(builds, "remembered", lambda: remembered)
     assert names(for_run(parse_config({"devices": "auto"})["devices"], True, False)) == ["cpu"]
     assert said in capsys.readouterr().err
+
+
+def test_a_broken_driver_is_not_taken_for_a_machine_without_a_gpu(monkeypatch, capsys):
+    gpus(monkeypatch, "0")
+    command(monkeypatch, "nvidia-smi", "echo 'Driver/library version mismatch'; exit 18")
+    assert names(for_run(parse_config({"devices": "auto"})["devices"], True, False)) == ["cpu"]
+    assert "idle: nvidia-smi failed (Driver/library version mismatch)" in capsys.readouterr().err
+
+
+def test_a_run_on_a_gpu_is_warned_of_cpu_builds(monkeypatch, capsys):
+    gpus(monkeypatch, "580.1", A100)
+    for_run(parse_config({"devices": "auto"})["devices"], True, False)
+    assert "without CUDA, so rows on a GPU may fail. Run `scripts/setup cuda`" in capsys.readouterr().err
 
 
 def test_a_scheduler_is_asked_for_one_of_the_submit_hosts_gpus_unless_more_are_named(monkeypatch):

@@ -19,7 +19,7 @@ from steadybench.toolchain.cards import Card, Survey
 from steadybench.toolchain.cpu import cpu_name
 
 BROKEN_DRIVER_FIX = (
-    "Install or reload NVIDIA's driver; after an update, restart. In a container, pass the GPU in."
+    "Install a current NVIDIA driver, and after an update, restart. In a container, pass the GPU in."
 )
 _ANY_MODEL = Source("huggingface", Path("config.json"), {}, ())
 

@@ -28,6 +28,7 @@ from steadybench.toolchain.cards import Survey, survey
 DEFAULT_TIMEOUT_S = 50.0
 # Shares of the time limit.
 ANSWER_SHARE, LOCK_SHARE = 0.4, 0.15
+MIN_PATIENCE_S = 3.0
 LOGIN_THREADS = 2  # a submit host is shared
 _COMPILED_ENGINES, _COMPILED_SUITES = {"native", "torch-compile"}, {"sparse", "hat"}
 
@@ -76,7 +77,7 @@ class Examination:
 
     def _bounded(self, check: str, work: Callable[[], Sequence[Finding]]) -> Sequence[Finding]:
         """For what may ask NVIDIA's driver from this process."""
-        patience_s = max(1.0, self._start + self._answer_s - time.monotonic())
+        patience_s = max(MIN_PATIENCE_S, self._start + self._answer_s - time.monotonic())
         try:
             return Background(work).result(time.monotonic() + patience_s)
         except TimeoutError:
@@ -100,9 +101,9 @@ class Examination:
     def _passed_over(self, devices: Sequence[Device]) -> list[Finding]:
         if self._cluster.executor:
             said = found.unasked_gpus(devices)
-        elif (fault := self._machine().fault) and not self._cluster.submit:
+        elif why := found.unseen_gpus(self._machine()):
             has_own = any(device.kind == "cuda" for device in devices)
-            return [] if has_own else [Finding("gpu", WARNING, fault, equipment.BROKEN_DRIVER_FIX)]
+            return [] if has_own else [Finding("gpu", WARNING, why, equipment.BROKEN_DRIVER_FIX)]
         else:
             said = found.idle_gpus(devices, found.BY_KEY)
         what, _, fix = (said or "").replace("This run", "a run", 1).partition(". ")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from steadybench.errors import warn
 from steadybench.files.bundle import setup_command
 from steadybench.files.numbers import split_list
 from steadybench.files.terminal import printable
@@ -12,9 +13,10 @@ from steadybench.measure import nvml, tpu
 from steadybench.measure.devices import Device
 from steadybench.pipeline.placement import parse_devices
 from steadybench.toolchain import builds
-from steadybench.toolchain.cards import survey
+from steadybench.toolchain.cards import Survey, survey
 
 AUTO = "auto"
+SURVEY_S = 5.0  # only a notice waits for it
 BY_KEY = "add {} to `devices` in the config, or set `devices: [auto]`"
 BY_FLAG = "give `--device {}`"
 _count_tpus = functools.cache(tpu.count_tpus)  # it starts JAX, and a config is parsed once for each layer
@@ -77,8 +79,19 @@ def idle_gpus(used: Iterable[Device], how: str) -> str | None:
     return f"This run leaves the {noun} {cards} idle. {fix}"
 
 
+def unseen_gpus(machine: Survey) -> str | None:
+    """What to say if there are signs of a GPU, though NVML, which runs go by, lists none."""
+    if not (machine.fault or machine.cards) or nvml.list_gpus():
+        return None
+    why = machine.fault or builds.why_none_fits(machine)
+    return printable(why or f"nvidia-smi lists {machine.cards[0].name}, but NVIDIA's library NVML does not")
+
+
 def tell_of_idle_gpus(used: Iterable[Device], how: str = BY_FLAG) -> None:
-    if said := idle_gpus(used, how):
+    said = idle_gpus(used, how)
+    if not said and not nvml.list_gpus() and (why := unseen_gpus(survey(SURVEY_S))):
+        said = f"This run leaves any GPU here idle: {why}. See `steadybench doctor`."
+    if said:
         print(said, file=sys.stderr, flush=True)
 
 
@@ -99,7 +112,9 @@ def unasked_gpus(devices: Sequence[Device]) -> str | None:
 
 
 def for_run(devices: Sequence[Device], is_local: bool, by_flag: bool) -> list[Device]:
-    """The devices of a run of the workflow, which is told here if it passes a GPU over."""
+    """The devices of a run of the workflow, which is told here if it passes a GPU over or cannot use one."""
+    if any(device.kind == "cuda" for device in devices) and (why := builds.why_no_cuda()):
+        warn(f"{why}, so rows on a GPU may fail. Run `{setup_command('cuda')}`.")
     if is_local:
         tell_of_idle_gpus(devices, BY_FLAG if by_flag else BY_KEY)
         return list(devices)
