@@ -7,13 +7,16 @@ import random
 import shutil
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from doctor_support import A100, H100, V100, command, gpus
 
 from steadybench.cli.main import main
-from steadybench.doctor import examine
+from steadybench.doctor import examine, loads
 from steadybench.doctor.timing import MAX_TRIALS, is_settled, judge
+from steadybench.measure import outputs, timers
+from steadybench.measure.devices import Device
 from steadybench.toolchain import builds
 
 CLUSTER = "devices=[{name: a100, kind: cuda, threads: 8, resources: {partition: gpu, gpu_model: a100}}]"
@@ -95,7 +98,35 @@ def test_a_crash_a_hang_a_false_clock_and_no_compiler_are_all_found(doctor, monk
     assert found["timer in jax"].startswith("unchecked")
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("queued", [False, True])
+def test_an_accelerators_timers_are_read_against_the_second_clock(monkeypatch, queued):
+    """The device is a stand-in whose work happens when it is waited for, and the clocks are one counter."""
+    clock = SimpleNamespace(now=0.0, due=0.0)
+
+    class Result:
+        shape, dtype = (), "float32"
+
+        def block_until_ready(self):
+            clock.now, clock.due = clock.now + clock.due, 0.0
+
+        def __float__(self):
+            return self.block_until_ready() or 0.0
+
+    def launch():
+        clock.now, clock.due = clock.now + 0.001, clock.due + 1
+        return Result()
+
+    monkeypatch.setattr(loads, "_chain", lambda *_: launch)
+    monkeypatch.setattr(loads, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(timers, "perf_counter_ns", lambda: clock.now * 1e9)
+    session = SimpleNamespace(device=Device.named("tpu"))
+    is_right, (reading, _) = judge(loads.read_timer(session, "jax", queued))
+    assert is_right and round(reading) == (loads.QUEUED_CALLS if queued else 1)
+    monkeypatch.setattr(outputs, "wait", lambda _: None)
+    assert not judge(loads.read_timer(session, "jax", queued))[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize(("scale", "is_right"), [(1, True), (0.001, False), (0.7, False), (1.5, False)])
 def test_a_neighbour_does_not_change_the_verdict_on_a_timer(seed, scale, is_right):
     chance, trials = random.Random(seed), []

@@ -19,6 +19,7 @@ from steadybench.toolchain.build import compiler, shared_library
 
 # (side, products in a chain): milliseconds at least, so that the cost of fetching the result is lost in them.
 HOST_CHAIN, ACCELERATOR_CHAIN = (1024, 2), (4096, 16)
+QUEUED_CALLS = 2
 _SOURCES = {
     "c": "#include <stdlib.h>\nint answer(void) { return abs(-42); }\n",
     "cc": '#include <optional>\n#include <thread>\nextern "C" int answer() { return *std::optional(42); }\n',
@@ -52,7 +53,7 @@ def _sleep() -> float:
     return 0.0
 
 
-def read_timer(session: Session, framework: str | None) -> list[Trial]:
+def read_timer(session: Session, framework: str | None, queued: bool = False) -> list[Trial]:
     """The harness's reading of a call, and the time of day that passes until the host has the call's value."""
     load, latest = _chain(framework, session.device) if framework else _sleep, [0.0]
 
@@ -61,11 +62,13 @@ def read_timer(session: Session, framework: str | None) -> list[Trial]:
         return latest[0]
 
     case = BenchmarkCase("load", "doctor", ({},), lambda _: None, lambda _: None, run, framework=framework)
-    timer = ReadyPoint(case, {}, "hot_op", session.device).timer
+    point = ReadyPoint(case, {}, "hot_op", session.device)
+    timer, calls = (point.queued, QUEUED_CALLS) if queued else (point.timer, 1)
+    assert timer is not None
     trials: list[Trial] = []
     while len(trials) < MAX_TRIALS and not is_settled(trials):
         start = time.time()
-        reading = float(timer(1))
+        reading = float(timer(calls))
         float(latest[0])
         trials.append((reading, time.time() - start))
     return trials

@@ -26,13 +26,19 @@ _TIMER_FIX = (
 
 def _product(subject: Subject, call: Call) -> tuple[str, str]:
     call("load")
-    call("measure", point=vars(subject.points[0]), check=True, warmup=None, repeats=None, trace=None)
+    call("measure", point=vars(subject.points[0]), check=True, warmup=1, repeats=3, trace=None)
     return OK, f"a {SIDE}x{SIDE} product matches float64"
 
 
-def _timer(framework: str | None, call: Call) -> tuple[str, str]:
-    is_right, (reading, true) = judge(call(f"{LOADS}:read_timer", framework=framework))
-    load = "a chain of products" if framework else f"a sleep of {SLEEP_S * 1e3:g} ms"
+def _timer(framework: str | None, call: Call, queued: bool = False) -> tuple[str, str]:
+    is_right, (reading, true) = judge(call(f"{LOADS}:read_timer", framework=framework, queued=queued))
+    load = (
+        "queued products"
+        if queued
+        else "a chain of products"
+        if framework
+        else f"a sleep of {SLEEP_S * 1e3:g} ms"
+    )
     return (
         OK if is_right else FAILED,
         f"reads {reading * 1e3:.1f} ms for {load} that took {true * 1e3:.1f} ms",
@@ -81,13 +87,15 @@ def device_lanes(device: Device, engines: Sequence[Engine]) -> list[list[Visit]]
     section = parse_section({"shapes": SIDE, "implementations": frameworks}, SECTION)
     repair, visits = _repair(device), []
     for subject in section_subjects(section, device):
-        untimed = replace(subject, timed=False, profile=False)
+        name, timer = subject.name, partial(_timer, subject.name)
         steps = [
-            Step(f"product in {subject.name}", partial(_product, untimed), repair),
-            Step(f"timer in {subject.name}", partial(_timer, subject.name), _TIMER_FIX, needs_last=True),
-            *(_engine_step(each, repair) for each in engines if each.ops and subject.name == "jax"),
+            Step(f"product in {name}", partial(_product, subject), repair),
+            Step(f"timer in {name}", timer, _TIMER_FIX, needs_last=True),
         ]
-        visits.append(Visit(untimed, device, steps, device.name))
+        if device.kind != "cpu":
+            steps.append(Step(f"queue in {name}", partial(timer, queued=True), _TIMER_FIX, needs_last=True))
+        steps += [_engine_step(each, repair) for each in engines if each.ops and name == "jax"]
+        visits.append(Visit(replace(subject, profile=False), device, steps, device.name))
     others = [
         [Visit(_NOTHING, device, [_engine_step(each, repair)], device.name)]
         for each in engines

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from steadybench.doctor.findings import FAILED, UNCHECKED, WARNING, Background, Finding
+from steadybench.doctor.findings import FAILED, OK, UNCHECKED, WARNING, Background, Finding
 from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device, available_cores
 from steadybench.measure.remote import Worker, WorkerFailure
@@ -100,7 +100,7 @@ def _make(visit: Visit, deadline: float, environment: Json) -> list[Finding]:
             return worker.call(function, **arguments)
 
         for step in visit.steps:
-            if findings and (not worker.alive or (step.needs_last and findings[-1].fix)):
+            if findings and (not worker.alive or (step.needs_last and findings[-1].status != OK)):
                 findings.append(Finding(step.check, UNCHECKED, "an earlier check did not pass"))
             else:
                 findings.append(_take(step, call, starved, limit_s))
