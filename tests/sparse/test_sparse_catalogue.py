@@ -68,6 +68,7 @@ def test_the_catalogue_has_torch_lattices_54_cases_and_ours():
         "nn": 8,
         "train": 3,
         "tuned": 8,
+        "unet": 1,
     }
 
 
@@ -159,7 +160,7 @@ def test_hot_reuses_every_map_and_cold_builds_it(monkeypatch):
             case.run(prepared)
             assert not searches, point.case
             case.run(case.prepare(fixture))
-            assert len(searches) == 1, point.case
+            assert len(searches) == (7 if point.case == "unet" else 1), point.case
 
 
 def test_no_two_dataflows_run_the_same_torch_ops():

@@ -9,8 +9,10 @@ from steadybench.report import frames, leads
 from steadybench.report.page.answers import Answer, Found, Line, Tables
 from steadybench.report.page.guides import Guide
 from steadybench.report.units import figure
+from steadybench.sparse.catalogue import LAYER_COLUMN, LAYERS_SUM_COLUMN
 
 _POINT = ("case", "mode", "layout", "n", "channels", "shuffle", "batches", "bin_format", "dtype")
+_LAYERS_SUM = "The layers' own times together, in percent of the timed call. Far from 100, doubt the shares."
 _GUIDE = Guide(
     "sparse",
     "One sparse operation on a point cloud.",
@@ -29,9 +31,25 @@ _GUIDE = Guide(
         "edges": "Pairs of voxels in the kernel map.",
         "kernel_volume": "Taps of the kernel.",
         "avg_neighbors": "Pairs for each row of the output.",
+        LAYER_COLUMN.format("*"): "That layer's share of the network's time, in percent.",
+        LAYERS_SUM_COLUMN: _LAYERS_SUM,
     },
+    details=(LAYER_COLUMN.format("*"), LAYERS_SUM_COLUMN),
     naming=("case", "backend", *_POINT[1:]),
     rounds_key="sparse.rounds",
+)
+_LAYERS_GUIDE = Guide(
+    "sparse_layers",
+    "One layer of the sparse UNet at one point.",
+    {
+        **_GUIDE.columns,
+        "layer": "The layer, in the order in which they run.",
+        "layer_ms": "Its share of the timed call, in milliseconds.",
+        "share_pct": "Its share of the network's time, in percent.",
+    },
+    figures=("layer_ms", "share_pct"),
+    naming=("layer", "backend", *_POINT[1:]),
+    rounds_key="",
 )
 
 
@@ -43,7 +61,7 @@ def _verdict(own: leads.Cells, first: leads.Cells) -> str:
 
 
 def answers(tables: Tables) -> Iterator[Found]:
-    yield _GUIDE
+    yield from (_GUIDE, _LAYERS_GUIDE)
     lines, lacks_intervals = [], False
     for place, rows in frames.places(frames.timed(tables.get("sparse"), texts=["backend"])):
         keys = [name for name in _POINT if name in rows]

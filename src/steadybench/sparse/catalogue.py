@@ -1,4 +1,4 @@
-"""Every case by name: torch-lattice's 54 in seven groups, and ours in the group `tuned`."""
+"""Every case by name: torch-lattice's 54 in seven groups, and ours in the groups `tuned` and `unet`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 DEFAULT = "default"  # as a dataflow: whichever the back end takes when it is not told
 FORWARD_MODES = ("cold_op", "hot_op")
+# Of a network's rows: a layer's share of its time, and the layers' own times together against the timed call.
+LAYER_COLUMN, LAYERS_SUM_COLUMN = "layer_{}_pct", "layers_sum_pct"
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ _ENTRIES = [
     _backward("tuned", "subm3_default_gradients", "submanifold_gradients", DEFAULT),
     _backward("tuned", "conv3_default_gradients", "expanding_gradients", DEFAULT),
     _backward("tuned", "subm3_default_forward_backward", "submanifold_step", DEFAULT),
+    _mapped("unet", "unet", "unet", "generated", DEFAULT),
 ]
 
 CATALOGUE = {entry.name: entry for entry in _ENTRIES}

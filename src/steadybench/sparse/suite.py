@@ -210,6 +210,7 @@ def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json, notes:
     }
 
 
+LAYERS = "sparse_layers"
 _PLOTS = ("throughput", "cold_hot", "backends")
 SUITE = Suite(
     name="sparse",
@@ -220,7 +221,11 @@ SUITE = Suite(
         *("n_in", "n_out", "elements", "points", "edges", "kernel_volume", "avg_neighbors"),
         *("elements_per_s", "n_in_per_s", "points_per_s", "edges_per_s", "flops", "bytes"),
     ),
-    plots=tuple(Derived(f"sparse_{name}", f"steadybench.sparse.plots:{name}") for name in _PLOTS),
+    plots=(
+        *(Derived(f"sparse_{name}", f"steadybench.sparse.plots:{name}") for name in _PLOTS),
+        Derived(LAYERS, "steadybench.sparse.layers:plot", (LAYERS,)),
+    ),
+    tables=(Derived(LAYERS, "steadybench.sparse.layers:table"),),
     naming=("backend", "dtype"),
     parameters=("mode", "layout", "n", "channels"),
     answers=("steadybench.sparse.answers:answers",),

@@ -42,6 +42,17 @@ class MapBuilder:
     read: Callable[[Any], tuple[Tensor, Tensor, Tensor]]  # each pair's tap, output row and input row
 
 
+@dataclass(frozen=True)
+class Level:
+    """One level of a UNet. Each field makes a layer from its weight, and the layers share their maps."""
+
+    same: Callable[[Tensor], Callable[[Sparse], Sparse]]  # 3x3x3, submanifold
+    down: Callable[[Tensor], Callable[[Sparse], Sparse]]  # 2x2x2 with stride 2, to the next level
+    up: Callable[
+        [Tensor], Callable[[Sparse, Sparse], Sparse]
+    ]  # its transpose, onto the input that `down` had
+
+
 class Adapter(ABC):
     name: str
     # By the names, and with the arguments, that `Builtin` gives them.
@@ -99,6 +110,19 @@ class Adapter(ABC):
     @abstractmethod
     def convolution(self, convolution: Convolution, weight: Tensor, dataflow: str) -> Layer:
         """The layer is set up for training if `weight` requires a gradient."""
+
+    def level(self, name: str, dataflow: str) -> Level:
+        """`name` is for a library that finds a map again by its name."""
+
+        def maker(convolution: Convolution) -> Callable[[Tensor], Callable[..., Sparse]]:
+            return lambda weight: self.convolution(convolution, weight, dataflow).call
+
+        halving = Geometry.of(2, 2)
+        return Level(
+            maker(Convolution("submanifold", Geometry.submanifold(3))),
+            maker(Convolution("ordinary", halving)),
+            maker(Convolution("transposed", halving)),
+        )
 
     @abstractmethod
     def map_builder(self, dataflow: str) -> MapBuilder: ...

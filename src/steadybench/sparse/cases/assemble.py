@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from steadybench.errors import SkipCase, WrongOutput
 from steadybench.measure.case import BenchmarkCase, Params, Sampling
 from steadybench.measure.suite import Json, Point
 from steadybench.sparse.backends.base import Adapter
-from steadybench.sparse.cases import convolutions, lookups, networks, tensors  # noqa: F401  (they fill SETUPS)
+from steadybench.sparse.cases import convolutions, lookups, networks, tensors, unet  # noqa: F401  (they fill SETUPS)
 from steadybench.sparse.cases.scene import SETUPS, CloudFile, Counts, Scene, Voxels, Work, cached_cloud
 from steadybench.sparse.catalogue import CATALOGUE, DEFAULT, CatalogueCase, case_with
 from steadybench.sparse.readers.raw import KITTI, BinFormat
@@ -40,6 +41,7 @@ def make_case(
     later_calls = int(point.mode == "backward" or (point.mode == "hot_op" and entry.reuses is not None))
     later_calls += backend.extra_checks if entry.dataflow else 0
     call = work.run
+    inputs = functools.cache(work.prepare) if point.mode == "hot_op" else work.prepare
     return BenchmarkCase(
         name=entry.name,
         group=entry.group,
@@ -53,6 +55,7 @@ def make_case(
         modes=(point.mode,),
         check=lambda _params, _fixture, prepared, output: _check(scene, work, prepared, output, later_calls),
         details=lambda *_: _details(entry, scene),
+        statistics=work.statistics and functools.partial(work.statistics, inputs),
         sampling=Sampling(**settings["sampling"]),
         framework="torch",
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +42,8 @@ class Work:
     expect: Callable[[], Verify]  # computes the reference, so it is called only when checking
     counts: Callable[[], Counts] = dict  # those that the output does not show
     result: Callable[[Any], Any] = lambda output: output  # the part whose rows and values are counted
+    # Further columns from a pass of its own, given a source of `run`'s arguments and the samples in seconds.
+    statistics: Callable[[Callable[[], tuple[Any, ...]], Sequence[float]], Counts] | None = None
 
 
 class CloudFile(NamedTuple):
@@ -159,7 +161,12 @@ class Scene:
         return _sizes[self.voxels, mapping]
 
     def is_sparse(
-        self, coords: Array, feats: Array, ordered: bool = True, dtype: torch.dtype | None = None
+        self,
+        coords: Array,
+        feats: Array,
+        ordered: bool = True,
+        dtype: torch.dtype | None = None,
+        tolerance: float | None = None,
     ) -> Verify:
         """`ordered` is false for generated voxels, which a library may list in any order."""
 
@@ -171,7 +178,7 @@ class Scene:
                     f"voxels, and should have a row of {dtype or self.dtype} for each"
                 )
             rows = checks.matching_rows(checks.as_array(out_coords), coords, ordered)
-            checks.require_values(checks.as_array(out_feats)[rows], feats, self.tolerance)
+            checks.require_values(checks.as_array(out_feats)[rows], feats, tolerance or self.tolerance)
 
         return verify
 
