@@ -40,11 +40,11 @@ def _rewarm(call: Callable[[], object]) -> None:
         call()
 
 
-def jax_trace(folder: Path, detailed: bool = True) -> AbstractContextManager[None]:
+def jax_trace(folder: Path, detailed: bool = True, python: bool = False) -> AbstractContextManager[None]:
     import jax
 
     options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0  # Python frames are not kernels, and tracing them slows dispatch
+    options.python_tracer_level = int(python)  # tracing Python's frames slows dispatch
     options.host_tracer_level = 2 if detailed else 1
     return jax.profiler.trace(str(folder), profiler_options=options)
 

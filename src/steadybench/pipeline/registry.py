@@ -24,7 +24,6 @@ _RESERVED = {
         "timeout_s",
         "strict",
         "calibrate",
-        "profile",
         "cold_l2",
         "energy",
         "plot_formats",

@@ -4,13 +4,13 @@ import functools
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 STRINGS_ARE_CODE = True  # so none is left out of a key as a message
 _COMPUTATION = re.compile(r"(?:ENTRY )?%([\w.-]+) .*\{$")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%([\w.-]+) = .*?\s([a-z-]+)\((.*)")
-_SOURCE = re.compile(r'op_name="([^"]*)"')
+_SOURCE = re.compile(r'op_name="((?:[^"\\]|\\.)*)"(?:[^}]* stack_frame_id=(\d+))?')
 _PRODUCTS = ("dot", "custom-call")
 Span = tuple[int, int]  # start and end, in ns
 
@@ -21,9 +21,15 @@ class Operation:
     inputs: list[str]  # its operands, and the computations that it calls
     scope: str | None  # empty outside all scopes; None where XLA has lost its source
     multiplies: bool
+    kind: str = ""
+    guessed: bool = False  # whether its scope is a neighbour's
 
 
-def _computations(hlo: str, scopes: Collection[str]) -> dict[str, list[Operation]]:
+# Given an operation's `op_name` and the number of its Python frame, or 0, it names the scope.
+Namer = Callable[[str, int], str]
+
+
+def _computations(hlo: str, namer: Namer) -> dict[str, list[Operation]]:
     found: dict[str, list[Operation]] = {}
     for line in hlo.splitlines():
         if heading := _COMPUTATION.match(line):
@@ -31,21 +37,28 @@ def _computations(hlo: str, scopes: Collection[str]) -> dict[str, list[Operation
         elif found and (instruction := _INSTRUCTION.match(line)):
             name, kind, rest = instruction.groups()
             source = None if kind == "parameter" else _SOURCE.search(rest)
-            around = (
-                ["", *(word for word in re.findall(r"[\w.]+", source[1]) if word in scopes)] if source else []
-            )
+            scope = namer(source[1], int(source[2] or 0)) if source else None
             inputs = re.findall(r"%([\w.-]+)", rest)
-            operations.append(Operation(name, inputs, around[-1] if around else None, kind in _PRODUCTS))
+            operations.append(Operation(name, inputs, scope, kind in _PRODUCTS, kind, scope is None))
     return found
 
 
 def placed_operations(hlo: str, scopes: Collection[str]) -> dict[str, Operation]:
-    """The operations in the text of a compiled program, each with the innermost of `scopes` around it.
+    """The operations in the text of a compiled program, each with the innermost of `scopes` around it."""
+
+    def innermost(source: str, _: int) -> str:
+        return ["", *(word for word in re.findall(r"[\w.]+", source) if word in scopes)][-1]
+
+    return named_operations(hlo, innermost)
+
+
+def named_operations(hlo: str, namer: Namer) -> dict[str, Operation]:
+    """The operations in the text of a compiled program, each with the scope that `namer` gives it.
 
     XLA fuses across scopes, and a fusion goes with its product, or else with its last operation. XLA also rewrites
     some operations without their source. These go with what feeds them, or else with what they feed.
     """
-    computations = _computations(hlo, scopes)
+    computations = _computations(hlo, namer)
     found: dict[str, Operation] = {}
     for operations in computations.values():  # one that is called stands before its caller
         own = {each.name: each for each in operations}

@@ -1,0 +1,80 @@
+"""The profiled pass that follows a comparison's verdicts. It changes none of their figures."""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from steadybench.compare.points import SIDES, Comparison, Match
+from steadybench.explain.explanation import Explanation, Pair, explain
+from steadybench.explain.profile import take_profiles
+from steadybench.measure.forks import Parents
+from steadybench.measure.lock import machine_lock
+from steadybench.measure.suite import Point, Subject
+from steadybench.runner.crew import Bench, Unmeasured
+from steadybench.runner.loop import Runner
+
+CHANGED = ("slower", "faster")
+MAX_POINTS = 5
+BUDGET_SHARE = 0.5  # of the verdicts' budget, on top of it
+
+
+def _worth_explaining(rows: Sequence[Comparison]) -> list[int]:
+    """The largest changes. A point that is the same counts only where all are, since changes may cancel."""
+    timed = [number for number, row in enumerate(rows) if row.ratio is not None]
+    timed.sort(
+        key=lambda number: (rows[number].verdict not in CHANGED, -abs(math.log(rows[number].ratio or 1)))
+    )
+    return [number for number in timed if rows[number].verdict in CHANGED][:MAX_POINTS] or timed[:1]
+
+
+@contextlib.contextmanager
+def _runner(bench: Bench) -> Iterator[Runner]:
+    with (
+        machine_lock(timed=True),
+        tempfile.TemporaryDirectory(prefix="steadybench-", ignore_cleanup_errors=True) as scratch,
+        contextlib.closing(Parents()) as parents,
+    ):
+        yield Runner(replace(bench, parents=parents, scratch=Path(scratch)))
+
+
+def _failed(failure: Unmeasured) -> Explanation:
+    side, (status, cause) = next(
+        (side, own) for side, own in zip(SIDES, failure.outcomes, strict=False) if own
+    )
+    if "No module named 'steadybench." in cause:
+        cause = "that revision of steadybench has no profiled pass"
+    elif status != "skipped":
+        cause = f"{side if len(failure.outcomes) > 1 else 'a side'} failed in the profiled pass: {cause}"
+    return Explanation(f"Not explained: {cause.removeprefix('SkipCase: ').rstrip('.')}.")
+
+
+def _one(
+    runner: Runner, subjects: Sequence[Subject], points: Sequence[Point], row: Comparison, budget_s: float
+) -> Explanation:
+    def take_pair(first: int) -> Pair:
+        if row.method == "turns":
+            return take_profiles(runner, subjects, points, first)
+        alone = {side: take_profiles(runner, [subjects[side]], [points[side]]) for side in (first, 1 - first)}
+        return [*alone[0], *alone[1]]
+
+    case_files = [str(subject.source.get("path")) for subject in subjects]
+    try:
+        return explain(take_pair, (row.b_ms or 0) - (row.a_ms or 0), budget_s, case_files)
+    except Unmeasured as failure:
+        return _failed(failure)
+
+
+def explain_rows(
+    bench: Bench, matches: Sequence[Match], rows: Sequence[Comparison], budget_s: float
+) -> dict[int, Explanation]:
+    """By the number of the row, the largest change first. `rows` starts with one for each point of `matches`."""
+    work = [(match.subjects, points) for match in matches for points in match.points]
+    chosen = _worth_explaining(rows)
+    with _runner(bench) as runner:
+        return {
+            number: _one(runner, *work[number], rows[number], BUDGET_SHARE * budget_s / len(chosen))
+            for number in chosen
+        }

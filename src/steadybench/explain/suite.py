@@ -1,0 +1,78 @@
+"""The `profile` suite: other suites' points again, under a profiler and with keys of their own."""
+
+from dataclasses import replace
+
+from steadybench.errors import BenchmarkError
+from steadybench.explain import selection
+from steadybench.explain.selection import NAME
+from steadybench.files.settings import Setting
+from steadybench.measure.devices import Device
+from steadybench.measure.suite import Subject
+from steadybench.plugin.kinds import Derived, PlanContext, Suite
+
+POINT_COLUMNS = ("suite", "subject", "mode", "params")
+PART_COLUMNS = ("name", "kind", "own_ms", "share_pct", "calls", "where", "operations")
+WORKER_S = 3.0  # for a scheduler's estimate
+
+
+def _profiled(subject: Subject, workers: int) -> Subject:
+    points = tuple(
+        replace(
+            point,
+            columns={
+                "mode": point.mode,
+                "params": " ".join(f"{key}={own}" for key, own in point.params.items()),
+            },
+        )
+        for point in subject.points
+    )
+    return replace(
+        subject,
+        name=f"{subject.suite}-{subject.name}",
+        points=points,
+        method="steadybench.explain.job:take_round",
+        identity={"suite": subject.suite, "workers": workers, **subject.identity},
+        source={
+            **subject.source,
+            NAME: {"suite": subject.suite, "workers": workers, "identity": subject.identity},
+        },
+        columns={"suite": subject.suite, "subject": subject.name},
+        rounds=1,
+        profile=False,
+        pacing=None,
+        seconds_per_point=workers * (subject.seconds_per_point + WORKER_S),
+    )
+
+
+def subjects(context: PlanContext, device: Device) -> list[Subject]:
+    if not selection.entries(context.config):
+        raise BenchmarkError(
+            f"`{NAME}` names no case. Give one, as in `{NAME}: unet`, or `cases:matmul` if a suite has its name."
+        )
+    return [
+        _profiled(each, each.rounds or context.config["rounds"])
+        for each in selection.selected(context, device)
+    ]
+
+
+SUITE = Suite(
+    NAME,
+    subjects,
+    settings={
+        NAME: Setting(
+            [],
+            selection.parse,
+            "cases whose time to split by function or layer; a suite's name adds kernel time and a trace to its rows",
+        )
+    },
+    columns=POINT_COLUMNS,
+    naming=("suite", "subject"),
+    parameters=("mode", "params"),
+    plots=(Derived(NAME, "steadybench.explain.plot:own_times"),),
+    answers=("steadybench.explain.answers:answers",),
+    joins=lambda config: bool(selection.entries(config)),
+    export="steadybench.explain.export:export",
+    closing="steadybench.explain.closing:lines",
+    timed=False,
+    rank=60,
+)
