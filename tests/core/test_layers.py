@@ -16,7 +16,7 @@ FLOORS = [
     ["measure"],
     ["plugin"],
     ["runner", "report"],
-    ["models", "sparse", "matmul", "hat", "cases", "calibration"],
+    ["models", "sparse", "matmul", "hat", "cases", "calibration", "explain"],
     ["pipeline", "compare"],
     ["doctor"],
     ["cli"],

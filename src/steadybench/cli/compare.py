@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from steadybench.cli.compare_explain import add_explain_arguments
 from steadybench.compare.settings import (
     DEFAULT_BUDGET_S,
     DEFAULT_MEMORY_THRESHOLD_PERCENT,
@@ -121,6 +122,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--markdown", metavar="FILE", nargs="?", const=STDOUT, help="a table for a pull request")
     add("--log", type=Path, metavar="FILE", help="append the workers' output, such as tracebacks")
     add_records_argument(parser)
+    add_explain_arguments(parser)
 
 
 def add_point_arguments(parser: argparse.ArgumentParser) -> None:

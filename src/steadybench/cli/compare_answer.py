@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from steadybench.cli.compare_choices import Choice, choices_of
+from steadybench.cli.compare_explain import check_explain_flags, explained
 from steadybench.cli.compare_live import time_many, time_two, workplace
 from steadybench.cli.compare_stored import from_folders
 from steadybench.compare.gate import gate_failures
@@ -19,14 +20,16 @@ NO_POINT = "no point is left to compare. Check --filter, --modes and the config.
 
 def answer_for(args: argparse.Namespace) -> Answer | Rankings:
     choices = choices_of(args)
+    check_explain_flags(args, len(choices))
     if len(choices) > 2:
         return _rankings(args, choices)
     if choices[0].kind == RESULTS:
         rows, remarks = from_folders(args, [chosen.target for chosen in choices])
-        return _answer(args, choices, rows[0, 1], remarks)
+        return explained(args, _answer(args, choices, rows[0, 1], remarks))
     with workplace(args) as place:  # the sides' folders go when this ends
         timed = time_two(args, choices, place)
-        return _answer(args, choices, [*timed.rows, *timed.alone], timed.remarks)
+        answer = _answer(args, choices, [*timed.rows, *timed.alone], timed.remarks)
+        return explained(args, answer, place.bench, timed.matches)
 
 
 def _answer(

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 
 from steadybench.compare.outputs import DIFFER, NOT_COMPARED
 from steadybench.compare.points import Comparison
@@ -23,11 +24,21 @@ NUMERIC = range(1, 6)
 
 
 @dataclass(frozen=True)
+class Sequel:
+    """What follows the table: lines of text and of Markdown, and further fields for each row's JSON."""
+
+    text: Sequence[str] = ()
+    markdown: Sequence[str] = ()
+    fields: Sequence[dict] = ()
+
+
+@dataclass(frozen=True)
 class Answer:
     names: tuple[str, str]
     rows: Sequence[Comparison]
     remarks: Sequence[str]  # sentences on how it was found
     gate_failures: Sequence[str] = ()
+    sequel: Sequel = Sequel()
 
     @property
     def summary(self) -> str:
@@ -111,7 +122,7 @@ def as_text(answer: Answer) -> str:
     lines = text_table(HEADINGS, map(_cells, answer.rows), NUMERIC)
     head = [f"{side}: {name}" for side, name in zip("AB", answer.names, strict=True)]
     foot = [f"{answer.summary}.", *answer.remarks, *answer.gate_lines]
-    return "\n".join(map(printable, [*head, "", *lines, "", *foot])) + "\n"
+    return "\n".join(map(printable, [*head, "", *lines, "", *foot, *answer.sequel.text])) + "\n"
 
 
 def escaped(text: str) -> str:
@@ -140,9 +151,11 @@ def as_markdown(answer: Answer) -> str:
         "",
         *(f"- **{escaped(line)}**" for line in answer.gate_lines),
         *(f"- {escaped(remark.strip())}" for remark in answer.remarks),
+        *answer.sequel.markdown,
     ]
     return "\n".join(lines) + "\n"
 
 
 def as_json(answer: Answer) -> str:
-    return json.dumps([asdict(row) for row in answer.rows], indent=2) + "\n"
+    rows = zip_longest(answer.rows, answer.sequel.fields, fillvalue=None)
+    return json.dumps([asdict(row) | (more or {}) for row, more in rows if row], indent=2) + "\n"

@@ -70,11 +70,6 @@ SCHEMA: Schema = {
     "calibrate": Setting(
         True, boolean, "measure each device's limits, for the roofline and the rows' shares of them"
     ),
-    "profile": Setting(
-        [],
-        list_of(_suite_name, allow_empty=True, split=True),
-        "suites that also take kernel time and keep a trace",
-    ),
     "cold_l2": Setting(
         [], _sampled_suites, "suites whose calls on a GPU each find its L2 cache flushed; true: all"
     ),

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from steadybench.errors import SkipCase
 from steadybench.measure.devices import Device
-from steadybench.sparse.backends.base import Adapter, Convolution, Layer, MapBuilder, Sparse
+from steadybench.sparse.backends.base import Adapter, Convolution, Layer, Level, MapBuilder, Sparse
 from steadybench.sparse.geometry import Range
 
 # Its implicit GEMM always sorts rows by mask, and it has no fetch-on-demand.
@@ -110,6 +110,24 @@ class Spconv(Adapter):
             return y
 
         return Layer(call, module.weight, lambda w: w.reshape(c_out, taps, c_in).permute(1, 2, 0))
+
+    def level(self, name: str, dataflow: str) -> Level:
+        shared = {"bias": False, "algo": self._algorithm(dataflow)}
+
+        def made(kind: Any, weight: Tensor, **options: Any) -> Any:
+            module = _frozen(kind(*weight.shape[1:], **options, **shared), weight)
+            module.weight.copy_(weight.permute(2, 0, 1).reshape(module.weight.shape))
+            return module
+
+        def up(weight: Tensor) -> Callable[[Sparse, Sparse], Sparse]:
+            module = made(sp.SparseInverseConv3d, weight, kernel_size=2, indice_key=f"{name}_down")
+            return lambda x, target: module(x)
+
+        return Level(
+            lambda weight: made(sp.SubMConv3d, weight, kernel_size=3, padding=1, indice_key=name),
+            lambda weight: made(sp.SparseConv3d, weight, kernel_size=2, stride=2, indice_key=f"{name}_down"),
+            up,
+        )
 
     def map_builder(self, dataflow: str) -> MapBuilder:
         algorithm = self._algorithm(dataflow)
