@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from steadybench.report import facets, flagged, frames, marks, style
+from steadybench.calibration.labelled import draw_kernels, kernel_cells
+from steadybench.report import callouts, facets, flagged, frames, marks, style
 from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device_peaks, dtype_of
 from steadybench.report.lineup import NAMING, Lineup
 from steadybench.report.palette import NEUTRAL
@@ -38,12 +39,14 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     all_peaks = device_peaks(frames.completed(tables.get("calibration")).to_dict("records"))
     usual = frames.completed(None, _TEXTS)
     known = [
-        frames.completed(table, _TEXTS)[usual.columns].assign(suite=suite, point=_points(table))
+        frames.completed(table, _TEXTS)[usual.columns].assign(
+            suite=suite, point=_points(table), **kernel_cells(table)
+        )
         for suite, table in tables.items()
         # A table with neither work nor times, as one of ratios, has no rows to miss here.
         if suite != "calibration" and len(table) and ("flops" in table or len(frames.timed(table)))
     ]
-    every = pd.concat(known or [usual.assign(suite="", point="")], ignore_index=True)
+    every = pd.concat(known or [usual.assign(suite="", point="", **kernel_cells(usual))], ignore_index=True)
     measured = frames.measured(every)
     rows = measured[measured[["flops", "bytes", "median_ms"]].gt(0).all(axis=1)]
     rows = rows.assign(
@@ -56,6 +59,8 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
         return style.empty(TITLE, "No device is calibrated, and no measured row has known FLOPs and bytes.")
 
     (rows, looks), roofless = _with_looks(rows, Lineup(*tables.values())), []
+    labels: list[callouts.Callout] = []
+    unlabelled = 0
     parts = [
         (place, heading, own)
         for place in places
@@ -70,6 +75,9 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     )
     for axes, ((device, hardware), heading, own) in zip(panels, parts, strict=True):
         _draw_points(axes, own)
+        if len(kernels := own[own["kernel"] != ""]):
+            labels += (named := draw_kernels(axes, kernels, (rows["model"] == "").all()))
+            unlabelled += kernels["kernel"].nunique() - len(named)
         peaks = all_peaks.get((device, hardware))
         _draw_roofs(axes, own, peaks or Peaks(), span)
         roofless += _roofless(own, peaks) if peaks else []
@@ -86,10 +94,14 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
         "Marks: median times. Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
         f"No peak is measured for {', '.join(dict.fromkeys(roofless))}: such rows can pass the flat lines."
         * bool(roofless),
+        "A thin line joins a kernel's sizes, and its name is at the largest." * bool(labels),
+        f"Grey: {unlabelled:,} more of your kernels." * bool(unlabelled),
         flagged.remark(rows),
         f"Rows without both FLOPs and bytes: {unknown:,}." if unknown else "",
     )
     style.caption(figure, every, *remarks, intervals="")
+    if labels:
+        callouts.write(figure, labels)
     return figure
 
 
@@ -100,16 +112,17 @@ def _with_looks(rows: pd.DataFrame, lineup: Lineup) -> tuple[pd.DataFrame, dict[
     of their suites gets a panel.
     """
     rows, suites = rows.assign(model=lineup.names(rows), panel=""), style.marks(rows["suite"])
+    keyed = rows.loc[rows["kernel"] == "", "suite"].unique()  # the user's kernels have labels instead
     models, markers = (
         lineup.ordered(rows[rows["model"] != ""]),
         rows["suite"].map(lambda name: suites[name]["marker"]),
     )
     if models.empty:
-        return rows.assign(
-            color=rows["suite"].map(lambda name: suites[name]["color"]), marker=markers
-        ), suites
+        return rows.assign(color=rows["suite"].map(lambda name: suites[name]["color"]), marker=markers), {
+            name: suites[name] for name in keyed
+        }
     rows = rows.assign(color=lineup.colours(rows), marker=markers)
-    suites = {name: look | {"color": NEUTRAL} for name, look in suites.items()}
+    suites = {name: suites[name] | {"color": NEUTRAL} for name in keyed}
     if lineup.colours(models).nunique() == models["model"].nunique():
         colours = dict(zip(models["model"], lineup.colours(models), strict=True))
         return rows, {name: {"color": own, "linewidth": 6} for name, own in colours.items()} | suites
@@ -117,7 +130,9 @@ def _with_looks(rows: pd.DataFrame, lineup: Lineup) -> tuple[pd.DataFrame, dict[
         name: look | {"linestyle": "none"} for name, look in lineup.looks(models, models["model"]).items()
     }
     rows.loc[models.index, "marker"] = models["model"].map(lambda name: looks[name]["marker"])
-    others = {name: suites[name] for name in rows.loc[rows["model"] == "", "suite"].unique()}
+    others = {
+        name: suites[name] for name in rows.loc[rows["model"] == "", "suite"].unique() if name in suites
+    }
     named = looks if len(looks) <= MAX_NAMED else {}
     return rows.assign(panel=rows["suite"].where(rows["model"] != "", "other suites")), named | others
 
@@ -136,7 +151,7 @@ def _points(table: pd.DataFrame) -> list[str]:
 
 
 def _draw_points(axes: Axes, rows: pd.DataFrame) -> None:
-    for (suite, model), own in rows.groupby(["suite", "model"]):
+    for (suite, model), own in rows[rows["kernel"] == ""].groupby(["suite", "model"]):
         size, alpha, zorder = (14, 0.5, 3) if (rows["suite"] == suite).sum() > CROWD else (30, 0.9, 4)
         look: dict[str, Any] = {"color": own["color"].iloc[0], "marker": own["marker"].iloc[0]}
         look |= {"linewidth": 0.3, "edgecolor": "white", "label": ", ".join(filter(None, [model, suite]))}

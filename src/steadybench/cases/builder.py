@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from steadybench.cases.loading import UserPoint, load_entries
+from steadybench.cases.made import MADE, make, point_id
 from steadybench.errors import BenchmarkError
-from steadybench.files.hashing import digest
 from steadybench.measure.case import BenchmarkCase, Inspector
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject
@@ -17,16 +17,17 @@ from steadybench.measure.suite import Point, Subject
 
 def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
     path = Path(subject.source["path"])
-    entries = {digest([str(entry.case.name), entry.label]): entry for entry in load_entries(path)}
+    entries = {point_id(str(entry.case.name), entry.label): entry for entry in load_entries(path)}
 
     def case_for(point: Point) -> BenchmarkCase:
-        entry = entries.get(digest([point.case, point.params]))
+        how = subject.source.get(MADE, {}).get(own := point_id(point.case, point.params))
+        entry = entries.get(how["base"] if how else own)
         if entry is None:
             raise BenchmarkError(
                 f"{path}: {point.case} has no params {dict(point.params)} on this import. "
                 "CASES must be the same each time and on each device; make random values in `setup`."
             )
-        return _with_own_params(entry, device)
+        return _with_own_params(make(point.case, entry, how, entries.values()) if how else entry, device)
 
     return case_for
 

@@ -40,6 +40,13 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _tied(text: str) -> tuple[str, str]:
+    """As `M=N=K=64,128`."""
+    _assignment(text)
+    name, _, value = text.rpartition("=")
+    return name, value
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("hat_path", type=Path, help="the .hat file")
@@ -77,7 +84,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--timeout_s", type=_checked(positive_number), help="for one function (default: 600 + 10 x the time)")
     pairs: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _assignment, "default": []}
-    add("--sizes", metavar="NAME=N[,N]", help="runtime sizes and other single values", **pairs)
+    about = "runtime sizes and other single values; M=N=K=64,128 varies them together, as does K=2*M"
+    add("--sizes", metavar="NAME=N[,N]", help=about, **pairs | {"type": _tied})
     add("--references", metavar="FUNCTION=FILE.py:NAME", help="check against a NumPy version", **pairs)
     add("--inputs", metavar="FUNCTION=FILE.npz", help="arrays to use in place of random ones", **pairs)
     add("--ranges", metavar="NAME=LOW,HIGH", help="of an array's random values", **pairs)

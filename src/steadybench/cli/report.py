@@ -74,7 +74,10 @@ def main(args: argparse.Namespace) -> int:
         given = stored.get(product.section or "", {})
         return parse_section({name: given[name] for name in section if name in given}, section)
 
-    out, tables = args.out.expanduser(), with_derived(suites)
+    out = args.out.expanduser()
+    tables = with_derived(
+        suites, lambda suite, name: any(name in row.wanted.cells for row in found[suite].rows)
+    )
     for name in tables:
         if name in suites:
             write_suite(out, name, found[name].rows, found[name].columns)

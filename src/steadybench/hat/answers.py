@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from steadybench.report.page.answers import Tables
 from steadybench.report.page.guides import Guide
+from steadybench.report.page.variants import FIGURES, MEANINGS
 
 _COLUMNS = {
     "case": "The function.",
     "package": "The `.hat` file.",
     "binary": "The build or the source that ran.",
     "sizes": "Each single value that was passed, and each size that the function reported.",
-    "timer": "What called and timed it: compiled code (`native`), Python (`ctypes`) or a launch on a GPU (`cuda`).",
+    "timer": "What called and timed it: compiled code (`native`), Python (`ctypes`, `python`) or a launch on a GPU (`cuda`).",
     "mean": "The mean of the batches' mean times, in seconds, as hatlib gives it.",
     "median_of_means": "The median of those means, in seconds.",
     "mean_of_small_means": "The mean of their smaller half, in seconds.",
@@ -24,5 +25,9 @@ _COLUMNS = {
 
 def answers(tables: Tables) -> Iterator[Guide]:
     yield Guide(
-        "hat", "One call of a function in a HAT package.", _COLUMNS, naming=("case", "package", "sizes")
+        "hat",
+        "One call of a function in a HAT package.",
+        _COLUMNS | MEANINGS,
+        FIGURES,
+        naming=("case", "package", "sizes"),
     )

@@ -17,6 +17,7 @@ from steadybench.hat.contents import find_beside
 from steadybench.hat.cuda import GPU_ALIGNMENT_BYTES, CudaRotation, require_gpu_target
 from steadybench.hat.host import host_rotation, learn_output_sizes
 from steadybench.hat.inputs import DISTINCT_BYTES, InputSets
+from steadybench.hat.numpy_rotation import NumpyRotation
 from steadybench.hat.nvrtc import Compiler
 from steadybench.hat.package import Package, load_package
 from steadybench.hat.reference import Reference, load_reference
@@ -25,7 +26,7 @@ from steadybench.hat.signature import Function, Passing
 from steadybench.hat.sizes import parse_size
 from steadybench.hat.statistics import hatlib_statistics
 from steadybench.hat.target import refusal, this_host, unmet_requirements
-from steadybench.hat.values import describe, lookup, ranges_of
+from steadybench.hat.values import REFERENCE_OF, describe, lookup, ranges_of
 from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase
 from steadybench.measure.devices import Device
 from steadybench.measure.driver import L2_BYTES, Gpu
@@ -33,6 +34,7 @@ from steadybench.measure.ready import FINGERPRINT
 from steadybench.measure.suite import SHARED_CASE, Json, Point, Subject
 
 GUARDED_BYTES = 64 << 10  # of sets that are only for checks
+SLOW_CALL_S = 0.1
 
 
 def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
@@ -47,6 +49,8 @@ class _Loaded:
 
     def case(self, point: Point) -> BenchmarkCase:
         """The function runs here already, because the length of a batch depends on its speed."""
+        if REFERENCE_OF in point.params:
+            return self._reference_case(point)
         function, settings = self._package.function(point.case), self._settings
         named = lookup(function.name, settings["references"])
         given = _read_inputs(lookup(function.name, settings["inputs"]))
@@ -65,9 +69,7 @@ class _Loaded:
         max_calls = affordable_calls([] if settings["deallocator"] else allocated)
         call_s = checks.before_timing(max_calls)
         sampling, leak_note = plan_batches(settings["timing"], call_s, max_calls, checked.checking_s)
-        # Only the user knows these: a function need not touch all of its buffers.
-        formulas = {unit: lookup(function.name, settings[unit]) for unit in ("flops", "bytes")}
-        work = {unit: _count(unit, formula, values) for unit, formula in formulas.items() if formula}
+        work = self._work(function, values)
         details = {
             "sizes": describe(values),
             "timer": rotation.timer,
@@ -101,6 +103,45 @@ class _Loaded:
             late_check=checks.after_timing,
             sampling=sampling,
             compared=(lambda *_: written) if written else None,
+        )
+
+    def _work(self, function: Function, values: Json) -> dict[str, int]:
+        """Only the user knows these: a function need not touch all of its buffers."""
+        formulas = {unit: lookup(function.name, self._settings[unit]) for unit in ("flops", "bytes")}
+        return {unit: _count(unit, formula, values) for unit, formula in formulas.items() if formula}
+
+    def _reference_case(self, point: Point) -> BenchmarkCase:
+        """The NumPy version of a function, on the inputs that the function gets."""
+        function, settings = self._package.function(point.params[REFERENCE_OF]), self._settings
+        values = {**settings["settings_of"][function.name], **point.params}
+        path, name = lookup(function.name, settings["references"])
+        given = _read_inputs(lookup(function.name, settings["inputs"]))
+        inputs = InputSets(
+            function, values, given, ranges=ranges_of(function, settings["ranges"]), guarded=False
+        )
+        count = set_count(inputs, settings["input_sets_mb"], largest_cpu_cache_bytes())
+        rotation = NumpyRotation(inputs, count, load_reference(Path(path), name))
+        call_s = rotation.calibrate(rotation.first_call_s)
+        # The minimums are for C. Ten batches of a slow reference would be most of the run.
+        timing = {
+            **settings["timing"],
+            **({"min_batches": 3, "min_calls": 1} if call_s > SLOW_CALL_S else {}),
+        }
+        details = {"timer": rotation.timer, "first_call_ms": rotation.first_call_s * 1e3, "input_sets": count}
+        return BenchmarkCase(
+            name=point.case,
+            group="hat",
+            params=(point.params,),
+            setup=lambda _: rotation,
+            prepare=lambda fixture: fixture,
+            run=lambda _: None,
+            metrics=lambda *_: self._work(function, values),
+            units=("bytes",),
+            modes=("hot_op",),
+            details=lambda *_: details,
+            timer=lambda _: rotation.time,
+            statistics=hatlib_statistics,
+            sampling=plan_batches(timing, call_s, math.inf)[0],
         )
 
     @functools.cached_property

@@ -10,6 +10,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.hat.standalone import Result
 from steadybench.hat.statistics import NAMES, NO_ROBUST_MEAN
+from steadybench.hat.values import REFERENCE_OF
 from steadybench.records.index import Row
 from steadybench.report.tables import cell, write_csv
 
@@ -19,7 +20,8 @@ DETAIL_COLUMNS = (*HATLIB_COLUMNS, "status", "sizes", "timer", "checked", "note"
 
 def export(rows: Sequence[Row], results: Path) -> None:
     """hatlib's columns first, then what tells the table's rows apart. Each time is the median over rounds."""
-    timed = (row.cells for row in rows if row.cells["status"] != "skipped")
+    own = (row for row in rows if REFERENCE_OF not in row.wanted.params)
+    timed = (row.cells for row in own if row.cells["status"] != "skipped")
     found = (
         {**cells, "function_name": cells["case"], "robust_mean": cells.get("robust_mean") or NO_ROBUST_MEAN}
         if cells["status"] == "ok"

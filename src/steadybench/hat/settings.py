@@ -1,6 +1,8 @@
 """The `hat` section of the config. The command and the Python functions go through it too."""
 
+import contextlib
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +11,7 @@ from steadybench.files.numbers import advice
 from steadybench.files.settings import Parser, Setting, boolean, integer, list_of, positive_number, text
 from steadybench.files.terminal import shown
 from steadybench.hat.sizes import parse_size
+from steadybench.hat.values import size_keys
 
 
 def _mapping_of(item: Parser) -> Parser:
@@ -56,6 +59,27 @@ def _arithmetic(value: Any) -> str:
         raise ValueError(str(error)) from None
 
 
+def _size(value: Any) -> int | float | str:
+    """A formula is told from a misspelt number by its name, which `_sizes` checks."""
+    if isinstance(value, str):
+        with contextlib.suppress(BenchmarkError):
+            if parse_size(value).names and value.strip().lower() not in ("nan", "inf", "infinity"):
+                return value.strip()
+    return _number(value)
+
+
+def _sizes(value: Any) -> dict[str, Any]:
+    sizes = _mapping_of(list_of(_size))(value)
+    sizes = {re.sub(r"\s*=\s*", "=", key): values for key, values in sizes.items()}
+    given = {key.rpartition(".")[2] for key in size_keys(sizes)}
+    for formula in (each for values in sizes.values() for each in values if isinstance(each, str)):
+        if not given.issuperset(parse_size(formula).names):
+            raise ValueError(
+                f"expected a number, or a formula of sizes that are given too, got {shown(formula)}"
+            )
+    return sizes
+
+
 SECTION = {
     "packages": Setting(
         [], list_of(text, allow_empty=True), ".hat files, folders or globs; this runs their code"
@@ -63,9 +87,21 @@ SECTION = {
     "functions": Setting(
         [], list_of(text, allow_empty=True, split=True), "names or globs to time; default: all"
     ),
-    "sizes": Setting({}, _mapping_of(list_of(_number)), "NAME or FUNCTION.NAME: a value or a list of them"),
+    "sizes": Setting(
+        {}, _sizes, "NAME, FUNCTION.NAME or M=N=K: a value or a list of them, or a formula such as 2*M"
+    ),
     "default_size": Setting(128, integer(), "for runtime sizes that `sizes` leaves out"),
     "references": Setting({}, _mapping_of(_reference), "FUNCTION: FILE.py:NAME, its NumPy version"),
+    "variants": Setting(
+        {},
+        _mapping_of(list_of(text, split=True)),
+        "NAME: [FUNCTIONs] that do the same work; default: by reference",
+    ),
+    "settings": Setting(
+        [],
+        list_of(text, allow_empty=True, split=True),
+        "names in `sizes`, such as a tile's, that leave the work the same",
+    ),
     "tolerance": Setting(None, positive_number, "relative error allowed; default: by element type"),
     "inputs": Setting({}, _mapping_of(text), "FUNCTION: FILE.npz, arrays to use in place of random ones"),
     "ranges": Setting(

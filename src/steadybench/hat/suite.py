@@ -10,7 +10,7 @@ from steadybench.errors import BenchmarkError, warn
 from steadybench.files.hashing import FileMemo, digest
 from steadybench.files.patterns import distinct_names, find_files, place_of
 from steadybench.files.settings import nearest
-from steadybench.hat import statistics
+from steadybench.hat import statistics, variants
 from steadybench.hat.contents import code_files, find_beside, library_folders
 from steadybench.hat.package import Package, load_package, untimed_reason
 from steadybench.hat.settings import SECTION
@@ -22,11 +22,13 @@ from steadybench.hat.values import (
     describe,
     matches,
     ranges_of,
+    size_keys,
     value_names,
 )
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import MAX_POINTS, Json, Point, Subject, require_point_count
 from steadybench.plugin.kinds import Derived, PlanContext, Suite, Target
+from steadybench.plugin.variants import Family, arranged
 from steadybench.toolchain.build import compiler_version
 
 BUILDER = "steadybench.hat.builder:build"
@@ -51,6 +53,17 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     return [subject for subject in found if subject.points]
 
 
+def _arrange(context: PlanContext, found: Sequence[Subject]) -> list[Subject]:
+    def families(subject: Subject) -> list[Family]:
+        if not subject.source:
+            return []
+        return list(
+            variants.families(subject, load_package(Path(subject.source["path"])), context.config["hat"])
+        )
+
+    return arranged(context, found, families)
+
+
 def _failed(name: str, functions: Sequence[str], cause: str) -> Subject:
     points = tuple(Point(function, outcome=("error", cause)) for function in functions)
     return Subject("hat", name, BUILDER, points, {"package": name}, columns={"package": name})
@@ -60,15 +73,18 @@ def require_used(section: Json, packages: Sequence[Package]) -> None:
     """A misspelt size or reference would silently leave a default or an unchecked row."""
     names = [name for package in packages for name in package.names]
     functions = [function for package in packages for function in package.functions.values()]
-    for key in ("functions", "references", "inputs", "flops", "bytes"):
-        for pattern in section[key]:
+    patterns = {key: section[key] for key in ("functions", "references", "inputs", "flops", "bytes")}
+    patterns["variants"] = [pattern for own in section["variants"].values() for pattern in own]
+    for key, own in patterns.items():
+        for pattern in own:
             if not any(matches(name, pattern) for name in names):
                 hint = f" Did you mean {nearest(pattern, names)}? A * matches any text." if names else ""
                 raise BenchmarkError(f"`{key}`: no function is named {pattern!r}.{hint}")
     unused = [
         *(
-            ("sizes", key, value_names)
-            for key in section["sizes"]
+            (setting, key, value_names)
+            for setting, keys in (("sizes", size_keys(section["sizes"])), ("settings", section["settings"]))
+            for key in keys
             if not any(applies(key, f) for f in functions)
         ),
         *(
@@ -237,7 +253,8 @@ SUITE = Suite(
         "input_sets_mb",
     ),
     plots=(Derived("hat", "steadybench.hat.plots:hat_plot"),),
-    answers=("steadybench.hat.answers:answers",),
+    answers=("steadybench.hat.answers:answers", "steadybench.report.page.variants:answers"),
+    arrange=_arrange,
     joins=lambda config: bool(config["hat"]["packages"]),
     naming=("package",),
     parameters=("sizes",),

@@ -2,15 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.hat.signature import Argument, Function, Passing
+from steadybench.hat.sizes import parse_size
 
 DEFAULT_FLOAT = 0.5  # 0 and 1 let a BLAS skip work
 MAX_COMBINATIONS = 1000
+REFERENCE_OF = "reference of"  # the param of a point that times the reference of that function
+Sizes = Mapping[str, Sequence[float | str]]  # text is a formula
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -29,6 +32,12 @@ def value_names(function: Function) -> list[str]:
     names = [a.name for a in function.arguments if a.is_scalar and a.usage != "output"]
     names += [name for a in function.arguments for name in a.size_names if name not in own]
     return [name for name in dict.fromkeys(names) if name not in function.output_sizes]
+
+
+def size_keys(keys: Iterable[str]) -> list[str]:
+    """With `M=N` as the two that it stands for."""
+    parts = (key.rpartition(".") for key in keys)
+    return [pattern + dot + name for pattern, dot, names in parts for name in names.split("=")]
 
 
 def applies(key: str, function: Function) -> bool:
@@ -51,20 +60,50 @@ def ranges_of(function: Function, ranges: Mapping[str, Sequence[float]]) -> dict
     }
 
 
-def choose_values(
-    function: Function, sizes: Mapping[str, Sequence[float]], default_size: int
-) -> list[dict[str, Any]]:
-    """One mapping from name to number for each combination of the listed values."""
-    own = {argument.name: argument for argument in function.arguments}
-    choices = {
-        name: [_default(function, name, own.get(name), default_size)] for name in value_names(function)
+def choose_values(function: Function, sizes: Sizes, default_size: int) -> list[dict[str, Any]]:
+    """One mapping from name to number for each combination of the listed values. `M=N` is one list for both."""
+    own, names = {argument.name: argument for argument in function.arguments}, value_names(function)
+    axes: dict[str, Sequence[float | str]] = {
+        name: [_default(function, name, own.get(name), default_size)] for name in names
     }
-    for key in sorted((key for key in sizes if applies(key, function)), key=lambda key: "." in key):
-        name = key.rpartition(".")[2]
-        choices[name] = [_checked(name, value, own.get(name)) for value in sizes[key]]
-    if math.prod(map(len, choices.values())) > MAX_COMBINATIONS:
+    axis_of = {name: name for name in names}
+    for key in sorted(sizes, key=lambda key: "." in key):
+        pattern, _, tied = key.rpartition(".")
+        if matches(function.name, pattern or "*"):
+            axes[f":{key}"] = sizes[key]
+            axis_of |= dict.fromkeys(tied.split("="), f":{key}")
+    needed = list(names)  # and those that their formulas name
+    for name in needed:
+        formulas = (parse_size(each) for each in axes[axis_of[name]] if isinstance(each, str))
+        for other in (other for formula in formulas for other in formula.names if other not in needed):
+            if other not in axis_of:
+                raise BenchmarkError(
+                    f"{function.name}: {name} is a formula of {other}, which it is not given."
+                )
+            needed.append(other)
+    used = {axis_of[name]: axes[axis_of[name]] for name in needed}
+    if math.prod(map(len, used.values())) > MAX_COMBINATIONS:
         raise BenchmarkError(f"{function.name}: over {MAX_COMBINATIONS} combinations of sizes. List fewer.")
-    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    found = []
+    for values in itertools.product(*used.values()):
+        chosen = dict(zip(used, values, strict=True))
+        given = {name: chosen[axis_of[name]] for name in needed}
+        found.append({name: _checked(name, _worked_out(name, given), own.get(name)) for name in names})
+    return list({repr(each): each for each in found}.values())
+
+
+def _worked_out(name: str, given: Mapping[str, float | str], within: Sequence[str] = ()) -> float:
+    if not isinstance(value := given[name], str):
+        return value
+    if name in within:
+        raise BenchmarkError(f"the size {name} is a formula of itself. Give it a number.")
+    formula = parse_size(value)
+    others = {other: _worked_out(other, given, [*within, name]) for other in formula.names}
+    if value in others:
+        return others[value]
+    return math.prod(
+        formula.shape({other: int(_checked(other, each, None)) for other, each in others.items()})
+    )
 
 
 def describe(values: Mapping[str, Any]) -> str:

@@ -80,6 +80,11 @@ class BenchmarkCase:
     within: "Callable[[bool], AbstractContextManager[BenchmarkCase]] | None" = None
     # Of a call that came before the harness's first: its `FirstCall`.
     earlier_call: Any = None
+    # In a file of cases, those with the same `variant_of` do the same work wherever their params agree, apart
+    # from the `settings`: params, such as a tile size, that change only how it is done.
+    variant_of: str | None = None
+    settings: Sequence[str] = ()
+    recipe: Any = None  # what `function_case` made it from
 
     def supported_modes(self) -> tuple[str, ...]:
         possible = MODES if self.backward is not None else MODES[:2]

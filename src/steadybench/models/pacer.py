@@ -32,7 +32,7 @@ SETTINGS: Schema = {
     "pacer": Setting(
         AUTO,
         _pacer,
-        "the checkpoint that the others take turns with: a name, none, or auto (the baseline, else chosen once)",
+        "the checkpoint or variant that the others take turns with: a name, none, or auto (such as the baseline)",
     ),
     "precision": Setting(5.0, _precision, "percent: a job adds pairs until its ratios are known this well"),
     "pacing_budget_s": Setting(

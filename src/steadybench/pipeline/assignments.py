@@ -14,6 +14,7 @@ from steadybench.measure.suite import Json, Subject, require_point_count
 from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES, enabled_suites, failed_subject
 from steadybench.plugin.kinds import PlanContext
 from steadybench.plugin.registry import blame, is_plugged_in
+from steadybench.records import contest
 from steadybench.records.manifest import Manifest, read_manifests
 from steadybench.runner.keys import Keys, point_keys
 
@@ -31,6 +32,14 @@ class Assignment:
     rounds: int
     namesakes: int  # earlier subjects of this name on this device
     needs: "Assignment | None" = None
+
+    @property
+    def has_variants(self) -> bool:
+        return _has_variants(self.subject)
+
+
+def _has_variants(subject: Subject) -> bool:
+    return subject.pacing is not None and subject.pacing.kind == contest.KIND
 
 
 class Assignments:
@@ -56,7 +65,7 @@ class Assignments:
                         subject = subject.with_cold_l2(device)
                     if self.config["energy"] is not None:
                         subject = replace(subject, energy=subject.suite in self.config["energy"])
-                    method = PACED_METHOD if subject.pacing else subject.method
+                    method = PACED_METHOD if subject.pacing and not _has_variants(subject) else subject.method
                     found.append(self._assign(replace(subject, profile=profile, method=method), device))
             if not count:
                 raise BenchmarkError(
@@ -64,6 +73,9 @@ class Assignments:
                 )
             self._assignments[suite] = found
         return self._assignments[suite]
+
+    def has_column(self, suite: str, name: str) -> bool:
+        return any(name in point.columns for each in self.of(suite) for point in each.subject.points)
 
     @functools.cached_property
     def manifests(self) -> list[Manifest]:

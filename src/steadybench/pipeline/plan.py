@@ -10,6 +10,7 @@ from steadybench import __version__
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json
 from steadybench.pipeline.assignments import Assignment, Assignments
+from steadybench.pipeline.contests import Contests
 from steadybench.pipeline.conversions import Conversions
 from steadybench.pipeline.merge import files_behind, indexes_of, state_of, table_rows
 from steadybench.pipeline.partners import Field
@@ -211,7 +212,8 @@ class Planner:
                 and not (each.needs and self._is_declined(each.needs, indexes[LOAD]))
             ):
                 able[each.device.name][each.subject.suite != suite].append(each)
-        return {device: Field(own, standing, lent) for device, (own, lent) in able.items()}
+        kind = Contests if any(each.has_variants for each in group) else Field
+        return {device: kind(own, standing, lent) for device, (own, lent) in able.items()}
 
     def _rows(
         self, suite: str, assignment: Assignment, indexes: dict[str, Index], fields: dict[str, Field]

@@ -1,7 +1,7 @@
 """The installed suites, and the tables and plots that they bring."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from steadybench.errors import warn
@@ -112,11 +112,16 @@ def sources(product: Derived, tables: Collection[str]) -> list[str]:
     return [name for name in product.tables if name in tables]
 
 
-def with_derived(suites: Iterable[str]) -> list[str]:
-    """The suites' tables, then those derived from any of them."""
+def with_derived(
+    suites: Iterable[str], has_column: Callable[[str, str], bool] = lambda *_: True
+) -> list[str]:
+    """The suites' tables, then those derived from any of them. `has_column` gets a table's name and a column's."""
     names = list(suites)
     for table in TABLES.values():
-        names += [table.name] if sources(table, names) else []
+        is_due = any(
+            not table.only_with or has_column(name, table.only_with) for name in sources(table, names)
+        )
+        names += [table.name] * is_due
     return names
 
 

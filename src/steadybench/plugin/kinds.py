@@ -45,6 +45,7 @@ class Derived:
     section: str | None = None  # a config section, whose values `function` gets as keywords
     # For a table: names a function from its rows, as text, to lines that follow those of `Suite.closing`.
     closing: str | None = None
+    only_with: str | None = None  # for a table: a column of the points, without which it is not made unasked
 
 
 @dataclass(frozen=True)

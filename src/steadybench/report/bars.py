@@ -61,7 +61,7 @@ def time_per_call(table: pd.DataFrame, names: "pd.Series[str]", title: str, *rem
     times_ms = pd.concat(group.head(MAX_ROWS) for _, group in groups)["median_ms"].to_numpy(float)
     for axes, (device, group) in zip(panels, groups, strict=True):
         shown = group.head(MAX_ROWS)
-        _draw_times(axes, shown, list(names[shown.index]), times_ms)
+        draw_times(axes, shown, list(names[shown.index]), times_ms)
         axes.set_title(f"{title}\n{device}")
     if _fit_bars(times_ms):
         share_lengths(panels)
@@ -80,9 +80,9 @@ def _fit_bars(values: np.ndarray) -> bool:
     return bool(values.max() < LOG_SCALE_RATIO * values.min())
 
 
-def _draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str], every_ms: np.ndarray) -> None:
+def draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str], every_ms: np.ndarray) -> None:
     """`every_ms` are the times of all panels, which share a scale."""
-    times_ms = rows["median_ms"].to_numpy(float)
+    times_ms = rows["rank_ms" if "rank_ms" in rows else "median_ms"].to_numpy(float)
     texts = [duration(ms) for ms in times_ms]
     colours = [style.COLOURS[0 if checked else 4] for checked in _checked(rows)]
     if _fit_bars(every_ms):

@@ -9,7 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
+from steadybench.records.contest import contest_of
 from steadybench.records.index import Index, Round, Row
+from steadybench.report.standings import add_standings
 from steadybench.stats.pacing import Chains, Draw, estimate
 from steadybench.stats.verdicts import Estimate
 
@@ -95,7 +97,9 @@ class _Web:
 def _fill(row: Row, web: _Web, pacer: tuple[str, str] | None, precision: float) -> None:
     cells, flags = row.cells, row.cells["flags"].split()
     if pacer is None:
-        flags += [UNPACED] if row.wanted.pacer else []
+        # A variant that never gave up on a pacer had no rival left.
+        had_rival = not contest_of(cells) or any(each.paced and each.paced.gave_up for each in row.rounds)
+        flags += [UNPACED] if row.wanted.pacer and had_rival else []
     else:
         others = web.relative_to(pacer[0])
         relative, (pacer_ms, curve_error) = others[row.wanted.key], web.steady(pacer[0])
@@ -136,3 +140,4 @@ def add_ratios(rows: Sequence[Row], index: Index, lent: Sequence[Row] = ()) -> N
         for row, pacer in zip(own, pacers, strict=True):
             assert row.rounds[0].paced
             _fill(row, web, pacer, row.rounds[0].paced.precision)
+        add_standings(own, web.relative_to)

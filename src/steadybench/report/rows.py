@@ -10,6 +10,7 @@ import numpy as np
 from steadybench.measure.case import DOUBTS
 from steadybench.measure.outputs import TENSOR_COUNTS
 from steadybench.measure.threads import CONTENDED_CORES
+from steadybench.records import contest
 from steadybench.records.index import Index, Round, Row
 from steadybench.records.manifest import Wanted
 from steadybench.records.result import FAILURES, BenchmarkResult
@@ -180,6 +181,8 @@ def column_names(own: Sequence[str], rows: Sequence[Row] = (), timed: bool = Tru
     if not timed:
         others = {name: None for name in others if name not in STANDARD_COLUMNS}
         return list(dict.fromkeys(["case", "device", *own, *UNTIMED_COLUMNS, *others]))
+    if any(contest.contest_of(row.cells) for row in rows):
+        own += contest.COLUMNS
     paced = PACED_COLUMNS if "steady_ms" in others else ()
     return list(
         dict.fromkeys(["case", "device", *own, *STANDARD_COLUMNS[:5], *paced, *STANDARD_COLUMNS, *others])

@@ -27,19 +27,20 @@ TURNS_SHARE = 1 / 6  # of the budget, at most, for the turns of one pair of work
 
 
 @dataclass(frozen=True)
-class _Offer:
+class Offer:
     partner: Partner
     point: Point
     key: str
+    name: str
 
 
 @dataclass
-class _State:
+class State:
     """One point, while pairs are being added."""
 
     number: int
     point: Point
-    offers: list[_Offer]  # the first is in use
+    offers: list[Offer]  # the first is in use
     result: BenchmarkResult | None = None
     pairs: list[Pair] = field(default_factory=list)
     closed: bool = False
@@ -51,7 +52,7 @@ class _State:
         if self.pairs:
             self.closed = True
             return
-        name = self.offers[0].partner.name
+        name = self.offers[0].name
         what = f"{TIMED_ALONE} {name}" if name else "timed apart from the rest of its curve"
         self.why_alone, self.offers = self.why_alone or f"{what}: {cause}", [] if on_all else self.offers[1:]
 
@@ -63,9 +64,9 @@ def _calmer(first: BenchmarkResult, again: BenchmarkResult) -> BenchmarkResult:
     return min(first, again, key=lambda result: result.readings.get("cores_awaited", 0))
 
 
-def offers_for(pacing: Pacing, point: Point) -> list[_Offer]:
+def offers_for(pacing: Pacing, point: Point) -> list[Offer]:
     return [
-        _Offer(partner, other, key)
+        Offer(partner, other, key, partner.name)
         for partner in pacing.partners
         for other, key in zip(partner.subject.points, partner.keys, strict=True)
         if (Pacing.label(other) == Pacing.label(point)) == bool(partner.name)
@@ -87,14 +88,20 @@ class PacedRound:
     def __iter__(self) -> Iterator[Placed]:
         """Each point as soon as it has a round, and again whenever it gains a pair."""
         states = [
-            _State(n, point, offers_for(self._pacing, point)) for n, point in enumerate(self.subject.points)
+            State(n, point, offers_for(self._pacing, point)) for n, point in enumerate(self.subject.points)
         ]
-        if cause := self.runner.bench.no_turns:
-            for state in filter(lambda state: state.offers, states):
-                state.give_up(cause, on_all=True)
+        self._give_up_without_turns(states)
         while due := [state for state in states if state.offers and not state.result]:
             yield from self._pass(due)
         yield from self._alone([state for state in states if not state.result])
+        yield from self._refine(states)
+
+    def _give_up_without_turns(self, states: Sequence[State]) -> None:
+        if cause := self.runner.bench.no_turns:
+            for state in filter(lambda state: state.offers, states):
+                state.give_up(cause, on_all=True)
+
+    def _refine(self, states: Sequence[State]) -> Iterator[Placed]:
         start = self.clock()  # the first pairs are the round itself, which no budget may cut
         while due := [state for state in states if self._wants_more(state, self.clock() - start)]:
             yield from self._pass(due)
@@ -102,17 +109,20 @@ class PacedRound:
             state.closed = True
             yield self._placed(state)
 
-    def _effort(self, state: _State) -> tuple[int, int]:
+    def _effort(self, state: State) -> tuple[int, int]:
         """Multiples of the budget, and of the fewest pairs."""
         other = state.offers[0].partner.subject.pacing
         return OTHER_KIND_EFFORT if other and other.kind != self._pacing.kind else (1, 1)
 
-    def _wants_more(self, state: _State, spent_s: float) -> bool:
+    def _wants_samples(self, state: State) -> bool:
+        """Whether its next turns are to give the row its samples."""
+        return not state.result or is_contended(state.result)
+
+    def _wants_more(self, state: State, spent_s: float) -> bool:
         if state.closed or not state.pairs or spent_s >= self._pacing.budget_s * self._effort(state)[0]:
             return False
-        assert state.result is not None
         if len(state.pairs) < MIN_PAIRS_A_ROUND or (
-            is_contended(state.result) and len(state.pairs) <= MAX_RETAKES
+            self._wants_samples(state) and len(state.pairs) <= MAX_RETAKES
         ):
             return True
         pacing, label = self._pacing, Pacing.label(state.point)
@@ -126,14 +136,14 @@ class PacedRound:
         share = min(1, len(taken) / pacing.rounds)
         return not is_enough(draws, pacing.precision, share, MIN_PAIRS * self._effort(state)[1])
 
-    def _placed(self, state: _State) -> Placed:
+    def _placed(self, state: State) -> Placed:
         """Marked to be tried again while it wants more pairs, in case the job gets no further."""
         assert state.result is not None
         state.provisional = self._wants_more(state, 0)
         result = replace(state.result, retry=True) if state.provisional else state.result
         return Placed(state.number, (result, list(state.pairs)))
 
-    def _alone(self, states: Sequence[_State]) -> Iterator[Placed]:
+    def _alone(self, states: Sequence[State]) -> Iterator[Placed]:
         subject = replace(self.subject, points=tuple(state.point for state in states))
         stem = self.trace_stem and Path(f"{self.trace_stem}-alone")
         found = rounds.take_round(
@@ -161,7 +171,7 @@ class PacedRound:
     def _probes(self) -> tuple[str, ...]:
         return () if self.runner.probes else (AFTER,)
 
-    def _pass(self, due: Sequence[_State]) -> Iterator[Placed]:
+    def _pass(self, due: Sequence[State]) -> Iterator[Placed]:
         """One more pair for those points that have the same partner as the first."""
         partner, first = due[0].offers[0].partner, not due[0].pairs
         states = [state for state in due if state.offers[0].partner is partner]
@@ -176,7 +186,7 @@ class PacedRound:
 
         def step(crew: Crew, points: Sequence[Point]) -> tuple[Pair, BenchmarkResult | None]:
             state = by_point[id(points[OWN])]
-            wanted = not state.result or is_contended(state.result)
+            wanted = self._wants_samples(state)
             limits = TurnLimits(
                 max_turns_s, Sampling().min_samples if wanted else 2, self._pacing.precision / 2
             )
@@ -197,13 +207,13 @@ class PacedRound:
             for state in waiting:
                 state.give_up(str(error), on_all=False)
 
-    def _add(self, state: _State, pair: Pair, result: BenchmarkResult | None) -> bool:
+    def _add(self, state: State, pair: Pair, result: BenchmarkResult | None) -> bool:
         offer = state.offers[0]
-        state.pairs.append(replace(pair, pacer_key=offer.key, pacer=offer.partner.name))
+        state.pairs.append(replace(pair, pacer_key=offer.key, pacer=offer.name))
         state.result = _calmer(state.result, result) if state.result and result else state.result or result
         return True
 
-    def _failed(self, state: _State, found: Unmeasured) -> bool:
+    def _failed(self, state: State, found: Unmeasured) -> bool:
         """Whether that decides the point."""
         pacer, own = found.failures
         if found.crowded:

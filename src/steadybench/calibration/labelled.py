@@ -1,0 +1,65 @@
+"""The user's own kernels on the roofline: a line through each one's sizes, with its name beside it."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from steadybench.records import contest
+from steadybench.report import flagged, frames, marks, style
+from steadybench.report.callouts import Callout
+from steadybench.report.palette import COLOURS, MARKERS
+
+MAX_LABELS = 12  # in one panel
+MAX_OF_A_FAMILY = 5
+_UNNAMED = "0.65"
+_HOMES = ("file", "package")  # a table with one of these holds the user's code
+
+
+def kernel_cells(table: pd.DataFrame) -> dict[str, Any]:
+    """`kernel` is each row's name, or empty if it is not the user's. `size` tells its points apart."""
+    texts = (*_HOMES, "case", "mode", "params", "sizes", contest.FAMILY, contest.SHAPE, contest.VARIANT)
+    rows = frames.completed(table, (*texts, contest.STANDING))
+    is_variant, home = rows[contest.FAMILY] != "", rows["file"] + rows["package"]
+    modes = (" " + rows["mode"]).where(~rows["mode"].isin(["", "hot_op"]), "")
+    names = rows[contest.VARIANT].where(is_variant, rows["case"]) + modes
+    owner = rows[contest.FAMILY].where(is_variant, home)
+    names = names.where(owner.groupby(names).transform("nunique") == 1, owner + ": " + names)
+    return {
+        "kernel": names.where(home != "", ""),
+        "size": rows[contest.SHAPE].where(is_variant, rows["params"] + rows["sizes"]),
+        "family": rows[contest.FAMILY],
+        "is_notable": rows[contest.STANDING].isin([contest.BEST, contest.REFERENCE]),
+    }
+
+
+def _named(rows: pd.DataFrame) -> list[str]:
+    """References and winners first, then the fastest. Every family has a turn before any has a second."""
+    kernels = rows.groupby("kernel", sort=False).agg(
+        family=("family", "first"), is_notable=("is_notable", "any"), gflops=("gflops", "max")
+    )
+    kernels = kernels.sort_values(["is_notable", "gflops"], ascending=False)
+    turn = kernels.groupby("family").cumcount().where(kernels["family"] != "", 0)
+    turn = turn[turn < MAX_OF_A_FAMILY] if len(turn) > MAX_LABELS * 2 // 3 else turn
+    return list(turn.sort_values(kind="stable").index[:MAX_LABELS])
+
+
+def draw_kernels(axes: Axes, rows: pd.DataFrame, in_colour: bool) -> list[Callout]:
+    """Each label is for a kernel's largest size. Where colours stand for models, kernels do without."""
+    named, callouts = _named(rows), []
+    for name, own in rows.sort_values("flops", kind="stable").groupby("kernel", sort=False):
+        place = named.index(str(name)) if name in named else None
+        look: dict[str, Any] = {"color": _UNNAMED, "marker": "."}
+        if place is not None:
+            look = {
+                "color": COLOURS[place % len(COLOURS)] if in_colour else "0.15",
+                "marker": MARKERS[place % len(MARKERS)],
+            }
+            top = own.iloc[-1]
+            callouts.append(Callout(axes, style.label(name), top["intensity"], top["gflops"], look["color"]))
+        at, zorder = (own["intensity"], own["gflops"]), 3.2 if place is None else 4.5
+        axes.plot(*at, color=look["color"], linewidth=0.7, alpha=0.6, zorder=3.1)
+        (dots,) = axes.plot(*at, linestyle="none", markersize=5, zorder=zorder, label=name, **look)
+        marks.describe(dots, own["size"])
+        flagged.hollow_marks(axes, own, *at, look, 5, zorder + 0.1)
+    return callouts
