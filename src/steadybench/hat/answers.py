@@ -11,7 +11,7 @@ _COLUMNS = {
     "package": "The `.hat` file.",
     "binary": "The build or the source that ran.",
     "sizes": "Each single value that was passed, and each size that the function reported.",
-    "timer": "What called and timed it: compiled code (`native`), Python (`ctypes`, `python`) or a launch on a GPU (`cuda`).",
+    "timer": "What timed it: compiled code (`native`), Python (`ctypes`, `python`) or a launch on a GPU (`cuda`).",
     "mean": "The mean of the batches' mean times, in seconds, as hatlib gives it.",
     "median_of_means": "The median of those means, in seconds.",
     "mean_of_small_means": "The mean of their smaller half, in seconds.",
