@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from steadybench.cases.adopted.listed import Adopted
+from steadybench.cases.kinship import describe
 from steadybench.cases.loading import NoCases, load_entries
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import is_local
@@ -51,6 +52,7 @@ def survey(path: Path, around_import: AbstractContextManager[Any]) -> dict[str, 
             for e in entries
             for mode in e.case.supported_modes()
         ],
+        "cases": describe(entries),
         "files": sorted(map(str, files)),
         # What the file uses of steadybench, such as `function_case` or the sparse ops.
         "code": sorted(

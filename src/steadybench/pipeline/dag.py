@@ -170,13 +170,19 @@ class Dag:
     def _tables(self) -> list[str]:
         return with_derived(enabled_suites(self.config))
 
+    @property
+    def _tables_due(self) -> list[str]:
+        """Without those that would have no rows, which only the points can tell."""
+        with _plain_errors():
+            return with_derived(enabled_suites(self.config), self._planner.asked.has_column)
+
     def targets(self, _: Any) -> list[str]:
         if self._bench:
             return [job for suite in self.config["suites"] for job in self._markers(suite)]
         plots = [
             f"{plot}.{suffix}" for plot in plots_of(self._tables) for suffix in self.config["plot_formats"]
         ]
-        names = (*(f"{table}.csv" for table in self._tables), *plots, *self._custom_files, REPORT.name)
+        names = (*(f"{table}.csv" for table in self._tables_due), *plots, *self._custom_files, REPORT.name)
         return [str(RESULTS / name) for name in names]
 
     @functools.cached_property
@@ -311,7 +317,7 @@ class Dag:
         elif path.suffix == ".html":
             code = ["steadybench.report.page", *(name for suite in SUITES.values() for name in suite.answers)]
             own = [f"{kind}/{name}" for kind, name in custom.wanted(self.config, tables) if kind == "plots"]
-            recipe = {"tables": tables, "plots": [*own, *plots_of(tables)]}
+            recipe = {"tables": self._tables_due, "plots": [*own, *plots_of(tables)]}
         else:
             product = (TABLES if path.suffix == ".csv" else PLOTS)[path.stem]
             # One that is asked for by name gets its sources even if the config leaves them all out.
