@@ -1,0 +1,1 @@
+"""Which commit changed the speed: bisection and history."""

@@ -1,0 +1,213 @@
+"""Two commits take turns for as long as the caller wants more pairs. Each such job leaves a comparison's record."""
+
+import contextlib
+import filecmp
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from steadybench.compare import recorded
+from steadybench.compare.commits.copies import Copies
+from steadybench.compare.commits.line import Commit, NotRunning
+from steadybench.compare.head_to_head import evidence
+from steadybench.compare.live import LiveComparison
+from steadybench.compare.points import Comparison, Match, match_points, row_for
+from steadybench.compare.render import params_label
+from steadybench.compare.settings import DEFAULT_BUDGET_S
+from steadybench.measure.forks import Parents
+from steadybench.measure.loaded import FILE
+from steadybench.measure.suite import Json, Point, Subject
+from steadybench.records.record import Record
+from steadybench.runner.command import measure_now
+from steadybench.runner.loop import Runner
+from steadybench.runner.rounds import Evidence, Method, unmeasured
+
+# Given the log ratios of each point that runs, by its row's name: the points that need another pair.
+More = Callable[[Mapping[str, Sequence[float]]], Collection[str]]
+
+
+def more_until(is_enough: Callable[[Sequence[float]], bool]) -> More:
+    return lambda running: [name for name, own in running.items() if not is_enough(own)]
+
+
+@dataclass(frozen=True)
+class Timed:
+    row: Comparison
+    log_ratios: Sequence[float] = ()  # none if a side did not run it
+
+    def failure(self, a: Commit, b: Commit) -> NotRunning:
+        """Of a point that was not timed. It is B's, unless only A is at fault."""
+        row = self.row
+        if None in (row.status_a, row.status_b):
+            return NotRunning(a if row.status_a is None else b, "it has no such point", "skipped")
+        commit, status = (a, row.status_a) if row.status_b == "ok" else (b, row.status_b)
+        return NotRunning(commit, re.split(rf"(?:^|; )(?:A|B|both) {status}: ", row.note)[-1], str(status))
+
+
+def job_subject(
+    identity: Json, libraries: Sequence[str], name: str = "", rows: Sequence[Comparison] = ()
+) -> Subject:
+    """Its key can be worked out again from a record, without the commits' files."""
+    points = (
+        Point(row.case, row.params, row.mode, {"suite": row.suite, "mode": row.mode, "params": params_label(row)})
+        for row in rows
+    )
+    return Subject(
+        recorded.SUITE.name,
+        name,
+        builder="",
+        points=tuple(points),
+        identity=identity,
+        libraries=tuple(libraries),
+        code=tuple(identity["code"]),
+        method=f"{__name__}:Jobs",
+    )
+
+
+@dataclass
+class Jobs:
+    """They share warm parents, which `close` ends."""
+
+    copies: Copies
+    results: Path
+    threshold: float
+    is_wanted: Callable[[Comparison], bool]
+    spent_s: float = 0.0  # on pairs
+    pairs: int = 0  # of workers
+    borrowed: set[str] = field(default_factory=set)  # files of the working tree that took a commit's place
+    latest: Record | None = None
+    _parents: Parents = field(default_factory=Parents)
+
+    def close(self) -> None:
+        self._parents.close()
+
+    def listed(self, commit: Commit) -> list[Comparison]:
+        return [row_for(subject, point) for subject in self.copies.subjects(commit) for point in subject.points]
+
+    def compare(
+        self, a: Commit, b: Commit, more: More, only: Collection[str] | None = None, identity: Json | None = None
+    ) -> list[Timed]:
+        """The wanted points of either commit, or `only` those of them. Raises NotRunning."""
+        sides = [self.copies.subjects(commit) for commit in (a, b)]
+        matches, alone = match_points(*([self._narrowed(each, only) for each in own] for own in sides))
+        comparison = LiveComparison(Runner(self.copies.bench), threshold=self.threshold)
+        found: list[Timed] = []
+
+        def method(runner: Runner, subject: Subject, *_: object) -> Iterator[Evidence]:
+            found.extend(self._take_pairs(comparison, runner, matches, more, f"{b.short} against {a.short}"))
+            found.extend(map(Timed, alone))
+            self._note_borrowed(runner, (a, b))
+            device, columns = runner.bench.device, {name: name for name in recorded.SIDE_COLUMNS}
+            for point, each in zip(subject.points, found, strict=True):
+                if each.log_ratios:
+                    yield evidence(subject, point, device, comparison, each.row, columns)
+                    continue
+                failure = each.failure(a, b)
+                outcome = (failure.status, failure.cause)
+                if failure.commit != b:
+                    outcome = ("skipped", f"{a.short} cannot time it: {failure.cause}")
+                yield unmeasured(subject, point, device, *outcome, comparison.retry), []
+
+        rows = [*(row_for(match.subjects[1], point) for match in matches for _, point in match.points), *alone]
+        points = {"points": [[row.suite, row.case, row.params, row.mode] for row in self.listed(b)]}
+        self._store(a, b, {**(identity or {}), **points}, [*sides[0], *sides[1]], rows, method)
+        return found
+
+    def store_failure(self, a: Commit, failure: NotRunning, identity: Json) -> None:
+        """Of a commit that has not even a list of points."""
+
+        def method(runner: Runner, subject: Subject, *_: object) -> Iterator[Evidence]:
+            yield unmeasured(subject, subject.points[0], runner.bench.device, failure.status, failure.cause), []
+
+        row = Comparison(self.copies.kind, self.copies.versions.file.stem, {})
+        self._store(a, failure.commit, {**identity, "points": []}, self.copies.subjects(a), [row], method)
+
+    def _narrowed(self, subject: Subject, only: Collection[str] | None) -> Subject:
+        rows = ((row_for(subject, point), point) for point in subject.points)
+        kept = (point for row, point in rows if self.is_wanted(row) and (only is None or row.name in only))
+        return replace(subject, points=tuple(kept))
+
+    def _store(
+        self,
+        a: Commit,
+        b: Commit,
+        identity: Json,
+        sides: Sequence[Subject],
+        rows: Sequence[Comparison],
+        method: Method,
+    ) -> None:
+        bench, versions = self.copies.bench, self.copies.versions
+        names = [f"{versions.place} ({commit.short})" for commit in (a, b)]
+        code = sorted({name for each in sides for name in (each.builder, *each.code)})
+        subject = job_subject(
+            {**identity, **self.conditions(a, b), "code": code},
+            sorted({name for each in sides for name in each.libraries}),
+            f"{b.short} against {a.short}",
+            rows,
+        )
+        subject = replace(subject, columns={"a": names[0], "b": names[1], "threshold_pct": self.threshold * 100})
+        folder = self.results / "records" / recorded.SUITE.name
+        with contextlib.suppress(OSError):  # before the job, which may be interrupted
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        self.latest = None
+        for self.latest, _ in measure_now(  # noqa: B020
+            recorded.SUITE, subject, bench.device, self.results, bench.timeout_s, bench.log, None, method, bench.hashes
+        ):
+            pass
+
+    def conditions(self, a: Commit, b: Commit) -> Json:
+        """What decides the code that two commits run, known without a copy of either."""
+        copies, versions = self.copies, self.copies.versions
+        return {
+            "commits": [a.hash, b.hash],
+            "file": versions.place,
+            "versions": [versions.used_by(each) if copies.holds_cases else None for each in (a, b)],
+            "build": copies.build,
+            "settings": {key: value for key, value in copies.config[copies.kind].items() if key != "files"},
+        }
+
+    def _take_pairs(
+        self, comparison: LiveComparison, runner: Runner, matches: Sequence[Match], more: More, title: str
+    ) -> list[Timed]:
+        def log_ratios(row: Comparison) -> list[float]:
+            return [pair.log_ratio for pair in comparison.pairs(row)]
+
+        def after_pair(spent_s: float, rows: Sequence[Comparison]) -> None:
+            """A comparison goes on with the points that have no verdict, and judges them all anew at its end."""
+            self.spent_s, self.pairs = before_s + spent_s, self.pairs + 1
+            comparison.budget_s = DEFAULT_BUDGET_S + 2 * spent_s  # so that it never ends
+            runner.own_folders = None  # one pair is enough to tell what the commits read
+            running = {row.name: own for row in rows if (own := log_ratios(row))}
+            wanted = more(running) if running else ()
+            for row in (row for row in rows if row.name in running):
+                row.verdict = "inconclusive" if row.name in wanted else "same"
+            self.copies.on_work(f"{title}: pair {max(map(len, running.values()), default=0)}")
+
+        scratch, before_s = self.copies.scratch, self.spent_s
+        runner.bench = replace(runner.bench, parents=self._parents, scratch=scratch / "compiled")
+        runner.own_folders = [*(runner.own_folders or ()), str(scratch)]
+        comparison.runner, comparison.on_progress = runner, after_pair
+        rows = comparison.run(matches)
+        for row in rows:
+            row.note = self.copies.plain(row.note)
+        return [Timed(row, log_ratios(row)) for row in rows]
+
+    def _note_borrowed(self, runner: Runner, commits: Sequence[Commit]) -> None:
+        """A relative path starts at the current folder, so both sides would read the working tree's file."""
+        repository = self.copies.versions.repository
+        for path in (Path(name.partition(":")[2]) for name in runner.used if name.startswith(f"{FILE}:")):
+            for commit in commits if path.is_relative_to(repository) else ():
+                with contextlib.suppress(OSError):
+                    if not filecmp.cmp(path, self.copies.folder(commit) / path.relative_to(repository), False):
+                        self.borrowed.add(str(path.relative_to(repository)))
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.borrowed:
+            return []
+        return [
+            f"The cases read {min(self.borrowed)} from the working tree, not from each commit, so no change to it "
+            "can show. Start its path at `Path(__file__).parent`."
+        ]
