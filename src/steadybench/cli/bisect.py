@@ -23,7 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help=FILE_HELP)
     add("good", metavar="GOOD", help="a revision from before the slowdown")
     add("bad", metavar="BAD", help="a later one that has it")
-    add("--json", metavar="FILE", help="write an object with `commit`; `-` replaces the text on standard output")
+    add(
+        "--json",
+        metavar="FILE",
+        help="write an object with `commit`; `-` replaces the text on standard output",
+    )
     add(
         "--budget",
         type=typed(positive_number),
@@ -54,7 +58,9 @@ def _line(repository: Path, args: argparse.Namespace) -> tuple[Sequence[Commit],
             f"BAD ({args.bad}) is older than GOOD ({args.good}). Swap them. To find what made the code faster, "
             f"run `steadybench history` on {args.bad}..{args.good}."
         )
-    note = f"{args.good} is not an ancestor of {args.bad}, so GOOD is {fork.short}, where their branches part."
+    note = (
+        f"{args.good} is not an ancestor of {args.bad}, so GOOD is {fork.short}, where their branches part."
+    )
     return line_between(repository, fork, bad), [note] * (fork != good)
 
 
@@ -77,7 +83,9 @@ def main(args: argparse.Namespace) -> int:
     line, notes = _line(repository, args)
     if args.json and args.json != STDOUT:
         _require_writable(Path(args.json))
-    args.records = args.records or repository / str(git(repository, "rev-parse", "--git-common-dir")) / "steadybench"
+    args.records = (
+        args.records or repository / str(git(repository, "rev-parse", "--git-common-dir")) / "steadybench"
+    )
     with jobs_for(args, repository, line) as jobs:
         hide_from_git(args.records)
         finding = Bisection(jobs, args.budget, args.shared, say).run(line)

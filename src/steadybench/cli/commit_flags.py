@@ -29,7 +29,8 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", help="cpu (default), cuda:N or tpu:N")
 
     versions = parser.add_argument_group(
-        "where commits edit FILE", "By default its newest version times them all, if it imports the project's code."
+        "where commits edit FILE",
+        "By default its newest version times them all, if it imports the project's code.",
     ).add_mutually_exclusive_group()
     for flag, value, meaning in (
         ("--same-cases", True, "time every commit with its newest version"),

@@ -35,7 +35,9 @@ def _show_work(text: str) -> None:
 def file_of(args: argparse.Namespace) -> Path:
     file = Path(os.path.realpath(os.path.expanduser(args.file)))
     if file.suffix.lower() not in KINDS or file.is_dir():
-        raise BenchmarkError(f"{args.file}: is not a .py or .hat file. Give that first, and then the revisions.")
+        raise BenchmarkError(
+            f"{args.file}: is not a .py or .hat file. Give that first, and then the revisions."
+        )
     return file
 
 
@@ -46,15 +48,21 @@ def jobs_for(args: argparse.Namespace, repository: Path, line: Sequence[Commit])
     versions = Versions(repository, file, line)
     is_wanted(Comparison("", "", {}), args)  # so that a misspelt mode costs no build
     if versions.newest is None and not (args.build and versions.is_inside):
-        raise BenchmarkError(f"{args.file}: no such file, in the working tree or in these commits. Check the path.")
+        raise BenchmarkError(
+            f"{args.file}: no such file, in the working tree or in these commits. Check the path."
+        )
     with workplace(args) as place:
         logs = args.records / "work" / "builds"
         kind = KINDS[file.suffix.lower()]
-        copies = Copies(versions, kind, place.config, place.bench, place.scratch, args.build, logs, _show_work)
+        copies = Copies(
+            versions, kind, place.config, place.bench, place.scratch, args.build, logs, _show_work
+        )
         if args.shared and not copies.holds_cases:
             raise BenchmarkError("--same-cases does not apply to a HAT package. Leave it out.")
         try:
-            with contextlib.closing(Jobs(copies, args.records, args.threshold / 100, lambda row: is_wanted(row, args))) as jobs:
+            with contextlib.closing(
+                Jobs(copies, args.records, args.threshold / 100, lambda row: is_wanted(row, args))
+            ) as jobs:
                 yield jobs
         finally:
             _show_work("")

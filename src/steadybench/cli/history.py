@@ -28,7 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COUNT",
         help=f"only so many of the newest commits (default: all of a range, and {BRANCH_COMMITS} of a branch)",
     )
-    add("--anchor", metavar="REV", help="the commit that paces the others (default: as before, or the oldest)")
+    add(
+        "--anchor", metavar="REV", help="the commit that paces the others (default: as before, or the oldest)"
+    )
     add("--retry-failed", action="store_true", help="try again the commits that did not run last time")
     add(
         "--records",
@@ -56,7 +58,9 @@ def main(args: argparse.Namespace) -> int:
             try_writing_in(args.records / "records")
         except OSError as error:
             raise unwritable(args.records, error) from error
-        jobs.copies.versions.shared = jobs.copies.prefers_one_version() if args.shared is None else args.shared
+        jobs.copies.versions.shared = (
+            jobs.copies.prefers_one_version() if args.shared is None else args.shared
+        )
         history = History(jobs, line, say, args.retry_failed)
         curves = history.run(anchor)
     # Only now, so that bad input gets its message without waiting for matplotlib.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from statistics import NormalDist, median
+from statistics import NormalDist, fmean, median
 
 from steadybench.stats.sequential import centre_and_deviation, standard_error
 from steadybench.stats.verdicts import MIN_DEVIATION, Estimate
@@ -15,7 +15,8 @@ POOLED_WEIGHT = 8  # in pairs: how far a place's own spread gives way to that of
 # What a step must save of the squared errors, on top of twice the logarithm of the number of places.
 PENALTY, SUSPICION = 9.0, -1.0
 WINDOW = 3  # a step's size comes from this many places on each side, so that a slow drift does not add to it
-CLEAR = 3.0  # standard errors
+SLOPE_WINDOW, MAX_SLOPE = 8, 0.01  # places on each side that show a drift, and its usual limit for each
+CLEAR, CLEAR_OF_SLOPE = 3.0, 2.5  # standard errors
 PAIRS_BESIDE_STEP = 10  # at least
 Z_95 = NormalDist().inv_cdf(0.975)
 
@@ -29,6 +30,7 @@ def pooled_deviation(groups: Iterable[Sequence[float]]) -> float:
 @dataclass
 class Shape:
     steps: dict[int, Estimate] = field(default_factory=dict)  # by the first place after each
+    blurs: dict[int, Estimate] = field(default_factory=dict)  # changes of level that fit no single place
     outliers: set[int] = field(default_factory=set)  # places that stand apart from equal neighbours
     doubts: set[int] = field(default_factory=set)  # places whose further pairs could change the steps
 
@@ -95,12 +97,27 @@ class _Series:
                     found.add(own[0])
         return found
 
-    def is_step(self, before: Sequence[int], after: Sequence[int]) -> bool:
-        """Not where a drift has added up: the two neighbours must differ too."""
+    def is_sharp(self, before: Sequence[int], after: Sequence[int]) -> bool:
+        """Not where a drift has added up: the two neighbours must differ too, and by more than a slope explains."""
         size, local = self.change(before, after), self.change(before[-1:], after[:1])
-        sharpness = local.log_ratio * math.copysign(1, size.log_ratio)
-        is_certain = abs(size.log_ratio) > max(self.limit, size.half_width)
-        return is_certain and sharpness > max(abs(size.log_ratio) / 2, 0.9 * self.limit)
+        sign = math.copysign(1, size.log_ratio)
+        if sign * local.log_ratio <= max(sign * size.log_ratio / 2, 0.9 * self.limit):
+            return False
+        if sign * local.log_ratio - CLEAR * local.error > self.limit:
+            return True
+        jump, error = self._jump_on_a_slope(before[-SLOPE_WINDOW:], after[:SLOPE_WINDOW])
+        return sign * jump > max(CLEAR_OF_SLOPE * error, 0.75 * self.limit)
+
+    def _jump_on_a_slope(self, before: Sequence[int], after: Sequence[int]) -> tuple[float, float]:
+        """With its standard error, from two parallel lines through the places on each side."""
+        centres, spread, trend = [], 1 / MAX_SLOPE**2, 0.0
+        for side in (before, after):
+            weights = [self.weights[at] for at in side]
+            centres.append(centre := fmean(side, weights))
+            spread += sum(self.weights[at] * (at - centre) ** 2 for at in side)
+            trend += sum(self.weights[at] * (at - centre) * self.values[at] for at in side)
+        (a, a_error), (b, b_error), apart = self.level(before), self.level(after), centres[1] - centres[0]
+        return b - a - apart * trend / spread, math.hypot(a_error, b_error, apart / math.sqrt(spread))
 
     def doubts(self, before: Sequence[int], after: Sequence[int], is_step: bool) -> set[int]:
         size, beside = self.change(before, after), (before[-1], after[0])
@@ -114,7 +131,8 @@ class _Series:
         return {
             at
             for at in beside
-            if len(self.groups[at]) < PAIRS_BESIDE_STEP or abs(self.values[at] - middle) < CLEAR * self.errors[at]
+            if len(self.groups[at]) < PAIRS_BESIDE_STEP
+            or abs(self.values[at] - middle) < CLEAR * self.errors[at]
         }
 
 
@@ -127,8 +145,8 @@ def shape_of(groups: Sequence[Sequence[float]], threshold: float) -> Shape:
     spikes = series.spikes(series.stretches(places, PENALTY))
     stretches = series.stretches([at for at in places if at not in spikes], PENALTY)
     for before, after in pairwise(stretches):
-        if series.is_step(before, after):
-            shape.steps[after[0]] = series.change(before, after)
+        if abs((size := series.change(before, after)).log_ratio) > max(series.limit, size.half_width):
+            (shape.steps if series.is_sharp(before, after) else shape.blurs)[after[0]] = size
     shape.outliers = {at for at in spikes if abs(series.change([at - 1], [at]).log_ratio) > series.limit}
     for before, after in (*pairwise(stretches), *pairwise(series.stretches(places, SUSPICION))):
         if spikes.isdisjoint((before[-1], after[0])):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from steadybench.compare.commits.jobs import Jobs, Timed, more_until
 from steadybench.compare.commits.line import Commit, NotRunning, merged_branches
 from steadybench.compare.commits.search import (
+    CLEAR,
     HURRIED_PAIRS,
     MAX_PAIRS,
     MIN_PAIRS,
@@ -121,7 +122,9 @@ class Bisection:
                     versions.shared = True
                     notes += own_notes
                     return ends
-                notes.append(f"Each commit ran its own {versions.place}. With {one} on both, BAD was not slower.")
+                notes.append(
+                    f"Each commit ran its own {versions.place}. With {one} on both, BAD was not slower."
+                )
             self.say(f"Trying each commit's own {versions.place}.")
         elif versions.is_uncommitted and versions.are_several and copies.holds_cases:
             notes.append(f"Each commit ran its own {versions.place}; --same-cases takes the working tree's.")
@@ -135,7 +138,9 @@ class Bisection:
             count = max(map(len, running.values()))
             if count >= MAX_PAIRS or (count >= HURRIED_PAIRS and not self.has_time(ENDS_SHARE)):
                 return ()
-            if count >= MIN_PAIRS and any(is_slower(own, threshold, len(running)) for own in running.values()):
+            if count >= MIN_PAIRS and any(
+                is_slower(own, threshold, len(running)) for own in running.values()
+            ):
                 return ()
             return [name for name, own in running.items() if not is_no_slower(own, threshold, len(running))]
 
@@ -152,16 +157,22 @@ class Bisection:
             pairs, slower = each.log_ratios, is_slower(each.log_ratios, threshold, len(timed))
             last = from_pairs(pairs, len(timed), last=True)
             is_open = not slower and last.log_ratio + last.half_width >= math.log1p(threshold)
-            ends.append(End(each.row, from_pairs(pairs, len(timed)) if slower else last, pairs, slower, is_open))
+            ends.append(
+                End(each.row, from_pairs(pairs, len(timed)) if slower else last, pairs, slower, is_open)
+            )
         top = max(ends, key=lambda end: end.estimate.log_ratio)
         self._tell(good, bad, top.pairs, point_label(top.row))
         return ends
 
     def _tell(self, a: Commit, b: Commit, pairs: Sequence[float], purpose: str) -> None:
-        self.say(f"{b.short} against {a.short}: {from_pairs(pairs, 1).ratio:.3f} in {len(pairs)} pairs ({purpose})")
+        self.say(
+            f"{b.short} against {a.short}: {from_pairs(pairs, 1).ratio:.3f} in {len(pairs)} pairs ({purpose})"
+        )
 
     def _search(self, line: Sequence[Commit], end: End) -> Finding:
-        def take(a: Commit, b: Commit, is_enough: Callable[[Sequence[float]], bool], why: str) -> Sequence[float]:
+        def take(
+            a: Commit, b: Commit, is_enough: Callable[[Sequence[float]], bool], why: str
+        ) -> Sequence[float]:
             try:
                 found = self.jobs.compare(a, b, more_until(is_enough), [end.row.name])
                 (timed,) = found or [Timed(replace(end.row, status_a=None))]
@@ -190,22 +201,34 @@ class Bisection:
         ]
         finding = Finding(line, SPREAD, end, culprits, broken=list(search.broken.values()))
         # Where no other part proved slower, a small share is only the noise of the whole.
-        is_alone = len(culprits) == 1 and not (search.unexplained or search.open)
+        is_alone = (
+            len(culprits) == 1 and not search.unexplained and (culprits[0].share > 0.5 or not search.open)
+        )
         if culprits and (culprits[0].share >= MOST or is_alone):
             finding.outcome = FOUND if culprits[0].commit else HIDDEN
             finding.suspects = () if culprits[0].commit else culprits[0].step.commits[1:]
+            if search.open and culprits[0].share < MOST:
+                finding.notes.append("Whether other commits add to it stayed undecided.")
             finding.notes += _undone(culprits[0].step.estimate, end.estimate, self.jobs.threshold)
         elif search.open and len(culprits) + search.unexplained < 2:
             finding.outcome = UNDECIDED
             finding.suspects = list(dict.fromkeys(commit for part in search.open for commit in part[1:]))
-        elif not (culprits or search.unexplained):
-            again = search.judge(line[0], line[-1], "checking again")
-            if not is_slower(again, self.jobs.threshold):
-                finding.outcome = UNDECIDED
-                finding.end = End(end.row, from_pairs(again, 1, last=True), again, False, True)
+        elif not culprits and search.unexplained < 2:
+            self._require_spread(finding, search)
         if end.row.outputs == DIFFER and not any(each.row.outputs == DIFFER for each in culprits):
             finding.notes.append(f"The outputs of GOOD (A) and BAD (B) differ: {end.row.outputs_note}.")
         return finding
+
+    def _require_spread(self, finding: Finding, search: Search) -> None:
+        """That no commit was confirmed is not enough: fresh pairs must show more in all than in the likeliest."""
+        again = search.judge(finding.line[0], finding.line[-1], "checking again")
+        whole = from_pairs(again, 1)
+        likeliest = max(search.cleared, key=lambda step: step.estimate.log_ratio)
+        rest = whole.log_ratio - likeliest.estimate.log_ratio
+        if not is_slower(again, search.threshold):
+            finding.outcome, finding.end = UNDECIDED, End(finding.end.row, whole, again, False, True)
+        elif rest < CLEAR * math.hypot(whole.error, likeliest.estimate.error):
+            finding.outcome, finding.suspects = UNDECIDED, likeliest.commits[1:]
 
     def _within_merge(self, step: Step, search: Search) -> list[tuple[Step, Commit | None]]:
         """The merged commits that explain it. Without any, the merge itself is to blame."""

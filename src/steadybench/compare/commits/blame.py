@@ -54,7 +54,9 @@ def _remarks(culprit: Culprit, file: str) -> list[str]:
 def _verdict(finding: Finding, threshold: float) -> list[str]:
     point, culprits = point_label(finding.end.row), finding.culprits
     suspects = listed([commit.title for commit in finding.suspects])
-    shares = listed([f"{_name(c)}: {ratio_text(c.step.estimate)}, {c.share:.0%} of the slowdown" for c in culprits])
+    shares = listed(
+        [f"{_name(c)}: {ratio_text(c.step.estimate)}, {c.share:.0%} of the slowdown" for c in culprits]
+    )
     if finding.outcome in (FOUND, HIDDEN):
         step, row = culprits[0].step, culprits[0].row
         times = f"{duration(row.a_ms or 0)} to {duration((row.a_ms or 0) * step.estimate.ratio)}"
@@ -65,7 +67,9 @@ def _verdict(finding: Finding, threshold: float) -> list[str]:
         cause = f"One of these {counted(finding.suspects)} made {point} slower. Only the last of them runs:"
         return [cause, *suspects, f"Against {step.commits[0].short}: {figures}", *others]
     if finding.outcome == SPREAD:
-        confirmed = "These are confirmed:" if culprits else f"None was confirmed to add {threshold:.3g}% by itself."
+        confirmed = (
+            "These are confirmed:" if culprits else f"None was confirmed to add {threshold:.3g}% by itself."
+        )
         return [f"The slowdown of {point} is spread over several commits. {confirmed}", *shares]
     if finding.outcome == NONE:
         return [f"No slowdown: at no point is BAD {threshold:.3g}% slower than GOOD, so no commit is named."]

@@ -43,7 +43,9 @@ class Copies:
 
     def prefers_one_version(self) -> bool:
         versions = self.versions
-        return self.holds_cases and versions.are_several and bool(self.build or versions.imports_the_project())
+        return (
+            self.holds_cases and versions.are_several and bool(self.build or versions.imports_the_project())
+        )
 
     def folder(self, commit: Commit) -> Path:
         """All are equally long, since a path's length moves what a process keeps in memory."""
@@ -80,7 +82,9 @@ class Copies:
         if self.build:
             self.on_work(f"building {commit.short}")
             try:
-                tree = Tree.built(repository, commit.hash, folder, self.build, self.logs / f"{commit.short}.log")
+                tree = Tree.built(
+                    repository, commit.hash, folder, self.build, self.logs / f"{commit.short}.log"
+                )
             except BuildFailure as failure:
                 shutil.rmtree(folder.parent, ignore_errors=True)
                 self._unbuilt[commit] = NotRunning(commit, str(failure))
@@ -98,7 +102,9 @@ class Copies:
         if self.holds_cases and version and (content is None or self.versions.shared):
             content = self.versions.content(version)
         if content is None:
-            raise NotRunning(commit, f"it has no {place}" + (", and its build makes none" if self.build else ""))
+            raise NotRunning(
+                commit, f"it has no {place}" + (", and its build makes none" if self.build else "")
+            )
         path = self.folder(commit) / place
         if path.is_file() and path.read_bytes() == content:
             return

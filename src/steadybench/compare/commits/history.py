@@ -101,7 +101,9 @@ class History:
             raise self._unfit(first, "Nor do the newest commits. If another does, give it as --anchor.")
         self._try_anchor(best)
         if self._memory.anchor:
-            self.notes.append(f"The earlier anchor is gone or no longer runs, so {best.short} takes its place.")
+            self.notes.append(
+                f"The earlier anchor is gone or no longer runs, so {best.short} takes its place."
+            )
 
     def _listed_now(self, commit: Commit) -> set[str]:
         return {row.name for row in self.jobs.listed(commit) if self.jobs.is_wanted(row)}

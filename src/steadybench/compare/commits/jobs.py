@@ -50,7 +50,12 @@ def job_subject(
 ) -> Subject:
     """Its key can be worked out again from a record, without the commits' files."""
     points = (
-        Point(row.case, row.params, row.mode, {"suite": row.suite, "mode": row.mode, "params": params_label(row)})
+        Point(
+            row.case,
+            row.params,
+            row.mode,
+            {"suite": row.suite, "mode": row.mode, "params": params_label(row)},
+        )
         for row in rows
     )
     return Subject(
@@ -83,10 +88,17 @@ class Jobs:
         self._parents.close()
 
     def listed(self, commit: Commit) -> list[Comparison]:
-        return [row_for(subject, point) for subject in self.copies.subjects(commit) for point in subject.points]
+        return [
+            row_for(subject, point) for subject in self.copies.subjects(commit) for point in subject.points
+        ]
 
     def compare(
-        self, a: Commit, b: Commit, more: More, only: Collection[str] | None = None, identity: Json | None = None
+        self,
+        a: Commit,
+        b: Commit,
+        more: More,
+        only: Collection[str] | None = None,
+        identity: Json | None = None,
     ) -> list[Timed]:
         """The wanted points of either commit, or `only` those of them. Raises NotRunning."""
         sides = [self.copies.subjects(commit) for commit in (a, b)]
@@ -109,7 +121,10 @@ class Jobs:
                     outcome = ("skipped", f"{a.short} cannot time it: {failure.cause}")
                 yield unmeasured(subject, point, device, *outcome, comparison.retry), []
 
-        rows = [*(row_for(match.subjects[1], point) for match in matches for _, point in match.points), *alone]
+        rows = [
+            *(row_for(match.subjects[1], point) for match in matches for _, point in match.points),
+            *alone,
+        ]
         points = {"points": [[row.suite, row.case, row.params, row.mode] for row in self.listed(b)]}
         self._store(a, b, {**(identity or {}), **points}, [*sides[0], *sides[1]], rows, method)
         return found
@@ -118,7 +133,10 @@ class Jobs:
         """Of a commit that has not even a list of points."""
 
         def method(runner: Runner, subject: Subject, *_: object) -> Iterator[Evidence]:
-            yield unmeasured(subject, subject.points[0], runner.bench.device, failure.status, failure.cause), []
+            yield (
+                unmeasured(subject, subject.points[0], runner.bench.device, failure.status, failure.cause),
+                [],
+            )
 
         row = Comparison(self.copies.kind, self.copies.versions.file.stem, {})
         self._store(a, failure.commit, {**identity, "points": []}, self.copies.subjects(a), [row], method)
@@ -146,14 +164,24 @@ class Jobs:
             f"{b.short} against {a.short}",
             rows,
         )
-        subject = replace(subject, columns={"a": names[0], "b": names[1], "threshold_pct": self.threshold * 100})
+        subject = replace(
+            subject, columns={"a": names[0], "b": names[1], "threshold_pct": self.threshold * 100}
+        )
         folder = self.results / "records" / recorded.SUITE.name
         with contextlib.suppress(OSError):  # before the job, which may be interrupted
             folder.mkdir(parents=True, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
         self.latest = None
         for self.latest, _ in measure_now(  # noqa: B020
-            recorded.SUITE, subject, bench.device, self.results, bench.timeout_s, bench.log, None, method, bench.hashes
+            recorded.SUITE,
+            subject,
+            bench.device,
+            self.results,
+            bench.timeout_s,
+            bench.log,
+            None,
+            method,
+            bench.hashes,
         ):
             pass
 
@@ -200,7 +228,9 @@ class Jobs:
         for path in (Path(name.partition(":")[2]) for name in runner.used if name.startswith(f"{FILE}:")):
             for commit in commits if path.is_relative_to(repository) else ():
                 with contextlib.suppress(OSError):
-                    if not filecmp.cmp(path, self.copies.folder(commit) / path.relative_to(repository), False):
+                    if not filecmp.cmp(
+                        path, self.copies.folder(commit) / path.relative_to(repository), False
+                    ):
                         self.borrowed.add(str(path.relative_to(repository)))
 
     @property

@@ -77,7 +77,9 @@ class Kept:
             self._records[repr(identity["commits"])].append(record)
 
     def of(self, anchor: Commit, commit: Commit) -> Measured | None:
-        records = sorted(self._records[repr([anchor.hash, commit.hash])], key=lambda r: r.points[0].measured_at)
+        records = sorted(
+            self._records[repr([anchor.hash, commit.hash])], key=lambda r: r.points[0].measured_at
+        )
         changes = [self._change(record, anchor, commit) for record in records]
         if all(changes):
             self.changes |= dict.fromkeys(filter(None, changes[-1:]))

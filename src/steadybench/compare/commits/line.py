@@ -40,7 +40,9 @@ class NotRunning(Exception):
 
 def _listed(repository: Path, *arguments: str) -> list[Commit] | None:
     """The newest first."""
-    said = git(repository, "rev-list", "--encoding=UTF-8", "--format=%x00%H%x00%P%x00%cI%x00%s%x00", *arguments, "--")
+    said = git(
+        repository, "rev-list", "--encoding=UTF-8", "--format=%x00%H%x00%P%x00%cI%x00%s%x00", *arguments, "--"
+    )
     if said is None:
         return None
     fields = os.fsencode(said).decode(errors="replace").split("\0")

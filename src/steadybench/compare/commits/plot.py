@@ -32,7 +32,9 @@ def _mark_steps(axes: Axes, history: History, curve: Curve, places: Sequence[int
         axes.axvspan(places[at - 1] + 0.5, places[at] + 0.5, color=colour, alpha=0.12, linewidth=0)
         axes.axvline(places[at], color=colour, linestyle="--", zorder=1, label=label if at in named else None)
     if steps:
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0.1, frameon=False, fontsize="small")
+        axes.legend(
+            loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0.1, frameon=False, fontsize="small"
+        )
 
 
 def _panel(axes: Axes, history: History, curve: Curve) -> None:
@@ -45,9 +47,13 @@ def _panel(axes: Axes, history: History, curve: Curve) -> None:
         level = np.exp(fmean(ratios[at].log_ratio for at in range(start, end) if at not in shape.outliers))
         axes.hlines(level, places[start] - 0.4, places[end - 1] + 0.4, color=NEUTRAL, linewidth=1, zorder=2)
     size = 4.8 if len(line) <= 60 else 2.5
-    axes.errorbar(places, values, abs(ends - values), fmt="o", color=POINT, markersize=size, linewidth=size / 4)
+    axes.errorbar(
+        places, values, abs(ends - values), fmt="o", color=POINT, markersize=size, linewidth=size / 4
+    )
     for at in shape.outliers:
-        axes.plot(places[at], values[at], "o", color=POINT, markerfacecolor="white", markersize=size, zorder=4)
+        axes.plot(
+            places[at], values[at], "o", color=POINT, markerfacecolor="white", markersize=size, zorder=4
+        )
     gaps = sorted(set(range(len(line))) - set(places))
     axes.plot(gaps, [0.04] * len(gaps), "x", color=NEUTRAL, transform=axes.get_xaxis_transform())
     _mark_steps(axes, history, curve, places)
@@ -58,7 +64,9 @@ def _panel(axes: Axes, history: History, curve: Curve) -> None:
     )
     style.log_axis(axes, "y")
     ticks = sorted({*range(0, len(line), -(-len(line) // MAX_TICKS))})
-    axes.set_xticks(ticks, [line[at].short for at in ticks], rotation=90, family="monospace", fontsize="small")
+    axes.set_xticks(
+        ticks, [line[at].short for at in ticks], rotation=90, family="monospace", fontsize="small"
+    )
     axes.set(xlim=(-0.6, len(line) - 0.4), ylabel=f"time over {history.anchor.short}'s")
     axes.grid(False, axis="x")
     axes.set_title(style.label(point_label(curve.row)), loc="left", y=1)

@@ -13,8 +13,13 @@ from steadybench.stats.verdicts import Estimate, from_pairs
 Take = Callable[[Commit, Commit, Callable[[Sequence[float]], bool], str], Sequence[float]]
 MIN_PAIRS, MAX_PAIRS = 6, 80  # for a verdict on two commits
 CONFIRMING_PAIRS = 8  # at least, since their interval is the answer
+CLEAR = 2.0  # standard errors from the threshold, at which such a verdict needs no more pairs
+MAX_CLEARED = 2  # likely commits that add too little; after so many, only a large rest is searched
 HURRIED_PAIRS = 4  # when the budget has ended
-PROBE_PAIRS, PROBE_LOG_ODDS = (2, 6), math.log(15)  # a commit in the middle is left once it has said this much
+PROBE_PAIRS, PROBE_LOG_ODDS = (
+    (2, 6),
+    math.log(15),
+)  # a commit in the middle is left once it has said this much
 CERTAINTY = 0.99  # at which the likeliest commit goes on to be confirmed
 MAX_PROBES = 12  # and three for each halving: without a single step, certainty may never come
 FREEDOM = 4  # of the Student's distribution that stands for the noise, so that a wild pair says little
@@ -43,7 +48,12 @@ def is_no_slower(log_ratios: Sequence[float], threshold: float, points: int = 1)
 
 def _looks_no_slower(log_ratios: Sequence[float], threshold: float) -> bool:
     found = from_pairs(log_ratios, 1)
-    return len(log_ratios) >= MIN_PAIRS and found.log_ratio + 1.5 * found.error < math.log1p(threshold)
+    return len(log_ratios) >= MIN_PAIRS and found.log_ratio + CLEAR * found.error < math.log1p(threshold)
+
+
+def _is_clearly_slower(log_ratios: Sequence[float], threshold: float) -> bool:
+    found = from_pairs(log_ratios, 1)
+    return is_slower(log_ratios, threshold) and found.log_ratio - CLEAR * found.error > math.log1p(threshold)
 
 
 @dataclass
@@ -54,6 +64,7 @@ class Search:
     broken: dict[Commit, NotRunning] = field(default_factory=dict)
     unexplained: int = 0  # parts of a line that proved slower, and in which no step was confirmed
     open: list[Sequence[Commit]] = field(default_factory=list)  # parts that may hold a step, undecided
+    cleared: list[Step] = field(default_factory=list)  # the likeliest, which then added too little
     _taken: list[Sequence[float]] = field(default_factory=list)
 
     def steps(self, line: Sequence[Commit], whole: Sequence[float]) -> list[Step]:
@@ -69,21 +80,24 @@ class Search:
             self.open.append(line[start : end + 1])
             return []
         pairs = self.judge(line[start], line[end], "confirming", CONFIRMING_PAIRS)
-        found, rest = [], size
+        step, found, rest = Step(line[start : end + 1], from_pairs(pairs, 1), len(pairs)), [], size
         if is_slower(pairs, self.threshold):
-            found.append(Step(line[start : end + 1], from_pairs(pairs, 1), len(pairs)))
-            rest -= found[0].estimate.log_ratio
-        elif not _looks_no_slower(pairs, self.threshold):
-            self.open.append(line[start : end + 1])
+            found.append(step)
+            rest -= step.estimate.log_ratio
+        elif _looks_no_slower(pairs, self.threshold):
+            self.cleared.append(step)
+        else:
+            self.open.append(step.commits)
         for part in (line[: start + 1], line[end:]):
             if len(part) < 2 or (found and rest < math.log1p(self.threshold)):
                 continue
             if not self.has_time():
                 self.open.append(part)
             elif is_slower(pairs := self.judge(part[0], part[-1], "checking the rest"), self.threshold):
-                found += (inner := self.steps(part, pairs))
-                self.unexplained += not inner
-                rest -= from_pairs(pairs, 1).log_ratio
+                own = from_pairs(pairs, 1).log_ratio
+                is_worth_it = len(self.cleared) < MAX_CLEARED or own > 3 * math.log1p(self.threshold)
+                found += (inner := self.steps(part, pairs) if is_worth_it else [])
+                self.unexplained, rest = self.unexplained + (not inner), rest - own
         return sorted(found, key=lambda step: line.index(step.commits[-1]))
 
     def judge(self, a: Commit, b: Commit, purpose: str, least: int = MIN_PAIRS) -> Sequence[float]:
@@ -92,7 +106,7 @@ class Search:
         def is_enough(pairs: Sequence[float]) -> bool:
             if not self.has_time() or len(pairs) >= MAX_PAIRS:
                 return len(pairs) >= HURRIED_PAIRS
-            is_clear = len(pairs) >= least and is_slower(pairs, self.threshold)
+            is_clear = len(pairs) >= least and _is_clearly_slower(pairs, self.threshold)
             return is_clear or _looks_no_slower(pairs, self.threshold)
 
         self._taken.append(self.take(a, b, is_enough, purpose))
@@ -102,7 +116,8 @@ class Search:
         """That these pairs show the slowdown, against that they show none."""
         scale = max(pooled_deviation(self._taken), MIN_DEVIATION, MIN_SHARE * size)
         costs = [
-            sum(math.log1p(((value - level) / scale) ** 2 / FREEDOM) for value in pairs) for level in (0, size)
+            sum(math.log1p(((value - level) / scale) ** 2 / FREEDOM) for value in pairs)
+            for level in (0, size)
         ]
         return (FREEDOM + 1) / 2 * (costs[0] - costs[1])
 

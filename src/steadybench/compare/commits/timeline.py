@@ -34,12 +34,16 @@ def _figures(name: str, estimate: Estimate) -> Row:
 def step_remarks(history: History, curve: Curve, place: int) -> list[str]:
     """What a step must not be read without."""
     before, commit = curve.commits[place - 1 : place + 1]
-    versions, hidden = history.jobs.copies.versions, history.line.index(commit) - history.line.index(before) - 1
+    versions, hidden = (
+        history.jobs.copies.versions,
+        history.line.index(commit) - history.line.index(before) - 1,
+    )
     outputs = [curve.entries[each].details.get("outputs") == DIFFER for each in (before, commit)]
     return [
         *[f"or at one of the {hidden} before it without a time"] * (hidden > 1),
         *["or at the one before it, which has no time"] * (hidden == 1),
-        *[f"it edits {versions.place} itself, so the benchmark may have changed"] * versions.differ(before, commit),
+        *[f"it edits {versions.place} itself, so the benchmark may have changed"]
+        * versions.differ(before, commit),
         *["the output changes too"] * (outputs[0] != outputs[1]),
     ]
 
@@ -90,7 +94,9 @@ def rows_of(history: History, curves: Sequence[Curve]) -> Iterator[Row]:
 
 def _drift(history: History, curve: Curve) -> list[str]:
     """What the steps leave unexplained between the two ends."""
-    first, last = (relative(history, commit, curve.entries[commit]) for commit in (curve.commits[0], curve.commits[-1]))
+    first, last = (
+        relative(history, commit, curve.entries[commit]) for commit in (curve.commits[0], curve.commits[-1])
+    )
     steps = curve.shape.steps.values()
     rest = last.log_ratio - first.log_ratio - sum(step.log_ratio for step in steps)
     doubt = math.hypot(first.half_width, last.half_width, *(step.half_width for step in steps))
@@ -110,12 +116,19 @@ def _lines(history: History, curve: Curve) -> list[str]:
         for place, step in curve.shape.steps.items()
     ]
     lines += [f"an outlier at {curve.commits[place].title}" for place in sorted(curve.shape.outliers)]
-    return [*lines, *_drift(history, curve)]
+    blurs = [
+        f"a change of {ratio_text(change)} near {curve.commits[place].short}, too gradual or noisy to pin on a commit"
+        for place, change in curve.shape.blurs.items()
+    ]
+    return [*lines, *(_drift(history, curve) or blurs)]
 
 
 def as_text(history: History, curves: Sequence[Curve], closing: Sequence[str]) -> str:
     line, versions = history.line, history.jobs.copies.versions
-    lines = [f"{counted(line)} from {line[0].short} to {line[-1].short}, paced by {history.anchor.short}.", ""]
+    lines = [
+        f"{counted(line)} from {line[0].short} to {line[-1].short}, paced by {history.anchor.short}.",
+        "",
+    ]
     flat = []
     for curve in curves:
         if own := _lines(history, curve):
@@ -125,7 +138,11 @@ def as_text(history: History, curves: Sequence[Curve], closing: Sequence[str]) -
     if flat:
         where = ", ".join(flat) if len(flat) <= 3 else f"{len(flat)} points"
         lines.append(f"No step of {history.jobs.threshold * 100:.3g}% in {where}.")
-    failed = {row["commit"][: len(line[0].short)]: row["note"] for row in rows_of(history, curves) if row["status"] != "ok"}
+    failed = {
+        row["commit"][: len(line[0].short)]: row["note"]
+        for row in rows_of(history, curves)
+        if row["status"] != "ok"
+    }
     if failed:
         lines += ["", "These lack a time. --retry-failed tries them again:"]
         lines += listed([f"{commit}: {cause}" for commit, cause in failed.items()])
