@@ -5,7 +5,7 @@ from pathlib import Path
 
 from steadybench.cli.compare import typed
 from steadybench.compare.settings import DEFAULT_THRESHOLD_PERCENT
-from steadybench.files.settings import percent
+from steadybench.files.settings import percent, positive_number
 
 FILE_HELP = "a .py file of cases, or a .hat file"
 
@@ -19,6 +19,12 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_THRESHOLD_PERCENT,
         metavar="PERCENT",
         help="a smaller change counts as none (default: %(default)g)",
+    )
+    add(
+        "--timeout",
+        type=typed(positive_number),
+        metavar="SECONDS",
+        help="after which a commit that hangs counts as failed (default: 600)",
     )
     add("--log", type=Path, metavar="FILE", help="append the workers' output, such as tracebacks")
 

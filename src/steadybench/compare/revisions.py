@@ -126,7 +126,10 @@ class Tree:
 
     @staticmethod
     def built(repository: Path, revision: str, folder: Path, command: str, log: Path) -> "Tree":
-        """A copy, of the working tree too, in whose top folder a shell has run `command`."""
+        """A copy, of the working tree too, in whose top folder a shell has run `command`.
+
+        The folder of the `log` must be for such logs alone.
+        """
         if revision == WORKING_TREE:
             folder.mkdir()
             _copy_working_files(repository, folder)
@@ -135,6 +138,7 @@ class Tree:
         tree = Tree(repository, folder)
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
+            (log.parent / ".gitignore").write_text("*\n")  # it is often in a repository that must stay clean
             output = log.open("w+b")
         except OSError as error:
             raise unwritable(log, error) from error

@@ -41,6 +41,10 @@ class Copies:
         """As against describing a binary, which no other version of the file would fit."""
         return bool((target := SUITES[self.kind].target) and target.listing)
 
+    @property
+    def is_cold(self) -> bool:
+        return self.kind in self.config["cold_l2"]
+
     def prefers_one_version(self) -> bool:
         versions = self.versions
         return (
@@ -63,9 +67,12 @@ class Copies:
         if version not in copy.listed:
             self.on_work(f"loading {commit.short}")
             try:
-                copy.listed[version] = copy.side.subjects(self.bench, suites_of(self.kind))
+                found = copy.side.subjects(self.bench, suites_of(self.kind))
             except BenchmarkError as error:
                 raise NotRunning(commit, self.plain(str(error))) from error
+            copy.listed[version] = [
+                each.with_cold_l2(self.bench.device) if self.is_cold else each for each in found
+            ]
         if failure := whole_failure(copy.listed[version]):
             raise NotRunning(commit, self.plain(failure[1]), failure[0])
         return copy.listed[version]

@@ -193,6 +193,7 @@ class Jobs:
             "file": versions.place,
             "versions": [versions.used_by(each) if copies.holds_cases else None for each in (a, b)],
             "build": copies.build,
+            "cold_l2": copies.is_cold,
             "settings": {key: value for key, value in copies.config[copies.kind].items() if key != "files"},
         }
 
