@@ -34,6 +34,7 @@ dependencies:
       - lazrs
       - nvidia-ml-py
       - pypcd4>=1.5
+      - ruptures
       - snakemake>=9.27,<10
       - snakemake-executor-plugin-cluster-generic
       - snakemake-executor-plugin-slurm

@@ -66,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of git; `.` is the working tree, and B's if one is given",
     )
     add("--same-cases", action="store_true", help="use B's file of cases for both revisions")
+    add("--build", metavar="COMMAND", help="run this once in the top folder of each revision's copy")
     add("--prepare", metavar="COMMAND", help="run this before each run of --commands, untimed")
 
     add_point_arguments(parser)

@@ -59,6 +59,8 @@ def choices_of(args: argparse.Namespace) -> list[Choice]:
         )
         hint = ". The setting '' leaves the environment as it is" * ("env" in values)
         raise BenchmarkError(f"{given[0][0]}: nothing to compare it with. {fix}{hint}.")
+    if args.build and not args.revisions:
+        raise BenchmarkError("--build is for --revisions. Give those, or leave it out.")
     files = [os.path.expanduser(target) for target, _ in given]
     if args.same_cases and not (args.revisions and all(os.path.samefile(files[0], each) for each in files)):
         raise BenchmarkError("--same-cases is for one file and its --revisions. Give those, or leave it out.")

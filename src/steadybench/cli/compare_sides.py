@@ -80,7 +80,10 @@ def side_for(chosen: Choice, config: dict[str, Any], scratch: Path) -> Side:
         side = _with_one_backend(side, options.get("backends"))
     if "revisions" in options:
         repository = repository_of(Path(target).expanduser())
-        side = replace(side, tree=Tree.checked_out(repository, options["revisions"], scratch / "tree"))
+        place = (repository, options["revisions"], scratch / "tree")
+        if build := config.get("build"):
+            return replace(side, tree=Tree.built(*place, build[0], build[1] / f"{scratch.name}.log"))
+        side = replace(side, tree=Tree.checked_out(*place))
     return side
 
 

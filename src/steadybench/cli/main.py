@@ -24,6 +24,8 @@ COMMANDS = {
     "devices": "list the devices on this machine",
     "prune": "remove the records that the config no longer uses",
     "compare": "tell whether B is really faster or slower than A",
+    "bisect": "name the commit that made a point slower",
+    "history": "time each commit of a range, and mark the steps",
     "sparse": "time the sparse 3D ops",
     "matmul": "time the matrix products and write MLCompass reports",
     "hat": "time the functions of a HAT package",
