@@ -1,5 +1,6 @@
 """Files that were written for pytest-benchmark or asv, run as they stand by real workers."""
 
+import json
 import textwrap
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 from steadybench.cases.adopted.folders import case_files
 from steadybench.cases.adopted.kinds import ASV, PYTEST, tool_of
 from steadybench.cases.suite import SUITE, file_subject
+from steadybench.cli.main import main
 from steadybench.errors import BenchmarkError
 from steadybench.measure.devices import Device
 from steadybench.plugin import PlanContext
@@ -413,3 +415,15 @@ def test_a_folder_stands_for_its_benchmarks_and_not_for_their_helpers(tmp_path):
     assert found("common.py") == ["common.py"]
     with pytest.raises(BenchmarkError, match="no file at"):
         found("test_*.py")
+
+
+def test_compare_judges_a_peakmem_point_by_its_memory(tmp_path, capsys):
+    source = "def peakmem_it():\n    b'x' * {}_000_000"
+    write(tmp_path, {"a.py": source.format(1), "b.py": source.format(20)})
+    sides = [str(tmp_path / name) for name in ("a.py", "b.py")]
+    assert (
+        main(["compare", *sides, "--budget", "1", "--records", str(tmp_path / "results"), "--json", "-"]) == 1
+    )
+    (row,) = json.loads(capsys.readouterr().out)
+    assert (row["verdict"], row["memory"]) == ("more_memory", "more")
+    assert 15 < row["b_peak_mb"] - row["a_peak_mb"] < 25

@@ -23,7 +23,7 @@ BUDGET_SHARE = 0.5  # of the verdicts' budget, on top of it
 
 def _worth_explaining(rows: Sequence[Comparison]) -> list[int]:
     """The largest changes. A point that is the same counts only where all are, since changes may cancel."""
-    timed = [number for number, row in enumerate(rows) if row.ratio is not None]
+    timed = [number for number, row in enumerate(rows) if row.ratio is not None and not row.by_memory]
     timed.sort(
         key=lambda number: (rows[number].verdict not in CHANGED, -abs(math.log(rows[number].ratio or 1)))
     )

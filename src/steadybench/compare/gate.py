@@ -22,5 +22,5 @@ def _reasons(row: Comparison, threshold: float) -> Iterator[str]:
         yield f"undecided, but B took {row.ratio:.3g} times as long; a larger --budget would tell"
     if row.outputs == DIFFER:
         yield f"outputs differ: {row.outputs_note}"
-    if row.memory == "more":
+    if row.memory == "more" and not row.by_memory:
         yield f"more memory: {memory_change(row)}"

@@ -33,6 +33,7 @@ TURNS_SHARE = 1 / 20
 # Outputs are compared in a point's first pairs. Random inputs can pass for a change in a few processes, so a
 # difference gets further pairs: some whatever the budget, and more within it.
 OUTPUT_PAIRS, MIN_PAIRS_TO_DIFFER, PAIRS_TO_DIFFER = 2, 3, 6
+MEMORY_PAIRS = 3  # for a point whose verdict is on its memory
 PROCESSES_NOTE = "whole processes alternated, since {}"
 TOO_BIG = "both sides do not fit in memory"
 
@@ -222,6 +223,8 @@ class LiveComparison:
         if fingerprinted or len(readings) == 1:
             contest.finding = compare_outputs([each.fingerprints for each in readings], contest.rule)
         row.verdict = from_pairs(contest.log_ratios, self._sharing).proven(self.threshold)
+        if row.by_memory:  # which is judged at the end
+            row.verdict = "inconclusive" if len(readings) < MEMORY_PAIRS else "same"
 
     def _conclude(self, contest: Contest, pass_s: float) -> None:
         row, readings = contest.row, contest.readings
@@ -236,7 +239,9 @@ class LiveComparison:
         row.outputs, row.outputs_note = contest.finding.outputs, contest.finding.note
         a_mb, b_mb = (_typical_peak([reading.peaks_mb[side] for reading in readings]) for side in (0, 1))
         row.judge_memory(a_mb, b_mb, self.memory_threshold)
-        if row.verdict == "inconclusive":
+        if row.by_memory:
+            row.add_note("judged by peak memory" if row.memory != NOT_COMPARED else "no peak memory was read")
+        elif row.verdict == "inconclusive":
             more = pairs_needed(contest.log_ratios, self._sharing, self.threshold)
             if more is None:
                 row.add_note("too noisy, or too near the threshold, for more time to decide it")
@@ -245,7 +250,8 @@ class LiveComparison:
                 row.add_note(f"about {row.more_s:,.0f} s more would decide it")
         elif row.verdict != estimate.proven(self.threshold):
             row.add_note("the interval still holds the threshold")
-        if (contended := sum(reading.pair.contended for reading in readings)) > len(readings) / 2:
+        contended = sum(reading.pair.contended for reading in readings)
+        if contended > len(readings) / 2 and not row.by_memory:
             row.add_note(f"contended in {contended} of {len(readings)} pairs, so the ratio may be off")
         for side in (0, 1):
             if doubt := next(filter(None, (reading.doubts[side] for reading in readings)), None):

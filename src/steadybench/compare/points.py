@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from steadybench.compare.outputs import NOT_COMPARED
-from steadybench.compare.settings import MEMORY_FLOOR_MB
+from steadybench.compare.settings import CALL_MEMORY_FLOOR_MB, MEMORY_FLOOR_MB
 from steadybench.measure.suite import SHARED_CASE, Json, Point, Subject
 from steadybench.stats.verdicts import Estimate
 
@@ -14,6 +14,7 @@ SIDES = tuple(string.ascii_uppercase)
 # The key of `Subject.source` that marks a side as one back end, and the parameters that then name it.
 ONE_BACKEND = "one_backend"
 BACKEND_PARAMS = ("backend", "implementation", "tiles")
+MEMORY_VERDICTS = {"more": "more_memory", "less": "less_memory", "same": "same"}
 Outcome = tuple[str, str]  # a status other than ok, and its note
 
 
@@ -48,6 +49,7 @@ class Comparison:
         """These are no fields, since the fields are what `--json` writes."""
         self.labels: Sequence[str] = SIDES[:2]  # what the notes call the two sides
         self.notes: list[tuple[int | None, str]] = []  # the parts of `note`, each with its side if it has one
+        self.by_memory = False  # whether its verdict is on the peak, as for asv's `peakmem_`
 
     @property
     def name(self) -> str:
@@ -61,8 +63,11 @@ class Comparison:
     def judge_memory(self, a_mb: float | None, b_mb: float | None, threshold: float) -> None:
         self.a_peak_mb, self.b_peak_mb, self.memory = a_mb, b_mb, NOT_COMPARED
         if a_mb is not None and b_mb is not None:
-            changed = abs(b_mb - a_mb) > max(threshold * a_mb, MEMORY_FLOOR_MB)
+            floor_mb = CALL_MEMORY_FLOOR_MB if self.by_memory else MEMORY_FLOOR_MB
+            changed = abs(b_mb - a_mb) > max(threshold * a_mb, floor_mb)
             self.memory = "same" if not changed else "more" if b_mb > a_mb else "less"
+        if self.by_memory:
+            self.verdict = MEMORY_VERDICTS.get(self.memory, "inconclusive")
 
     def add_note(self, note: str, side: int | None = None) -> None:
         self.notes.append((side, note))
@@ -107,7 +112,9 @@ def row_for(subject: Subject, point: Point) -> Comparison:
     if backend := subject.source.get(ONE_BACKEND):
         case = case.removeprefix(f"{backend}_")
         params = {name: value for name, value in params.items() if name not in BACKEND_PARAMS}
-    return Comparison(subject.suite, case, params, point.mode)
+    row = Comparison(subject.suite, case, params, point.mode)
+    row.by_memory = point.columns.get("measures") == "memory"
+    return row
 
 
 def _by_name(subjects: Sequence[Subject]) -> dict[str, tuple[int, Point]]:

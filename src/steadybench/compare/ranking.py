@@ -152,7 +152,8 @@ class _Point:
         while waiting:
             slow = waiting.pop()
             for other in set(among) - found:
-                if self._row(slow, other).verdict == ("slower" if slow > other else "faster"):
+                behind = ("slower", "more_memory") if slow > other else ("faster", "less_memory")
+                if self._row(slow, other).verdict in behind:
                     found.add(other)
                     waiting.append(other)
         return found - {side}

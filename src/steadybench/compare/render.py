@@ -12,10 +12,11 @@ from steadybench.compare.points import Comparison
 from steadybench.files.terminal import printable, width
 from steadybench.report.units import duration
 
-FAILING = ("slower", "newly_fails")
+FAILING = ("slower", "more_memory", "newly_fails")
 # In the order of the summary line.
 WORDS = {
-    **{"slower": "slower", "newly_fails": "newly fails", "faster": "faster", "same": "same"},
+    **{"slower": "slower", "more_memory": "more memory", "newly_fails": "newly fails"},
+    **{"faster": "faster", "less_memory": "less memory", "same": "same"},
     **{"inconclusive": "inconclusive", "fixed": "fixed", "both_fail": "both fail", "skipped": "skipped"},
     **{"only_a": "only in A", "only_b": "only in B"},
 }
@@ -60,7 +61,9 @@ def gate_lines(failures: Sequence[str]) -> list[str]:
 
 def _warnings(row: Comparison) -> list[str]:
     """What a verdict on time must not be read without."""
-    return ["outputs differ"] * (row.outputs == DIFFER) + ["more memory"] * (row.memory == "more")
+    return ["outputs differ"] * (row.outputs == DIFFER) + ["more memory"] * (
+        row.memory == "more" and not row.by_memory
+    )
 
 
 def memory_change(row: Comparison) -> str:
@@ -92,11 +95,10 @@ def interval_text(low: float | None, high: float | None) -> str:
 def _cells(row: Comparison) -> list[str]:
     times = [duration(ms) if ms else "" for ms in (row.a_ms, row.b_ms)]
     warnings, timed = " and ".join(_warnings(row)), row.ratio is not None
+    figures = [*times, ratio_text(row.ratio), interval_text(row.ci_low, row.ci_high)]
     return [
         point_label(row),
-        *times,
-        ratio_text(row.ratio),
-        interval_text(row.ci_low, row.ci_high),
+        *([""] * len(figures) if row.by_memory else figures),
         str(row.pairs or ""),
         WORDS[row.verdict] + (f", but {warnings}" if warnings else ""),
         row.outputs.replace("_", " ") if timed else "",

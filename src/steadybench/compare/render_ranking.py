@@ -56,7 +56,7 @@ def conclusion(ranking: Ranking, labels: Sequence[str]) -> str:
             "Nothing is ranked, since " + ("the outputs differ" if differing else "no two sides were timed")
         ]
     elif len(leaders) == 1:
-        parts = [f"{leaders[0]} is fastest"]
+        parts = [f"{leaders[0]} {'needs least memory' if ranking.point.by_memory else 'is fastest'}"]
     else:
         is_shown = all(
             ranking.comparisons[two].verdict == "same" for two in combinations(sorted(ranking.leaders), 2)
@@ -78,7 +78,8 @@ def _verdict(ranking: Ranking, side: int, labels: Sequence[str]) -> str:
         for words, names in (("same as", standing.same_as), ("too close to call with", standing.undecided))
         if names
     ]
-    return "; ".join(ties) or ("fastest" if standing.rank == 1 else "slower")
+    first, later = ("least memory", "more memory") if ranking.point.by_memory else ("fastest", "slower")
+    return "; ".join(ties) or (first if standing.rank == 1 else later)
 
 
 def cells(ranking: Ranking, side: int, labels: Sequence[str]) -> dict[str, str]:

@@ -107,6 +107,7 @@ def compare_stored(
             )
         else:
             _judge(row, first, second, count, threshold)
+            row.by_memory = second.cells.get("measures") == "memory"
             row.judge_memory(
                 first.cells.get("peak_memory_mb"), second.cells.get("peak_memory_mb"), memory_threshold
             )

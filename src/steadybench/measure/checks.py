@@ -54,7 +54,7 @@ class _Summing(pickle.Pickler):
         return NotImplemented
 
 
-def _summary(output: Any) -> int | None:
+def summary(output: Any) -> int | None:
     summing = _Summing()
     try:
         summing.dump(output)
@@ -69,14 +69,14 @@ class Check:
     def __init__(self, check: Inspector, seen: Seen, drift: Drift | None) -> None:
         self._check, self._drift, start = check, drift, perf_counter()
         self.compared = passes(check, seen)
-        self._first = _summary(seen[3]) if drift and perf_counter() - start > SLOW_CHECK_S else None
+        self._first = summary(seen[3]) if drift and perf_counter() - start > SLOW_CHECK_S else None
 
     def again(
         self, seen: Seen, writes: bool, moves_on: bool, anew: Callable[[Callable[[], None]], Seen]
     ) -> None:
         """`anew(before_call)` sets up again and calls. That tells chance, or inputs that `moves_on`, from a fault."""
         assert self._drift is not None
-        if self._first is not None and not writes and _summary(seen[3]) == self._first:
+        if self._first is not None and not writes and summary(seen[3]) == self._first:
             return
         failure = self._failure(seen)
         del seen

@@ -31,6 +31,7 @@ _DONE = {
 _FUTURES = {"concurrent.futures._base.Future", "multiprocessing.pool.ApplyResult"}
 _RUNNING = {"threading.Thread", "multiprocessing.process.BaseProcess", "subprocess.Popen"}
 _PLANS = {"LazyFrame", "LazyGroupBy", "DuckDBPyRelation", "QuerySet"}
+_NO_RECIPE = ("__len__", "readline", "__pydantic_fields__")  # signs of a finished structure or a handle
 _loops: list[Any] = []
 
 
@@ -85,7 +86,7 @@ def is_lazy(value: Any, depth: int = MAX_DEPTH) -> bool:
 def unsized_iterable(value: Any) -> str | None:
     """Its type's name. It may be a recipe or a finished structure, so only the call's time can tell."""
     of = type(value)
-    is_unsized = hasattr(of, "__iter__") and not (hasattr(of, "__len__") or hasattr(of, "readline"))
+    is_unsized = hasattr(of, "__iter__") and not any(hasattr(of, name) for name in _NO_RECIPE)
     return of.__name__ if is_unsized else None
 
 

@@ -199,6 +199,10 @@ class FirstCall:
             self._work_s = max(self._work_s, earlier_s)
 
     @property
+    def work_s(self) -> float:
+        return self._work_s
+
+    @property
     def uses_up_state(self) -> bool:
         return any(change.kind == USED_UP for change in self._changes.values())
 

@@ -12,7 +12,7 @@ from typing import Any
 from steadybench.errors import BenchmarkError
 from steadybench.measure import lazy, outputs, pieces
 from steadybench.measure.case import BenchmarkCase, Params
-from steadybench.measure.checks import _summary as summary
+from steadybench.measure.checks import summary
 from steadybench.measure.memory import PeakMemory, release_freed_memory
 from steadybench.measure.shortcuts import FirstCall
 from steadybench.measure.snapshot import Shared, Snapshot
@@ -97,7 +97,7 @@ class Rehearsal:
                 self.seconds = perf_counter() - start
         if start_bytes and peak and (most := peak.host()):
             self.added_bytes = max(0, most - start_bytes)
-        self.uses_up_state, self.work_s = self.watch.uses_up_state, self.watch._work_s
+        self.uses_up_state, self.work_s = self.watch.uses_up_state, self.watch.work_s
         if self.seconds is not None:
             self._look()
         return output
