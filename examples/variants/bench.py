@@ -30,6 +30,6 @@ shared = {
     "group": "distances",
 }
 CASES = [
-    function_case(tiled, params={"n": [32, 128, 512], "tile": [1, 8, 64]}, **shared),
+    function_case(tiled, params={"n": [32, 128, 512], "tile": [1, 8]}, **shared),
     function_case(by_axis, params={"n": [32, 128, 512]}, **shared),
 ]

@@ -4,4 +4,4 @@ suites: [cases]
 cases:
   files: [examples/variants/bench.py]
   params:
-    distances: {n: [32, 128, 512, 1024]}
+    tiled: {tile: [1, 8, 64]}

@@ -53,7 +53,7 @@ def describe(entries: Sequence[UserPoint]) -> list[dict[str, Any]]:
                 "title": titles[family],
                 "settings": settings,
                 "is_tuned": bool(case.settings or (recipe and any(map(recipe.is_kept_apart, settings)))),
-                "is_baseline": case.name in declared or (is_reference and not settings),
+                "is_baseline": (case.name in declared or is_reference) and not settings,
                 "reference": _reference_name(recipe),
             }
         )

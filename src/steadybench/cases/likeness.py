@@ -19,7 +19,7 @@ class Likeness:
 
     def __call__(self, value: Any, depth: int = 0) -> Hashable:
         if value is None or type(value) in (bool, int, float, str, bytes):
-            return type(value), value
+            return type(value).__name__, value
         if id(value) not in self._known:
             self._known[id(value)] = id(value), value  # for one that holds itself
             try:

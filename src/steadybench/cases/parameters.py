@@ -83,7 +83,7 @@ class Parameters:
             "RETURN_VALUE",
         ]:
             return {}
-        found, place = {}, self._instructions[-2].argval
+        found, place = dict[str, int](), self._instructions[-2].argval
         for instruction in reversed(self._instructions[:-2]):
             for name in reversed(_loaded(instruction)):
                 place -= 1

@@ -26,7 +26,7 @@ class Recipe:
 
     @functools.cached_property
     def _of_inputs(self) -> Parameters | None:
-        return self.inputs and Parameters(self.inputs)
+        return None if self.inputs is None else Parameters(self.inputs)
 
     @functools.cached_property
     def of_reference(self) -> Parameters | None:

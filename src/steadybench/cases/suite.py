@@ -83,7 +83,7 @@ def _swept(listing: Json, given: Json) -> tuple[list[Json], Json]:
     in_file = defaultdict(list)  # one for each mode
     for point in listing["points"]:
         in_file[point_id(point["case"], point["params"])].append(point)
-    points, made = [], {}
+    points, made = list[Json](), dict[str, Json]()
     for each in sweeps.points_of(cases, given):
         how = instructions(name := cases[each.number]["name"], each.base, each.changes)
         points += [{**point, "params": each.label} for point in in_file[how["base"]]]

@@ -113,7 +113,7 @@ def _as_in_file(case: Json, name: str, value: Any) -> Any:
     kinds = case["kinds"][name]
     own = [label[name] for label in case["labels"] if name in label]
     if isinstance(value, list):
-        fits = {"tuple", "list"} & {*kinds}
+        fits = "tuple" in kinds or "list" in kinds
         value = tuples(value) if "tuple" in kinds else value
     elif isinstance(value, bool) or value is None:
         fits = type(value).__name__ in kinds or value is None
@@ -176,7 +176,8 @@ def _own_axes(case: Json, axes: Sequence[Sequence[Json]]) -> list[list[Json]]:
 def _points(number: int, case: Json, axes: Sequence[Sequence[Json]], namesake: int) -> Iterator[Swept]:
     """A point that the file has too keeps its label. A new one never takes that of another case's point."""
     changed, counts = {name for axis in axes for name in axis[0]}, Counter[str]()
-    in_file, bases = {}, {}
+    in_file: dict[tuple[str, int], Json] = {}
+    bases: dict[tuple[str, int], tuple[Json, Json]] = {}
     for label in case["labels"]:
         values = {name: value for name, value in label.items() if name != REPEAT}
         counts[same := digest(values)] += 1
@@ -186,9 +187,9 @@ def _points(number: int, case: Json, axes: Sequence[Sequence[Json]], namesake: i
     for chosen in itertools.product(*axes):
         changes = {name: value for values in chosen for name, value in values.items()}
         labels = {name: _label(value) for name, value in changes.items()}
-        for (_, repeat), (base, values) in bases.items():
-            if label := in_file.get((digest(values | labels), repeat)) or (not changes and base):
+        for (_, repeat), (base, own) in bases.items():
+            if label := in_file.get((digest({**own, **labels}), repeat)) or (not changes and base):
                 yield Swept(number, label, label, repeat)
             else:
                 mark = {REPEAT: f"{namesake or 1}.{repeat}"} if changes and (namesake or repeat > 1) else {}
-                yield Swept(number, values | labels | mark, base, repeat, changes)
+                yield Swept(number, {**own, **labels} | mark, base, repeat, changes)

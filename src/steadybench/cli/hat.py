@@ -85,7 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout_s", type=_checked(positive_number), help="for one function (default: 600 + 10 x the time)")
     pairs: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _assignment, "default": []}
     about = "runtime sizes and other single values; M=N=K=64,128 varies them together, as does K=2*M"
-    add("--sizes", metavar="NAME=N[,N]", help=about, **pairs | {"type": _tied})
+    add("--sizes", metavar="NAME=N[,N]", help=about, nargs="+", action="extend", type=_tied, default=[])
     add("--references", metavar="FUNCTION=FILE.py:NAME", help="check against a NumPy version", **pairs)
     add("--inputs", metavar="FUNCTION=FILE.npz", help="arrays to use in place of random ones", **pairs)
     add("--ranges", metavar="NAME=LOW,HIGH", help="of an array's random values", **pairs)

@@ -46,7 +46,7 @@ def _number(value: str | None) -> float:
 
 
 def _size_axis(points: Sequence[Values]) -> tuple[list[str], list[str]]:
-    """The numeric param with the most values, then those that move with it; and the others that vary."""
+    """The numeric param with the most values and those that move with it; and the others that vary."""
     names = dict.fromkeys(name for point in points for name in point)
     counts = {name: len({repr(point.get(name)) for point in points}) for name in names}
     varied = [name for name in names if counts[name] > 1]
@@ -57,7 +57,8 @@ def _size_axis(points: Sequence[Values]) -> tuple[list[str], list[str]]:
         return [], varied
     x = max(numeric, key=lambda name: (counts[name], max(_number(point[name]) for point in points)))
     tied = [n for n in numeric if n != x and len({(p[x], p[n]) for p in points}) == counts[x] == counts[n]]
-    return [x, *tied], [name for name in varied if name != x and name not in tied]
+    along = [name for name in numeric if name == x or name in tied]
+    return along, [name for name in varied if name not in along]
 
 
 def _axis_name(names: Sequence[str], points: Sequence[Values]) -> str:
