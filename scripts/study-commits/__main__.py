@@ -11,10 +11,12 @@ import time
 from pathlib import Path
 from statistics import median
 
+import explain
 import trials
 from repositories import EXTRA_STEPS, WORK
 
 UNFINISHED = 3  # the exit code while trials remain
+EXPLAIN = "explain"  # a kind with a table of its own. It runs last, and is not stored
 # The command, whether a commit adds work, and the number of trials. Trial n of each has the same repository.
 KINDS = {
     "bisect": ("bisect", True, 10),
@@ -66,14 +68,15 @@ def main() -> int:
     parser.add_argument(
         "--seconds", type=float, default=math.inf, help="start no trial after this; 0 only reports"
     )
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    parser.add_argument("--kinds", nargs="+", choices=[*KINDS, EXPLAIN], default=[*KINDS, EXPLAIN])
     parser.add_argument("--workloads", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--trials", type=int, help="of each kind, in place of the published numbers")
     args = parser.parse_args()
+    kinds = [kind for kind in args.kinds if kind != EXPLAIN]
     end = time.monotonic() + args.seconds
     done = [json.loads(line) for line in args.file.read_text().splitlines()] if args.file.exists() else []
     known = {(trial["kind"], trial["workload"], trial["seed"]) for trial in done}
-    left = [trial for trial in planned(args.kinds, args.workloads, args.trials) if trial not in known]
+    left = [trial for trial in planned(kinds, args.workloads, args.trials) if trial not in known]
     while left and time.monotonic() < end:
         kind, workload, seed = left.pop(0)
         found = trials.run(*KINDS[kind][:2], workload, seed)
@@ -85,7 +88,10 @@ def main() -> int:
     if left and args.seconds:
         print(f"{len(left)} trials remain; run it again.", file=sys.stderr)
         return UNFINISHED
-    return 0
+    if EXPLAIN not in args.kinds or not args.seconds:
+        return 0
+    print()
+    return explain.main(["--seeds", *map(str, range(args.trials))] if args.trials else [])
 
 
 if __name__ == "__main__":

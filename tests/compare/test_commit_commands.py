@@ -165,10 +165,13 @@ def test_one_version_of_the_cases_is_preferred_only_if_it_imports_the_project(re
     commit(bench("2", "import os"))
     commit(bench("3", "import os"))
     own = versions()
-    assert own.are_several and not own.imports_the_project()
+    assert own.are_several and not own.uses_the_project(is_built=True)
     assert [own.differ(*own.line[at : at + 2]) for at in (0, 1)] == [False, True]
     Path("bench.py").write_text(bench("3", "from work import MS")["bench.py"])
-    assert versions().imports_the_project() and versions().newest_name == "the working tree's"
+    assert versions().uses_the_project(is_built=False) and versions().newest_name == "the working tree's"
+    for module in ("ctypes", "an_extension"):
+        Path("bench.py").write_text(bench("3", f"import {module}")["bench.py"])
+        assert [versions().uses_the_project(is_built) for is_built in (False, True)] == [False, True]
 
 
 def test_a_line_leads_through_the_parent_that_has_the_good_commit(repository):

@@ -47,9 +47,7 @@ class Copies:
 
     def prefers_one_version(self) -> bool:
         versions = self.versions
-        return (
-            self.holds_cases and versions.are_several and bool(self.build or versions.imports_the_project())
-        )
+        return self.holds_cases and versions.are_several and versions.uses_the_project(bool(self.build))
 
     def folder(self, commit: Commit) -> Path:
         """All are equally long, since a path's length moves what a process keeps in memory."""

@@ -70,7 +70,7 @@ class History:
         while wanted := self._doubtful(curves := self._curves()):
             for commit, names in wanted.items():
                 self._measure(commit, more_until(lambda own: len(own) >= FURTHER_PAIRS), names)
-                self.say(f"more pairs: {commit.short} {self._summary(commit)}")
+                self.say(f"more pairs: {commit.short} {self._summary(commit, names)}")
         self._memory.settled |= {
             Memory.mark(self.anchor, *each) for curve in curves for each in curve.entries.items()
         }
@@ -165,9 +165,10 @@ class History:
             self.measured[commit].add(self.jobs.latest)
         self.fresh.add(commit)
 
-    def _summary(self, commit: Commit) -> str:
+    def _summary(self, commit: Commit, names: Collection[str] | None = None) -> str:
         own = self.measured[commit]
         entries = [entry for entry in own.entries.values() if self.jobs.is_wanted(entry.row)]
+        entries = [entry for entry in entries if names is None or entry.row.name in names]
         if own.failure or not any(entry.pairs for entry in entries):
             result = own.failure or next((entry.result for entry in entries), None)
             return f"does not run: {result.notes if result else 'it has none of the points'}"

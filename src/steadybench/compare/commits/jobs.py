@@ -15,6 +15,8 @@ from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import Comparison, Match, match_points, row_for
 from steadybench.compare.render import params_label
 from steadybench.compare.settings import DEFAULT_BUDGET_S
+from steadybench.errors import BenchmarkError
+from steadybench.files.hashing import FileMemo
 from steadybench.measure.forks import Parents
 from steadybench.measure.loaded import FILE
 from steadybench.measure.suite import Json, Point, Subject
@@ -84,8 +86,13 @@ class Jobs:
     latest: Record | None = None
     _parents: Parents = field(default_factory=Parents)
 
+    def __post_init__(self) -> None:
+        self.hashes = FileMemo(self.results / "work" / "code.json")  # of our own code, which take seconds
+
     def close(self) -> None:
         self._parents.close()
+        with contextlib.suppress(BenchmarkError):
+            self.hashes.save()
 
     def listed(self, commit: Commit) -> list[Comparison]:
         return [
@@ -181,7 +188,7 @@ class Jobs:
             bench.log,
             None,
             method,
-            bench.hashes,
+            self.hashes,
         ):
             pass
 

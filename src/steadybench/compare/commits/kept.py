@@ -62,7 +62,7 @@ class Measured:
 class Kept:
     def __init__(self, jobs: Jobs) -> None:
         copies = jobs.copies
-        self._jobs, self._keys, self._states = jobs, Keys(copies.bench.hashes), States(jobs.results)
+        self._jobs, self._keys, self._states = jobs, Keys(jobs.hashes), States(jobs.results)
         hardware = machine(copies.bench.device).hardware
         compiles = copies.build or not copies.holds_cases
         self.identity = {MARK: {"machine": hardware and hardware.label}}

@@ -17,6 +17,7 @@ from steadybench.report.palette import COLOURS, NEUTRAL
 
 PANEL_INCHES = (8.0, 2.9)
 MAX_PANELS, MAX_TICKS, MAX_NAMED_STEPS = 12, 32, 4
+LEGEND_POINTS = 14  # the height of a legend's line, which lies between the title and the panel
 POINT, SLOWER, FASTER = COLOURS[:3]
 
 
@@ -32,9 +33,7 @@ def _mark_steps(axes: Axes, history: History, curve: Curve, places: Sequence[int
         axes.axvspan(places[at - 1] + 0.5, places[at] + 0.5, color=colour, alpha=0.12, linewidth=0)
         axes.axvline(places[at], color=colour, linestyle="--", zorder=1, label=label if at in named else None)
     if steps:
-        axes.legend(
-            loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0.1, frameon=False, fontsize="small"
-        )
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0, frameon=False, fontsize="small")
 
 
 def _panel(axes: Axes, history: History, curve: Curve) -> None:
@@ -69,7 +68,12 @@ def _panel(axes: Axes, history: History, curve: Curve) -> None:
     )
     axes.set(xlim=(-0.6, len(line) - 0.4), ylabel=f"time over {history.anchor.short}'s")
     axes.grid(False, axis="x")
-    axes.set_title(style.label(point_label(curve.row)), loc="left", y=1)
+    axes.set_title(
+        style.label(point_label(curve.row)),
+        loc="left",
+        y=1,
+        pad=6 + LEGEND_POINTS * min(len(shape.steps), MAX_NAMED_STEPS),
+    )
 
 
 def history_plot(history: History, curves: Sequence[Curve]) -> Figure:

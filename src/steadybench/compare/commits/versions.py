@@ -6,14 +6,17 @@ to code that the file itself holds.
 
 import ast
 import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 
 from steadybench.compare.commits.line import Commit
 from steadybench.compare.revisions import git
 
 MODULE_SUFFIXES = (".py", ".pyx")
+LOADERS = ("ctypes", "cffi", "subprocess")  # by which a file uses what a build made, without importing it
 
 
 @dataclass
@@ -86,8 +89,8 @@ class Versions:
             return self._working_content
         return os.fsencode(f"{git(self.repository, 'cat-file', 'blob', version)}\n")
 
-    def imports_the_project(self) -> bool:
-        """Whether the newest version names a module of the repository, which is then the code under test."""
+    def uses_the_project(self, is_built: bool) -> bool:
+        """Whether the newest version reaches for other code of the repository, which is then the code under test."""
         try:
             nodes = list(ast.walk(ast.parse(self.content(self.newest or ""))))
         except (SyntaxError, ValueError):
@@ -102,4 +105,7 @@ class Versions:
         listed = git(self.repository, "ls-tree", "-r", "-z", "--name-only", self.line[-1].hash) or ""
         paths = (PurePosixPath(path) for path in listed.split("\0") if path.endswith(MODULE_SUFFIXES))
         modules = {part for path in paths if str(path) != self.place for part in path.with_suffix("").parts}
-        return any(name.partition(".")[0] in modules for name in names)
+        tops = {name.partition(".")[0] for name in names}
+        if is_built and any(top in LOADERS or not (top in sys.modules or find_spec(top)) for top in tops):
+            return True
+        return not tops.isdisjoint(modules)
