@@ -19,6 +19,7 @@ from steadybench.runner.loop import Runner
 CHANGED = ("slower", "faster")
 MAX_POINTS = 5
 BUDGET_SHARE = 0.5  # of the verdicts' budget, on top of it
+SAME_SHARE = 0.25  # of that, where there is no difference whose explanation could end the pass
 
 
 def _worth_explaining(rows: Sequence[Comparison]) -> list[int]:
@@ -61,6 +62,7 @@ def _one(
         return [*alone[0], *alone[1]]
 
     case_files = [str(subject.source.get("path")) for subject in subjects]
+    budget_s *= SAME_SHARE if row.verdict == "same" else 1
     try:
         return explain(take_pair, (row.b_ms or 0) - (row.a_ms or 0), budget_s, case_files)
     except Unmeasured as failure:

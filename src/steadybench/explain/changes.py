@@ -44,8 +44,9 @@ def _estimate(a: Sequence[np.ndarray], b: Sequence[np.ndarray]) -> tuple[float, 
 
 
 def stack_changes(times: Times) -> np.ndarray:
-    pairs = zip(*times.ms, strict=True)
-    return views.typical([b[: len(a)] - a[: len(b)] for a, b in pairs])
+    """Of each stack's own time, worked out as a row's is."""
+    pairs = [np.median(b[: len(a)] - a[: len(b)], axis=0) for a, b in zip(*times.ms, strict=True)]
+    return np.array([centre_and_deviation(own)[0] for own in np.transpose(pairs).tolist()])
 
 
 def changes(times: Times, view: views.View, direction: int = 0) -> list[Change]:

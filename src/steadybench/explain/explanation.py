@@ -10,7 +10,7 @@ from steadybench.explain.changes import Change, changes
 from steadybench.explain.profile import Profile
 from steadybench.explain.times import Times, lined_up
 
-MIN_PAIRS, ENOUGH_PAIRS, MAX_PAIRS = 3, 4, 16
+MIN_PAIRS, MAX_PAIRS = 4, 16
 EXPLAINED = (0.7, 1.4)  # the shares of a difference between which no more pairs are taken
 MAX_ROWS = 50  # that are kept of a table
 Pair = Sequence[Profile]  # A's and B's
@@ -79,6 +79,6 @@ def explain(
         pairs.append(take_pair(len(pairs) % 2))
         if len(pairs) >= MIN_PAIRS:
             found, now = explanation_of(pairs, difference_ms, case_files), clock()
-            is_enough = len(pairs) >= ENOUGH_PAIRS and EXPLAINED[0] <= (found.share or 0) <= EXPLAINED[1]
+            is_enough = EXPLAINED[0] <= (found.share or 0) <= EXPLAINED[1]
             if is_enough or len(pairs) == MAX_PAIRS or (now - start) + (now - began) > budget_s:
                 return found

@@ -68,8 +68,9 @@ def sentences(found: Explanation, is_decided: bool) -> Iterator[str]:
     clear = sum(row.stands_out for row in found.functions)
     total = f"What stands out adds up to {signed(found.explained_ms or 0)} a call"
     if not clear:
-        advice = " The change may be spread thin, or need a larger --budget." * is_decided
-        yield f"No function or layer stands out from the noise.{advice}"
+        is_spread = any(row.stands_out for row in (*found.layer_groups, *found.operations))
+        advice = " The change may be spread thin, or need a larger --budget." * (is_decided and not is_spread)
+        yield f"No function or layer stands out from the noise{' by itself' * is_spread}.{advice}"
     elif is_decided and found.difference_ms:
         yield f"{total}, which is {found.share:.0%} of the verdict's {signed(found.difference_ms)}."
     else:
