@@ -56,6 +56,7 @@ class _Field:
 class LiveHeats(LiveComparison):
     """`run` takes the matches of `match_sides`. Every point of every two sides has its share of the risk."""
 
+    turns_share: float = TURNS_SHARE
     _runners: dict[tuple[int, ...], Runner] = field(default_factory=dict)
 
     def _groups(self, matches: Sequence[Match]) -> list[Group]:
@@ -75,7 +76,7 @@ class LiveHeats(LiveComparison):
         for each in fields:
             by_crew[each.crew].append(each)
         for alike in by_crew.values():
-            heats = list(self._heats(alike, group.passes, TURNS_SHARE * self.budget_s / len(fields)))
+            heats = list(self._heats(alike, group.passes, self.turns_share * self.budget_s / len(fields)))
             for each, heat in zip(alike, heats, strict=True):
                 self._share_out(each, heat)
         for sides, runner in self._runners.items():

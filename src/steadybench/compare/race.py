@@ -97,6 +97,7 @@ class _Heats(LiveHeats):
 
     extends: bool = True  # the budget, where it would end too soon for any verdict
     before_s: float = 0.0
+    turns_share: float = 1 / 40  # in so little time, one more heat tells more than longer turns
 
     def run(self, matches: Sequence[Match]) -> list[Comparison]:
         start = self.clock()
@@ -211,6 +212,7 @@ def _subjects(
             source={**source, "function": str(folder / str(side))},
             libraries=tuple(sorted(libraries)),
             environment=_jax_variables(),
+            forked=libraries == {"jax"},  # so that the sides start JAX and compile at once
             memory_mb=WORKER_MB + math.ceil(COPIES * (len(data) + size) / 1e6),
         )
         for side, (name, size) in enumerate(zip(names, sizes, strict=True))
