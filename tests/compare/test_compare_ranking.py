@@ -23,7 +23,6 @@ from steadybench.runner.pairs import Reading
 def ranked(monkeypatch, times, outputs=None, fails=None, noise=0.0, budget=20, seed=0):
     """`times` maps sides to their true ms, and `fails` to a heat and a status. Each heat takes a second."""
     crews, draw = [], random.Random(seed)
-    prints = {name: fingerprint((outputs or {}).get(name, 1)) for name in times}
 
     def heat(runner, subjects, *_):
         crews.append(names := "".join(subject.name for subject in subjects))
@@ -31,10 +30,11 @@ def ranked(monkeypatch, times, outputs=None, fails=None, noise=0.0, budget=20, s
         if any(failures := [WorkerFailure(how, "oops") if at == len(crews) else None for at, how in due]):
             return [Unmeasured(failures)]
         ms = [times[name] * math.exp(draw.gauss(0, noise)) for name in names]
-        found = {}
+        values = ((outputs or {}).get(name, 1) for name in names)
+        found, prints = {}, [fingerprint(value() if callable(value) else value) for value in values]
         for a, b in combinations(range(len(names)), 2):
             pair = Pair("turns", [[ms[a]], [ms[b]]], [0], math.log(ms[b] / ms[a]))
-            found[a, b] = Reading(pair, True, fingerprints=[prints[names[a]], prints[names[b]]])
+            found[a, b] = Reading(pair, True, fingerprints=[prints[a], prints[b]])
         return [found]
 
     monkeypatch.setattr(heats, "heats_by_turns", heat)
@@ -107,12 +107,19 @@ def test_sides_that_do_not_fit_together_run_apart(monkeypatch):
     [
         ({"c": 2}, {"a": 2, "b": 1, "c": None}),
         ({"a": 2}, dict.fromkeys("abc")),  # the two that agree may both be wrong
+        ({"a": random.random}, dict.fromkeys("abc")),
         ({"b": 2, "c": 3}, dict.fromkeys("abc")),
     ],
 )
 def test_a_side_that_may_be_wrong_is_never_best(monkeypatch, outputs, expected):
     ranking, _ = ranked(monkeypatch, {"a": 4, "b": 2, "c": 1}, outputs)
     assert ranks(ranking) == expected and "A and C disagree" in ranking.standings[2].note
+
+
+def test_sides_that_all_draw_at_random_are_ranked_with_a_note(monkeypatch):
+    ranking, _ = ranked(monkeypatch, {"a": 4, "b": 2, "c": 1}, dict.fromkeys("abc", random.random))
+    assert ranking.best == "c" and "unseeded" in ranking.standings[0].note
+    assert {standing.outputs for standing in ranking.standings.values()} == {"not_compared"}
 
 
 def test_each_form_keeps_names_as_text(monkeypatch):

@@ -77,6 +77,18 @@ def test_plain_functions_take_the_inputs_of_another_sides_case(folder):
     assert sides["plain.py:broken"]["rank"] is None
 
 
+def test_a_setting_that_one_side_lacks_is_met_at_each_value(folder):
+    (folder / "tiles.py").write_text(
+        "from steadybench import function_case\n"
+        "def tiled(x, tile): return x\ndef whole(x): return x\ndef plain(x): return x\n"
+        "CASES = [function_case(tiled, inputs=lambda n: n, params={'n': [1], 'tile': [2, 4]}, reference=whole),"
+        "function_case(whole, inputs=lambda n: n, params={'n': [1]})]"
+    )
+    _, points = compare("tiles.py:whole", "tiles.py:tiled", "tiles.py:plain")
+    assert [point["params"] for point in points] == [{"n": 1, "tile": 2}, {"n": 1, "tile": 4}]
+    assert all(side["outputs"] == "same" for point in points for side in point["sides"])
+
+
 def test_a_function_without_arguments_needs_no_case(folder):
     (folder / "other.py").write_text("def alone(): return 1")
     _, (row,) = compare("plain.py:alone", "other.py")

@@ -137,5 +137,5 @@ def _cases(given: Sequence[tuple[str, str | None]]) -> Sequence[ChosenCase | Non
             f"{bare}: the other sides name a function each. Name one here too, as in {bare}:f."
         )
     named = [(target, case or names[0]) for target, case in given]
-    row = " / ".join(names) if len(names) <= 2 else f"{names[0]} / ..."
+    row = " / ".join(names) if len(names) <= 3 else f"{names[0]} / ..."
     return [ChosenCase(own[1], row, [other for other in named if other != own]) for own in named]

@@ -14,6 +14,7 @@ from typing import Any
 from steadybench.cli.compare_choices import MODELS, Choice
 from steadybench.cli.compare_flags import is_wanted, parsed, setting, split
 from steadybench.compare.checkpoints import DEFAULT_SUITES, at_default_context
+from steadybench.compare.chosen_case import with_others_params
 from steadybench.compare.points import SIDES, row_for
 from steadybench.compare.revisions import Tree, repository_of
 from steadybench.compare.sides import COMMANDS, SUITES, Side, suites_of, whole_failure
@@ -116,6 +117,8 @@ def subjects_for(args: argparse.Namespace, sides: Sequence[Side], bench: Bench) 
             found[number] = [
                 replace(s, points=tuple(replace(p, outcome=failure) for p in s.points)) for s in found[0]
             ]
+    if sides[0].case:
+        found = with_others_params(found)
     if sides[0].kind == MODELS and not (args.contexts or args.configfile):
         found = at_default_context(found)
     cold = sides[0].config["cold_l2"]

@@ -3,11 +3,13 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
 
+from steadybench.compare.points import OTHERS_PARAMS, Comparison, row_for
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import nearest
-from steadybench.measure.suite import SHARED_CASE, Subject
+from steadybench.measure.suite import SHARED_CASE, Point, Subject
 
 _CASE_FILE = "steadybench_function.py"
 
@@ -51,6 +53,37 @@ class ChosenCase:
             f"from steadybench.compare.plain import cases_for\n\nCASES = cases_for{arguments!a}\n"
         )
         return str(file)
+
+
+def with_others_params(sides: Sequence[Sequence[Subject]]) -> list[list[Subject]]:
+    """A case that lacks a param of another side's, such as a tile size, meets it at each of its values."""
+    widened = [list(subjects) for subjects in sides]
+    for side, other in permutations(range(len(sides)), 2):
+        theirs = [row_for(subject, point) for subject in sides[other] for point in subject.points]
+        widened[side] = [
+            replace(
+                subject,
+                points=tuple(copy for own in subject.points for copy in _meeting(subject, own, theirs)),
+            )
+            for subject in widened[side]
+        ]
+    return widened
+
+
+def _meeting(subject: Subject, point: Point, theirs: Sequence[Comparison]) -> list[Point]:
+    own = row_for(subject, point).params
+    agreeing = (
+        {name: value for name, value in row.params.items() if name not in own}
+        for row in theirs
+        if row.mode == point.mode and all(own.get(name, value) == value for name, value in row.params.items())
+    )
+    lacking = {repr(params): params for params in agreeing}
+    if not lacking or repr({}) in lacking:
+        return [point]
+    earlier = point.columns.get(OTHERS_PARAMS, {})
+    return [
+        replace(point, columns={**point.columns, OTHERS_PARAMS: earlier | more}) for more in lacking.values()
+    ]
 
 
 def own_words(cause: str) -> str:

@@ -66,7 +66,10 @@ class LiveHeats(LiveComparison):
                 memory_mb[side] = max(memory_mb[side], subject.memory_mb)
         self._runners[tuple(range(max(memory_mb, default=0) + 1))] = self.runner
         groups = (self._group(match, sum(memory_mb.values())) for match in matches)
-        return [Group([contest for group in groups for contest in group.contests])]
+        contests = [contest for group in groups for contest in group.contests]
+        for contest in contests:  # or the first side could lead by returning noise
+            contest.rule = replace(contest.rule, either_way=True)
+        return [Group(contests)]
 
     def _one_pass(self, group: Group, open_points: int) -> None:
         by_point, by_crew = defaultdict(list), defaultdict(list)

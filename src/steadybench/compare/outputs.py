@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from steadybench.measure.suite import Json
@@ -27,6 +27,7 @@ class Rule:
     logits: float | None = None  # the error allowed, as a share of their spread, if the output is logits
     tolerance: float | None = None  # for any other float, in place of its type's
     labels: Sequence[str] = ("A", "B")
+    either_way: bool = False  # whether B may be the one to go by, where only A's output varies
 
     def contrast(self, a: object, b: object) -> str:
         return f"{a} in {self.labels[0]}, {b} in {self.labels[1]}"
@@ -34,6 +35,14 @@ class Rule:
 
 def compare_outputs(pairs: Sequence[Sequence[Json | None]], rule: Rule) -> Finding:
     """A part differs if all of A's processes agree on it and none of B's agrees with them."""
+    found = _going_by_a(pairs, rule)
+    if rule.either_way and found.outputs != DIFFER:
+        other = _going_by_a([pair[::-1] for pair in pairs], replace(rule, labels=rule.labels[::-1]))
+        return other if other.outputs == DIFFER else found
+    return found
+
+
+def _going_by_a(pairs: Sequence[Sequence[Json | None]], rule: Rule) -> Finding:
     a, b = ([each for pair in pairs if (each := pair[side])] for side in (0, 1))
     if rule.never or not (a and b):
         return Finding(

@@ -12,6 +12,7 @@ from typing import Any
 
 from steadybench.cases.function import function_case
 from steadybench.cases.loading import load_entries
+from steadybench.cases.parameters import Parameters
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.settings import nearest
 from steadybench.measure.case import BenchmarkCase
@@ -82,24 +83,29 @@ def _function(module: ModuleType, cases: Sequence[BenchmarkCase], name: str, pat
 
 
 def _calling(function: Any, cases: Sequence[BenchmarkCase]) -> list[BenchmarkCase]:
-    return [case for case in cases if function is (_wrapped(case) or case.run)]
-
-
-def _wrapped(case: BenchmarkCase) -> Function | None:
-    """The function of a `function_case`."""
-    is_ours = getattr(case.run, "__module__", None) == function_case.__module__
-    return getattr(case.run, "__wrapped__", None) if is_ours else None
+    return [case for case in cases if function is (case.recipe.function if case.recipe else case.run)]
 
 
 def _can_lend(case: BenchmarkCase) -> bool:
     """Not one made of another tool's benchmark, whose `run` takes nothing that a user's function would."""
-    is_adopted = str(getattr(case.run, "__module__", "")).startswith("steadybench.") and not _wrapped(case)
+    is_adopted = str(getattr(case.run, "__module__", "")).startswith("steadybench.") and not case.recipe
     return case.timer is None and not is_adopted and case.supported_modes() != ("backward",)
 
 
 def _calling_instead(case: BenchmarkCase, function: Function, name: str) -> BenchmarkCase:
+    """Without the settings, such as a tile size, that only the case's own function takes."""
+    if not case.recipe:
+        return replace(case, name=name, run=function, backward=None)
+    unused = {
+        key for key in case.params[0] if case.recipe.is_setting(key) and not Parameters(function).takes(key)
+    }
+
+    def prepare(fixture: Any) -> Any:
+        arguments, keywords = case.prepare(fixture)
+        return arguments, {key: value for key, value in keywords.items() if key not in unused}
+
     def run(prepared: Any) -> Any:
         return function(*prepared[0], **prepared[1])
 
     run.__wrapped__ = function  # type: ignore[attr-defined]
-    return replace(case, name=name, run=run if _wrapped(case) else function, backward=None)
+    return replace(case, name=name, prepare=prepare if unused else case.prepare, run=run)

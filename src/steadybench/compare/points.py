@@ -15,6 +15,8 @@ SIDES = tuple(string.ascii_uppercase)
 ONE_BACKEND = "one_backend"
 BACKEND_PARAMS = ("backend", "implementation", "tiles")
 MEMORY_VERDICTS = {"more": "more_memory", "less": "less_memory", "same": "same"}
+# The key of `Point.columns` for params that only another side's case has, with which the point is to be met.
+OTHERS_PARAMS = "others_params"
 Outcome = tuple[str, str]  # a status other than ok, and its note
 
 
@@ -108,7 +110,10 @@ class Match:
 
 def row_for(subject: Subject, point: Point) -> Comparison:
     """A back end or a chosen case belongs to a side, not to the point that the sides share."""
-    case, params = subject.source.get(SHARED_CASE, point.case), dict(point.params)
+    case, params = (
+        subject.source.get(SHARED_CASE, point.case),
+        {**point.params, **point.columns.get(OTHERS_PARAMS, {})},
+    )
     if backend := subject.source.get(ONE_BACKEND):
         case = case.removeprefix(f"{backend}_")
         params = {name: value for name, value in params.items() if name not in BACKEND_PARAMS}

@@ -26,7 +26,7 @@ class Standing:
     ci_high: float | None = None
     pairs: int | None = None  # with that row
     same_as: list[str] = field(default_factory=list)  # the sides that it is shown to equal
-    undecided: list[str] = field(default_factory=list)  # and those that are too close to call
+    undecided: list[str] = field(default_factory=list)  # and those against which it has no verdict
     status: str = ABSENT
     outputs: str = NOT_COMPARED
     peak_mb: float | None = None

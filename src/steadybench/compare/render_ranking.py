@@ -61,7 +61,7 @@ def conclusion(ranking: Ranking, labels: Sequence[str]) -> str:
         is_shown = all(
             ranking.comparisons[two].verdict == "same" for two in combinations(sorted(ranking.leaders), 2)
         )
-        parts = [f"{_listed(leaders)} tie for first" + ", too close to call" * (not is_shown)]
+        parts = [f"{_listed(leaders)} tie for first" + ", for want of evidence" * (not is_shown)]
     parts += [f"the output of {_listed(differing)} differs"] if leaders and differing else []
     return "; ".join(parts + ([f"{_listed(failed)} failed"] if failed else [])) + "."
 
@@ -75,7 +75,7 @@ def _verdict(ranking: Ranking, side: int, labels: Sequence[str]) -> str:
     label_of = {each.name: labels[number] for number, each in ranking.standings.items()}
     ties = [
         f"{words} {_listed([label_of[name] for name in names])}"
-        for words, names in (("same as", standing.same_as), ("too close to call with", standing.undecided))
+        for words, names in (("same as", standing.same_as), ("undecided against", standing.undecided))
         if names
     ]
     first, later = ("least memory", "more memory") if ranking.point.by_memory else ("fastest", "slower")
