@@ -91,6 +91,10 @@ def test_two_results_folders_of_the_workflow(tmp_path, monkeypatch, capsys):
     # The probes are real, so either is right.
     assert (code, row["verdict"]) == (1, "slower") or (code, "machine moved" in row["note"]) == (0, True)
     assert "variables.JAX_ENABLE_X64: none in A, 1 in B" in capsys.readouterr().out
+    assert main(["compare", "new/results", "old/results", "old/results", "--json", "out.json"]) == 0
+    (point,) = json.loads((tmp_path / "out.json").read_text())
+    assert [side["ratio"] for side in point["sides"]] == pytest.approx([1, 1, 3])
+    assert point["best"] is None and point["sides"][0]["same_as"] == ["old/results #3"]
 
 
 def run_workflow(target):

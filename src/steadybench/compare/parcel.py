@@ -44,7 +44,7 @@ class Packer:
 
     def _see(self, item: Any) -> None:
         self._modules.add(_home(item))
-        if isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ())) and item.is_cuda:
+        if (torch := sys.modules.get("torch")) and isinstance(item, torch.Tensor) and item.is_cuda:
             self.device = str(item.device)
         elif type(item).__name__ == "ArrayImpl" and (place := next(iter(item.devices()))).platform != "cpu":
             self.device = f"{place.platform}:{place.id}"
