@@ -17,6 +17,27 @@ settings.register_profile("steady", derandomize=True, deadline=None, database=No
 settings.load_profile("steady")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU to itself, and runs only under `-m gpu`")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A machine with a GPU may lack what the other tests import."""
+    is_other = collection_path.parent == ROOT / "tests" and collection_path.name != "gpu"
+    return (config.option.markexpr == "gpu" and is_other) or None
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.markexpr != "gpu" or config.option.collectonly:
+        return
+    if not terminalreporter.stats.keys() & {"passed", "failed", "error"}:
+        terminalreporter.write_sep(
+            "!", "NO GPU TEST RAN: this shows nothing about a GPU", red=True, bold=True
+        )
+    elif os.environ.get("STEADYBENCH_TEST_DEVICE") == "cpu":
+        terminalreporter.write_sep("!", "THESE RAN ON THE CPU: this shows nothing about a GPU", bold=True)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_machine_lock(tmp_path_factory):
     """Tests assert no times, so they need not queue behind a real run or each other."""
