@@ -17,9 +17,11 @@ from steadybench.files.hashing import FileMemo
 from steadybench.measure import device_memory, gpu_probes, turns, worker
 from steadybench.measure.case import Sampling
 from steadybench.measure.devices import Device
+from steadybench.measure.drift import Drift
 from steadybench.measure.harness import run_case
 from steadybench.measure.memory import require_memory
 from steadybench.measure.probes import probe
+from steadybench.measure.ready import ReadyPoint
 from steadybench.measure.suite import Point, Subject
 from steadybench.runner.command import measure_now
 from steadybench.runner.keys import Keys
@@ -252,6 +254,25 @@ def test_what_others_left_on_the_gpu_does_not_make_a_numpy_case_a_gpu_row(gpu, f
     assert (refused.status, refused.median_ms) == ("skipped", None) and "ran on the CPU" in refused.notes
     hidden = run_case(case_of(lambda _: gpu.launch() or bool(left and new(MB))), {}, device=GPU)
     assert (hidden.status, hidden.readings["peak_device_mb"]) == ("ok", 34)
+
+
+def test_a_suite_that_names_its_framework_must_have_used_it_on_the_gpu(gpu):
+    new = gpu.install("torch")
+    case = case_of(lambda _: gpu.launch(), framework="torch")
+    with pytest.raises(SkipCase, match="ran on the CPU"):
+        ReadyPoint(case, {}, "hot_op", GPU)
+    new(MB)
+    assert ReadyPoint(case, {}, "hot_op", GPU).timer(1) == pytest.approx(10e-6)
+
+
+def test_a_call_that_draws_on_the_gpu_may_differ_from_the_first(monkeypatch):
+    state = [0]
+    cuda = SimpleNamespace(is_initialized=lambda: True, get_rng_state=state.copy, set_rng_state=None)
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    drift = Drift([])
+    assert not drift.has_drawn()
+    state[0] += 1
+    assert drift.has_drawn()
 
 
 def test_an_untimed_point_needs_no_array_on_the_gpu(gpu):

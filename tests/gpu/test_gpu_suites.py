@@ -77,7 +77,7 @@ def test_two_engines_train(measure, tiny_model, on_gpu):
 
 @pytest.mark.parametrize("backend", ["builtin", "spconv"])
 def test_sparse_ops(measure, backend, on_gpu):
-    if backend == "spconv" and on_gpu and pytest.importorskip("spconv.cppconstants").CPU_ONLY_BUILD:
+    if backend == "spconv" and pytest.importorskip("spconv.cppconstants").CPU_ONLY_BUILD and on_gpu:
         pytest.skip("this is spconv's CPU build")
     section = {"backends": [backend], "sizes": [2000], "channels": [16], "layouts": ["plane"], "rounds": 1}
     section |= {} if on_gpu else {"groups": ["tuned"]}

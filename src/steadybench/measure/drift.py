@@ -29,8 +29,8 @@ class Drift:
 
     def __init__(self, values: Sequence[Any]) -> None:
         self._values, self._generators = values, []
-        torch = sys.modules.get("torch")
-        on_gpu = torch.cuda if torch and torch.cuda.is_initialized() else None
+        torch, cuda = sys.modules.get("torch"), sys.modules.get("torch.cuda")
+        on_gpu = cuda if cuda and cuda.is_initialized() else None  # asking for its state would start it
         for generator in (random, sys.modules.get("numpy.random"), torch, on_gpu, *values):
             with contextlib.suppress(Exception):  # such as a SystemRandom
                 self._generators += [(get, put, get()) for get, put in _accessors(generator)]

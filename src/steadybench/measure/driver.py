@@ -18,6 +18,7 @@ LIBRARY = "libcuda.so.1"
 MULTIPROCESSORS, SHARED_BYTES_PER_BLOCK, L2_BYTES, CAPABILITY_MAJOR, CAPABILITY_MINOR = 16, 97, 38, 75, 76
 MAX_DYNAMIC_SHARED_BYTES = 8
 OUT_OF_MEMORY = 2
+KERNEL_FAULTS = range(700, 722)  # such as an illegal address, which any later call may report
 # A cache does not evict strictly its oldest line, so a flush writes several times its size.
 FLUSHED_CACHES = 4
 
@@ -109,14 +110,23 @@ class Gpu:
         return flush
 
 
-def wait_if_in_use(index: int) -> None:
-    """As `Gpu.wait`, but it starts nothing: a case may yet set CUDA's variables, or fork."""
+_in_use: dict[tuple[str, int], Gpu] = {}
+
+
+def _has_context(index: int) -> bool:
     try:
         library = ctypes.CDLL(LIBRARY, os.RTLD_NOLOAD)
     except OSError:
-        return
+        return False
     device, flags, active = c_int(), c_int(), c_int()
-    if library.cuDeviceGet(ctypes.byref(device), index) == 0:  # it fails before `cuInit`
-        library.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
-    if active.value:
-        Gpu(index, stays_current=False).wait()
+    status = library.cuDeviceGet(ctypes.byref(device), index)  # it fails before `cuInit`
+    status = status or library.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
+    return bool(active.value) or status in KERNEL_FAULTS
+
+
+def wait_if_in_use(index: int) -> None:
+    """As `Gpu.wait`, but it starts nothing: a case may yet set CUDA's variables, or fork."""
+    if (LIBRARY, index) not in _in_use and _has_context(index):
+        _in_use[LIBRARY, index] = Gpu(index, stays_current=False)
+    if gpu := _in_use.get((LIBRARY, index)):
+        gpu.wait()

@@ -33,14 +33,17 @@ class Placement:
     def __init__(self, device: Device) -> None:
         self._device, self._before = device, _allocations(device)
 
-    def framework(self, *given_and_returned: Any) -> str | None:
-        """The one that used the device, or None for another library. Raises SkipCase if nothing did."""
+    def framework(self, *given_and_returned: Any, named: str | None = None) -> str | None:
+        """The one that used the device, or None for another library. Raises SkipCase if nothing did.
+
+        A suite that has `named` its framework may keep arrays out of our sight, so any there will do.
+        """
         device = self._device
         for array in outputs.arrays(given_and_returned):
             if _is_on(array, device):
                 return outputs.framework_of(array)
         for name, count in _allocations(device).items():
-            if count > self._before[name]:
+            if count > (0 if name == named else self._before[name]):
                 return name
         raise SkipCase(
             f"the call took, made and returned no array on {device.name}, so it ran on the CPU. "

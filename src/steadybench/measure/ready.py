@@ -81,9 +81,8 @@ class ReadyPoint:
         case, inputs, forcing = self.case, self.inputs, lazy.Forcing()
         inputs.used = True
         drift = Drift(self._first.moving) if self._first and check and case.check else None
-        # A suite that names its framework has placed its arrays itself, and a case's own timer may do anything.
-        trusted = case.timer is not None or (case.framework and not case.watched) or not self._timed
-        placement = None if self.device.kind == "cpu" or trusted else Placement(self.device)
+        must_show = self.device.kind != "cpu" and self._timed and case.timer is None
+        placement = Placement(self.device) if must_show else None
         idle = partial(wait_if_in_use, self.device.index) if self.device.kind == "cuda" else lambda: None
         idle()
         with self._first or contextlib.nullcontext():
@@ -101,7 +100,8 @@ class ReadyPoint:
 
         self.framework = case.framework or outputs.framework_of(output, inputs.prepared)
         if placement:
-            self.framework = placement.framework(output, inputs.prepared)
+            named = None if case.watched else case.framework
+            self.framework = placement.framework(output, inputs.prepared, named=named)
         # Before the check, which may call again. A case with its own timer may return just a time.
         wanted = fingerprinted and (case.timer is None or case.compared is not None) and not forcing.dropped
         seen = (self._params, inputs.fixture, inputs.prepared, output)
