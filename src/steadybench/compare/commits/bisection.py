@@ -25,7 +25,10 @@ from steadybench.stats.verdicts import Estimate, from_pairs
 
 FOUND, NONE, SPREAD, HIDDEN, UNDECIDED = "found", "none", "spread", "hidden", "undecided"
 DEFAULT_BUDGET_S, BUDGET_PAIRS = 150.0, 120  # slow cases get what so many pairs take
-ENDS_SHARE = 0.4  # of the budget, for telling whether there is a slowdown at all
+ENDS_SHARES = (
+    0.4,
+    0.65,
+)  # of the budget, by which to tell whether there is a slowdown: at the first try, and the second
 MOST = 0.75  # of the slowdown: a commit with this share is the answer, whatever others add
 
 
@@ -133,10 +136,11 @@ class Bisection:
 
     def _ends(self, line: Sequence[Commit], notes: list[str]) -> list[End]:
         threshold, good, bad = self.jobs.threshold, line[0], line[-1]
+        share = ENDS_SHARES[bool(self.jobs.pairs)]
 
         def more(running: Mapping[str, Sequence[float]]) -> Collection[str]:
             count = max(map(len, running.values()))
-            if count >= MAX_PAIRS or (count >= HURRIED_PAIRS and not self.has_time(ENDS_SHARE)):
+            if count >= MAX_PAIRS or (count >= HURRIED_PAIRS and not self.has_time(share)):
                 return ()
             if count >= MIN_PAIRS and any(
                 is_slower(own, threshold, len(running)) for own in running.values()

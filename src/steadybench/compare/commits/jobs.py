@@ -25,6 +25,7 @@ from steadybench.runner.command import measure_now
 from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import Evidence, Method, unmeasured
 
+UNPACED = "cannot time it"  # in the note of a point that only the other commit fails
 # Given the log ratios of each point that runs, by its row's name: the points that need another pair.
 More = Callable[[Mapping[str, Sequence[float]]], Collection[str]]
 
@@ -95,9 +96,11 @@ class Jobs:
             self.hashes.save()
 
     def listed(self, commit: Commit) -> list[Comparison]:
-        return [
+        """Without the points that are about memory, whose time means nothing."""
+        rows = (
             row_for(subject, point) for subject in self.copies.subjects(commit) for point in subject.points
-        ]
+        )
+        return [row for row in rows if not row.by_memory]
 
     def compare(
         self,
@@ -125,7 +128,7 @@ class Jobs:
                 failure = each.failure(a, b)
                 outcome = (failure.status, failure.cause)
                 if failure.commit != b:
-                    outcome = ("skipped", f"{a.short} cannot time it: {failure.cause}")
+                    outcome = ("skipped", f"{a.short} {UNPACED}: {failure.cause}")
                 yield unmeasured(subject, point, device, *outcome, comparison.retry), []
 
         rows = [
@@ -149,9 +152,10 @@ class Jobs:
         self._store(a, failure.commit, {**identity, "points": []}, self.copies.subjects(a), [row], method)
 
     def _narrowed(self, subject: Subject, only: Collection[str] | None) -> Subject:
-        rows = ((row_for(subject, point), point) for point in subject.points)
-        kept = (point for row, point in rows if self.is_wanted(row) and (only is None or row.name in only))
-        return replace(subject, points=tuple(kept))
+        def is_kept(row: Comparison) -> bool:
+            return not row.by_memory and self.is_wanted(row) and (only is None or row.name in only)
+
+        return replace(subject, points=tuple(p for p in subject.points if is_kept(row_for(subject, p))))
 
     def _store(
         self,

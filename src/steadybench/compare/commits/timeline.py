@@ -6,6 +6,7 @@ from typing import Any
 
 from steadybench.compare.commits.blame import listed, ratio_text
 from steadybench.compare.commits.history import Curve, History, ratio_of
+from steadybench.compare.commits.jobs import UNPACED
 from steadybench.compare.commits.kept import Entry
 from steadybench.compare.commits.line import Commit, counted
 from steadybench.compare.outputs import DIFFER
@@ -144,7 +145,9 @@ def as_text(history: History, curves: Sequence[Curve], closing: Sequence[str]) -
         if row["status"] != "ok"
     }
     if failed:
-        lines += ["", "These lack a time. --retry-failed tries them again:"]
+        is_anchors = any(f"{history.anchor.short} {UNPACED}" in cause for cause in failed.values())
+        advice = "Another --anchor may give them one" if is_anchors else "--retry-failed tries them again"
+        lines += ["", f"These lack a time at some point. {advice}:"]
         lines += listed([f"{commit}: {cause}" for commit, cause in failed.items()])
     notes = list(history.notes)
     if versions.shared and versions.are_several:
