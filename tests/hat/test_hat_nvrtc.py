@@ -4,6 +4,7 @@ import pytest
 
 from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.hat import nvrtc
+from steadybench.hat.cuda import runs_on
 
 KERNEL = "%s\n__global__ void k(float *y) { %s }"
 
@@ -54,3 +55,16 @@ def test_cuda_13s_folder_of_cub_is_searched(compiled, tmp_path, monkeypatch):
     (folder / "made_up.cuh").write_text("#define FOUND 1\n")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "toolkit"))
     assert compiled("y[0] = FOUND;", "#include <cub/made_up.cuh>")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "capabilities"),
+    [
+        ("sm_90", [90, 100, 103, 120]),
+        ("sm_90a", [90]),
+        ("sm_100f", [100, 103]),
+        ("", [80, 90, 100, 103, 120]),
+    ],
+)
+def test_a_package_for_one_chip_or_family_runs_on_no_other(wanted, capabilities):
+    assert [each for each in (80, 90, 100, 103, 120) if runs_on(wanted, each)] == capabilities

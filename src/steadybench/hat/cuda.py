@@ -20,10 +20,18 @@ from steadybench.measure.driver import MAX_DYNAMIC_SHARED_BYTES, SHARED_BYTES_PE
 GPU_ALIGNMENT_BYTES = 256  # what cudaMalloc gives, and so what kernels assume
 
 
+def runs_on(instruction_set: str, capability: int) -> bool:
+    """sm_90a is for that chip alone, sm_100f for the later ones of its family too, and sm_90 for all later ones."""
+    wanted = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)([a-z]?)", instruction_set.lower())
+    if wanted is None:
+        return True
+    least = int(wanted[1] + wanted[2])
+    return least <= capability <= {"a": least, "f": least // 10 * 10 + 9}.get(wanted[3], capability)
+
+
 def require_gpu_target(target: Target, gpu: Gpu) -> None:
     unmet = []
-    wanted = re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d)[a-z]?", target.gpu_instruction_set.lower())
-    if wanted and int(wanted[1] + wanted[2]) > gpu.capability:
+    if not runs_on(target.gpu_instruction_set, gpu.capability):
         unmet.append(f"it needs {target.gpu_instruction_set}, and this GPU is sm_{gpu.capability}")
     for kind, needed_kb, present in (
         ("global", target.gpu_global_memory_kb, gpu.memory_bytes),
