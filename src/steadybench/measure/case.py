@@ -55,8 +55,6 @@ class BenchmarkCase:
     # Given the prepared input, returns a function from a number of calls to their total seconds.
     # It replaces the harness's clock, as for a loop in native code.
     timer: Callable[[Any], Callable[[int], float]] | None = None
-    # With a `timer` on an accelerator: the same, for calls that are waited for only after the last.
-    queued_timer: Callable[[int], float] | None = None
     # Given the samples (seconds per call), returns further columns.
     statistics: Callable[[Sequence[float]], Mapping[str, Any]] | None = None
     sampling: Sampling | None = None
@@ -71,6 +69,8 @@ class BenchmarkCase:
     watched: bool = False
     # For a case with its own timer: called once calls have been timed, and raises WrongOutput.
     late_check: Callable[[], None] | None = None
+    # With a `timer` on an accelerator: the same, for calls that are waited for only after the last.
+    queued_timer: Callable[[int], float] | None = None
     # What a comparison of two sides takes for the first call's output, where that is not what `run` returns.
     compared: Inspector | None = None
     # A peak of memory that stands in for the worker's: another process's, or that of one call.
