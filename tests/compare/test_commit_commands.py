@@ -55,7 +55,7 @@ def repository(tmp_path, monkeypatch):
     git("init", "-b", "main")
     # Readings without noise need few pairs, and each pair is two processes.
     monkeypatch.setattr(bisection, "MIN_PAIRS", 3)
-    monkeypatch.setattr(search, "CONFIRMING_PAIRS", 3)
+    monkeypatch.setattr(search, "CONFIRMING_PAIRS", (3, 3))
     monkeypatch.setattr(history, "FIRST_PAIRS", 2)
     monkeypatch.setattr(steps, "PAIRS_BESIDE_STEP", 2)
     return folder.resolve()

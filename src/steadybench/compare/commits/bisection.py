@@ -12,6 +12,7 @@ from steadybench.compare.commits.search import (
     HURRIED_PAIRS,
     MAX_PAIRS,
     MIN_PAIRS,
+    Enough,
     Search,
     Step,
     is_no_slower,
@@ -174,9 +175,7 @@ class Bisection:
         )
 
     def _search(self, line: Sequence[Commit], end: End) -> Finding:
-        def take(
-            a: Commit, b: Commit, is_enough: Callable[[Sequence[float]], bool], why: str
-        ) -> Sequence[float]:
+        def take(a: Commit, b: Commit, is_enough: Enough, why: str) -> Sequence[float]:
             try:
                 found = self.jobs.compare(a, b, more_until(is_enough), [end.row.name])
                 (timed,) = found or [Timed(replace(end.row, status_a=None))]

@@ -9,10 +9,12 @@ from steadybench.compare.commits.line import Commit, NotRunning
 from steadybench.stats.steps import pooled_deviation
 from steadybench.stats.verdicts import Estimate, from_pairs
 
+Enough = Callable[[Sequence[float]], bool]
 # Pairs of two commits, until their log ratios are enough. The text says what for. Raises NotRunning.
-Take = Callable[[Commit, Commit, Callable[[Sequence[float]], bool], str], Sequence[float]]
+Take = Callable[[Commit, Commit, Enough, str], Sequence[float]]
 MIN_PAIRS, MAX_PAIRS = 6, 80  # for a verdict on two commits
-CONFIRMING_PAIRS = 8  # at least, since their interval is the answer
+# A culprit's interval is the answer, so it gets more: the larger number, unless it is within this share of the step.
+CONFIRMING_PAIRS, PRECISION = (8, 20), 0.25
 CLEAR = 2.0  # standard errors from the threshold, at which such a verdict needs no more pairs
 MAX_CLEARED = 2  # likely commits that add too little; after so many, only a large rest is searched
 HURRIED_PAIRS = 4  # when the budget has ended
@@ -56,6 +58,11 @@ def _is_clearly_slower(log_ratios: Sequence[float], threshold: float) -> bool:
     return is_slower(log_ratios, threshold) and found.log_ratio - CLEAR * found.error > math.log1p(threshold)
 
 
+def _is_precise(log_ratios: Sequence[float]) -> bool:
+    found = from_pairs(log_ratios, 1)
+    return len(log_ratios) >= CONFIRMING_PAIRS[0 if found.half_width <= PRECISION * found.log_ratio else 1]
+
+
 @dataclass
 class Search:
     take: Take
@@ -79,7 +86,7 @@ class Search:
         if not is_single:
             self.open.append(line[start : end + 1])
             return []
-        pairs = self.judge(line[start], line[end], "confirming", CONFIRMING_PAIRS)
+        pairs = self.judge(line[start], line[end], "confirming", _is_precise)
         step, found, rest = Step(line[start : end + 1], from_pairs(pairs, 1), len(pairs)), [], size
         if is_slower(pairs, self.threshold):
             found.append(step)
@@ -100,13 +107,15 @@ class Search:
                 self.unexplained, rest = self.unexplained + (not inner), rest - own
         return sorted(found, key=lambda step: line.index(step.commits[-1]))
 
-    def judge(self, a: Commit, b: Commit, purpose: str, least: int = MIN_PAIRS) -> Sequence[float]:
-        """Fresh pairs, until it is clear whether B is slower."""
+    def judge(
+        self, a: Commit, b: Commit, purpose: str, will_do: Enough = lambda pairs: len(pairs) >= MIN_PAIRS
+    ) -> Sequence[float]:
+        """Fresh pairs, until it is clear whether B is slower; and if it is, until they `will_do`."""
 
         def is_enough(pairs: Sequence[float]) -> bool:
             if not self.has_time() or len(pairs) >= MAX_PAIRS:
                 return len(pairs) >= HURRIED_PAIRS
-            is_clear = len(pairs) >= least and _is_clearly_slower(pairs, self.threshold)
+            is_clear = will_do(pairs) and _is_clearly_slower(pairs, self.threshold)
             return is_clear or _looks_no_slower(pairs, self.threshold)
 
         self._taken.append(self.take(a, b, is_enough, purpose))
