@@ -2,6 +2,7 @@ name: steadybench
 channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.12
+  - cloudpickle>=3
   - flax>=0.12
   - greenlet>=3
   - huggingface_hub
