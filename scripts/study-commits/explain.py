@@ -117,7 +117,7 @@ def run(own: Trial, budget_s: float) -> dict:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="study-commits/explain.py", description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(len(PLAN)), help="default: 0 to 9")
-    parser.add_argument("--budget", type=float, default=10, help="of each comparison, in seconds")
+    parser.add_argument("--budget", type=float, default=7, help="of each comparison, in seconds")
     args = parser.parse_args(arguments)
     print("| Work | Change | Its share before | Verdict | First | Stands out | Explained | Time |")
     print("|---|---|---|---|---|---|---|---|")

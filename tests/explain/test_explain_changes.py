@@ -45,6 +45,12 @@ def test_a_small_change_comes_before_a_large_noisy_function():
         assert found.functions[0].change_ms == pytest.approx(5, abs=1)
 
 
+def test_a_large_likely_change_comes_before_a_certain_trifle():
+    a, b = {"run;wild": 1, "run;tame": 1}, {"run;wild": 30, "run;tame": 1.5}
+    found = explanation_of(pairs(a, b, count=4, noise={"run;wild": 0.9}), 30)
+    assert [(row.name, row.stands_out) for row in found.functions] == [("wild", False), ("tame", True)]
+
+
 def test_equal_sides_seldom_have_a_row_that_stands_out():
     same = {f"run;f{number}": 10 for number in range(10)}
     found = [explanation_of(pairs(same, same, seed, 4), 0) for seed in range(60)]

@@ -15,7 +15,7 @@ MIN_SHARE = 0.005  # of a whole call. A smaller change never stands out
 MEDIAN_ERROR = (
     1.4826 * 1.2533
 )  # from the median absolute deviation of n values to their median's error, times √n
-DOUBTED_ERRORS = 2  # standard errors that are taken off a change to rank it
+DOUBTED_ERRORS = 3  # standard errors that are taken off a change that does not stand out, to rank it
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,19 @@ def stack_changes(times: Times) -> np.ndarray:
     return np.array([centre_and_deviation(own)[0] for own in np.transpose(pairs).tolist()])
 
 
+def _rank(row: Change, error_ms: float, least_ms: float, direction: int) -> tuple[bool, bool, bool, float]:
+    """Higher comes first. So a large function's noise does not lead, and neither does a trifle that is certain."""
+    size = abs(row.change_ms)
+    if size <= least_ms:
+        return False, False, False, size
+    sure_ms = size if row.stands_out else size - DOUBTED_ERRORS * error_ms
+    return sure_ms > 0, row.change_ms * direction > 0, True, sure_ms if sure_ms > 0 else size - error_ms
+
+
 def changes(times: Times, view: views.View, direction: int = 0) -> list[Change]:
-    """Those that stand out come first, and of them those in the verdict's `direction`; then the surest large ones."""
+    """The surest large ones come first, and among those the ones in the verdict's `direction`."""
     a, b = times.ms
-    least_ms = MIN_SHARE * float(views.typical([turns.sum(1) for turns in a]))
+    least_ms = MIN_SHARE * max(float(views.typical([turns.sum(1) for turns in side])) for side in (a, b))
     sums = [(group, group.sums(a), group.sums(b)) for group in views.groups(times, view)]
     large = sum(max(views.typical(one), views.typical(two)) >= least_ms for _, one, two in sums)
     by_stack, ranked = stack_changes(times), []
@@ -71,9 +80,5 @@ def changes(times: Times, view: views.View, direction: int = 0) -> list[Change]:
         if any(group.frame in own for own in times.calls):
             a_calls, b_calls = (round(own.get(group.frame, 0.0), 2) for own in times.calls)
             row = replace(row, a_calls=a_calls, b_calls=b_calls)
-        sure_ms = (
-            abs(change) - DOUBTED_ERRORS * standard_error(len(a), deviation) if len(a) > 1 else abs(change)
-        )
-        is_large = abs(change) > least_ms
-        ranked.append(((stands_out, is_large and change * direction > 0, is_large, sure_ms), row))
+        ranked.append((_rank(row, standard_error(len(a), deviation), least_ms, direction), row))
     return [row for _, row in sorted(ranked, key=lambda each: each[0], reverse=True) if row.a_ms or row.b_ms]

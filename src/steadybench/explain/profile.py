@@ -67,7 +67,7 @@ def _in_turns(crew: Crew, points: Sequence[Point]) -> list[Profile]:
                 crew.signal(side, signal.SIGCONT)
             crew.alone(side, f"{REQUESTS}:take_turn")
         taken += 1
-    return [Profile.from_json(said) for said in crew.together(f"{REQUESTS}:finish")]
+    return [Profile.from_json(said) for said in crew.together(f"{REQUESTS}:finish", in_turn=True)]
 
 
 def take_profiles(

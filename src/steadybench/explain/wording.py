@@ -50,11 +50,14 @@ def _table(rows: Sequence[Change], heading: str = "") -> list[list[str]]:
     ]
 
 
+def _shown(found: Explanation) -> list[Change]:
+    return [row for place, row in enumerate(found.functions) if place < MIN_ROWS or row.stands_out][:MAX_ROWS]
+
+
 def tables(found: Explanation) -> Iterator[list[list[str]]]:
     """Each starts with its headings. Those after the first sum the same time in other ways."""
-    clear = sum(row.stands_out for row in found.functions)
     if found.functions:
-        yield _table(found.functions[: min(MAX_ROWS, max(MIN_ROWS, clear))])
+        yield _table(_shown(found))
     for rows, heading in ((found.layer_groups, "numbered layers together"), (found.operations, "")):
         if shown := [row for row in rows if row.stands_out][:MAX_OTHER_ROWS]:
             yield _table(shown, heading or f"by {_table(shown)[0][0]}")
@@ -75,8 +78,8 @@ def sentences(found: Explanation, is_decided: bool) -> Iterator[str]:
         yield f"{total}, which is {found.share:.0%} of the verdict's {signed(found.difference_ms)}."
     else:
         yield f"{total}."
-    if clear > MAX_ROWS:
-        yield f"{clear - MAX_ROWS} more stand out; see --json or the flame graph."
+    if hidden := clear - sum(row.stands_out for row in _shown(found)):
+        yield f"{hidden} more stand out; see --json or the flame graph."
     toll = _toll_remark(found.profiler_pct or 0, found.left_pct or 0)
     yield f"From {found.profiler}, in {found.pairs} further pairs of workers.{toll}"
 

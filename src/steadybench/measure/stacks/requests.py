@@ -24,6 +24,7 @@ from steadybench.traces.stacks import Frame
 
 TURN_S = 0.004  # a quicker call is repeated
 MAX_TURN_CALLS, MAX_TRACED_CALLS = 2000, 10
+MAX_TRACED_TURNS = 12  # reading a trace takes several times as long as making it
 SURVEY_S = 0.02
 PLAIN_READINGS = 3  # before and after a profiler that stays on
 # With more Python calls than this in one call, a trace would be huge, and the time is Python's in any case.
@@ -108,7 +109,9 @@ def begin(session: Session, point: Json) -> dict[str, Any]:
     calls, max_turns = limits.calls_per_sample or calls, (limits.repeats or limits.max_samples) // 3
     if kind.stays_on:
         calls = min(calls, MAX_TRACED_CALLS)
-        max_turns = min(max_turns, int(MAX_TRACED_IN_ALL / (2 * calls * max(found.all_calls, 1))))
+        max_turns = min(
+            max_turns, MAX_TRACED_TURNS, int(MAX_TRACED_IN_ALL / (2 * calls * max(found.all_calls, 1)))
+        )
         plain_s = _plain_seconds(ready, calls)
     profiler = kind(frames, found, ready.device)
     session.state["profiled"] = _Pass(ready, profiler, found, instructions, calls, plain_s)
@@ -127,7 +130,7 @@ def take_turn(session: Session) -> None:
 
 
 def finish(session: Session) -> dict[str, Any]:
-    """The fields of `explain.profile.Profile`, with each mapping as a list."""
+    """The fields of `explain.profile.Profile`, with each mapping as a list. It times a few calls more."""
     own: _Pass = session.state["profiled"]
     turns, toll = own.profiler.finish(own.calls * own.turns)
     own.plain_s += _plain_seconds(own.ready, own.calls) if own.profiler.stays_on else []
