@@ -77,7 +77,7 @@ def main():
         make_all(variant.base, Bench(DEVICE))
         for suite in args.suites:
             point = Point(suite, {"batch_size": 1, "context": args.context})
-            subject = variant.subject(suite, [point], args.context)
+            subject = variant.subject(suite, [point])
             with machine_lock(timed=True):
                 pairs = [pair(subject, args.context, number) for number in range(args.pairs)]
             ratios = [own / other for own, other in pairs]

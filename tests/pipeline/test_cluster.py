@@ -46,9 +46,9 @@ def submitted(output):
     return re.findall(r"submitted with SLURM jobid (\d+)", output)
 
 
-def run_decode(cluster, **config):
+def run_decode(cluster, code=0, **config):
     cluster.config |= {"suites": "decode", "decode": {"contexts": 8}, "pacing_budget_s": 0.1, **config}
-    return submitted(cluster.run(*SLURM[:-1], "results/decode.csv"))
+    return submitted(cluster.run(*SLURM[:-1], "results/decode.csv", code=code))
 
 
 def shape(rows):
@@ -91,6 +91,10 @@ def test_the_generic_profile_submits_through_sbatch_and_survives_a_cancelled_job
     output = run.communicate()[0]
     assert run.returncode == 0, output
     assert cluster.statuses() == {"a": "ok", "b": "crashed", "c": "ok"}
+    (first,) = slurm_jobs(cluster)
+    second = re.findall(r"external jobid '(\d+)'", output)[1]
+    for field in ("ReqMem", "TimelimitRaw"):
+        assert int(account(second, field).rstrip("M")) > int(account(first, field).rstrip("M"))
 
 
 @slow
@@ -176,7 +180,7 @@ def test_a_gpus_conversion_and_load_get_its_account_and_qos_but_no_gpu(cluster):
     )
     devices = [{"name": "cuda:0", "threads": 1, "resources": {"account": "lab", "qos": "high"}}]
     chosen = {"checkpoints": "tiny", "random_weights": True, "engines": "onnxruntime", "dtypes": "float16"}
-    *untimed, timed = run_decode(cluster, **chosen, devices=devices, pacer="none")
+    *untimed, timed = run_decode(cluster, code=1, **chosen, devices=devices, pacer="none")
     assert {account(job, "Account,QOS") for job in (*untimed, timed)} == {"lab|high"}
     assert ["gres/gpu" in account(job, "ReqTRES") for job in (*untimed, timed)] == [
         *(False for _ in untimed),

@@ -10,9 +10,11 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, SkipCase
 from steadybench.files.bundle import bundle
+from steadybench.measure.devices import Device, bound_environment
 from steadybench.measure.lock import machine_lock
+from steadybench.measure.memory import require_memory
 from steadybench.measure.suite import Point, Subject
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.placement import job_resources, load_device, resource_names
@@ -172,3 +174,34 @@ def test_the_lock_works_by_the_rules_of_nfs_and_names_a_file_system_without_lock
     monkeypatch.setattr(fcntl, "flock", without_locks)
     with pytest.raises(BenchmarkError, match=r"No locks available.*STEADYBENCH_LOCK"), machine_lock(True):
         pass
+
+
+def test_who_pays_and_where_loads_run_are_not_in_the_key():
+    resources = {"partition": "gpu", "qos": "high", "load": {"partition": "cpu"}}
+    plain, paid = (
+        parse_config({"devices": {"name": "cuda:0", "resources": each}})["devices"][0].identity()
+        for each in ({"partition": "gpu"}, resources)
+    )
+    assert plain == paid
+
+
+@pytest.mark.parametrize(
+    ("granted", "second"), [("2 3", "3"), ("gpu0 gpu5", "5"), ("GPU-1f-0 GPU-2e-7", "GPU-2e-7")]
+)
+def test_a_worker_gets_the_gpu_that_grid_engine_granted(granted, second):
+    def bound(index, **variables):
+        return bound_environment(Device.named(f"cuda:{index}"), variables)["CUDA_VISIBLE_DEVICES"]
+
+    assert bound(1, SGE_HGR_gpu=granted) == second
+    assert bound(0, SGE_HGR_gpu=granted, CUDA_VISIBLE_DEVICES="7") == "7"
+    with pytest.raises(BenchmarkError, match="SGE_HGR_gpu gives this job 2 GPUs"):
+        bound(2, SGE_HGR_gpu=granted)
+    with pytest.raises(BenchmarkError, match="no GPU's number"):
+        bound(0, SGE_HGR_gpu="left right")
+
+
+def test_a_point_that_did_not_fit_its_allocation_is_tried_again(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "17")
+    with pytest.raises(SkipCase) as skip:
+        require_memory(1e18, Device())
+    assert skip.value.transient

@@ -12,8 +12,9 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import suite as models
 from steadybench.models.ablation.columns import sweep_cells
+from steadybench.models.needs import estimated
 from steadybench.models.variants import NAMING
-from steadybench.plugin.kinds import Derived, PlanContext, Suite
+from steadybench.plugin.kinds import SHARED_MB, Derived, PlanContext, Suite
 
 NAME = "head_to_head"
 SETTINGS = {
@@ -68,7 +69,7 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     # A ready-made file has an engine and a dtype of its own, which the baseline may lack.
     first = next(own for (name, *_), own in sides.items() if name == baseline)
     return [
-        _against(sides.get((baseline, *kind)) or first, own, section)
+        _estimated(_against(sides.get((baseline, *kind)) or first, own, section), device)
         for (name, *kind), own in sides.items()
         if name != baseline
     ]
@@ -111,9 +112,24 @@ def _against(baseline: Sequence[Subject], own: Sequence[Subject], section: Json)
         files={**a.files, **b.files},
         configs=(*a.configs, *b.configs),
         rounds=1,
-        memory_mb=max(first.memory_mb + second.memory_mb for first, second in pairs),
-        seconds_per_point=section["budget_s"] / len(points) + a.seconds_per_point + b.seconds_per_point,
     )
+
+
+def _estimated(subject: Subject, device: Device) -> Subject:
+    """Both sides are held at once. Each point gets a pair whatever the budget, and the last may overrun it."""
+    memory_mb, pass_s = 0, 0.0
+    for case in dict.fromkeys(point.case for point in subject.points if point.case in subject.source):
+        points = tuple(point for point in subject.points if point.case == case)
+        a, b = (
+            estimated(replace(Subject.from_json(each), points=points), device)
+            for each in subject.source[case]
+        )
+        memory_mb = max(memory_mb, a.memory_mb + b.memory_mb - SHARED_MB)
+        pass_s += (a.seconds_per_point + b.seconds_per_point) * len(points)
+    if not memory_mb:
+        return subject
+    budget_s = subject.identity["settings"]["budget_s"]
+    return replace(subject, memory_mb=memory_mb, seconds_per_point=(budget_s + pass_s) / len(subject.points))
 
 
 def _of_baseline(status: str, note: str) -> tuple[str, str]:
@@ -132,5 +148,6 @@ SUITE = Suite(
     parameters=("context", "batch_size"),
     answers=("steadybench.compare.answers:answers",),
     paired=True,
+    estimate=_estimated,
     rank=15,
 )

@@ -8,11 +8,9 @@ from steadybench.files.hashing import digest
 from steadybench.measure.environment import software
 from steadybench.measure.products import FOLDER
 from steadybench.measure.suite import Json, Product
+from steadybench.models.needs import conversion_mb
 from steadybench.plugin.kinds import Conversion, PlanContext, Source
 from steadybench.runner.code import Code
-
-# Estimates for a scheduler: a converter may hold the model twice in float32.
-_LIBRARIES_MB, _MEMORY_PER_FILE_MB = 2000, 5
 
 
 def product_of(
@@ -20,7 +18,6 @@ def product_of(
     name: str,
     source: Source,
     content: Json,
-    file_mb: float,
     context: PlanContext,
 ) -> Product | None:
     """That of the last step. `content` is the checkpoint's identity, so a copy or a rename converts nothing."""
@@ -38,6 +35,6 @@ def product_of(
             "steadybench.plugin.model:convert",
             arguments | {"base": product and product.folder},
             product,
-            round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * file_mb),
+            conversion_mb(step, source),
         )
     return product

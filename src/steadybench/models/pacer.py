@@ -11,7 +11,9 @@ from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import Schema, Setting, nearest, percent, positive_number, text
 from steadybench.measure.suite import Json, Pacing, Subject
 from steadybench.models.ablation.columns import varied_keys
+from steadybench.models.needs.size import size_of
 from steadybench.models.own import OWN
+from steadybench.models.search import demo_folder
 from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import PlanContext, Source
 
@@ -71,6 +73,14 @@ def _longest_context(config: Json) -> int:
     )
 
 
+def _millions(subject: Subject) -> int:
+    """Of parameters. The demos count as equal, since they are made to be."""
+    source = Source.from_json(subject.source) if subject.source else None
+    if source is None or source.config_path.resolve().parent.parent == demo_folder():
+        return 0
+    return round(size_of(source, subject.files).parameters / 1e6)
+
+
 def _chosen(able: Sequence[Subject], config: Json) -> str:
     """Of those that hold the most of the sweeps, one of middling size: it is then like most of the others.
 
@@ -84,7 +94,7 @@ def _chosen(able: Sequence[Subject], config: Json) -> str:
     names = [name for name in reach if reach[name] == most]
     if all(varied_keys(each.columns) for each in able):
         return names[0]
-    return sorted(names, key=lambda name: by_name[name].memory_mb)[(len(names) - 1) // 2]
+    return sorted(names, key=lambda name: _millions(by_name[name]))[(len(names) - 1) // 2]
 
 
 def _remembered(able: Sequence[Subject], context: PlanContext) -> str:

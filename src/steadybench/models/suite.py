@@ -10,6 +10,7 @@ from steadybench.files.settings import Schema, Setting, integer, list_of, positi
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import pacer
+from steadybench.models.needs import estimated
 from steadybench.models.target import TARGET
 from steadybench.models.variants import NAMING, checkpoints, stands_in, variants
 from steadybench.models.variants import SETTINGS as VARIANT_SETTINGS
@@ -84,8 +85,7 @@ def _subjects(
         section = section | {name: own for name, own in DEMO_SWEEPS.get(suite, {}).items() if name in unset}
     shapes = [{"batch_size": batch_size, "context": length} for batch_size, length in sweep(section)]
     points = [Point(suite, shape, columns=shape) for shape in shapes]
-    most_tokens = max(shape["batch_size"] * shape["context"] for shape in shapes)
-    return [variant.subject(suite, points, most_tokens) for variant in variants(context, device)]
+    return [variant.subject(suite, points) for variant in variants(context, device)]
 
 
 def _arranged(context: PlanContext, subjects: Sequence[Subject]) -> list[Subject]:
@@ -137,6 +137,7 @@ def _suite(name: str, sweep: Callable[[Json], list[tuple[int, int]]]) -> Suite:
         target=TARGET,
         arrange=_arranged,
         stands_in=stands_in,
+        estimate=estimated,
         rank=10 + NAMES.index(name),
     )
 

@@ -14,13 +14,13 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models import discovery, engine_choices
 from steadybench.models.ablation import settings as ablation
-from steadybench.models.architecture import parameter_count
 from steadybench.models.configs import regular
 from steadybench.models.conversions import product_of
 from steadybench.models.discovery import DEFAULT_FOLDER, discover
 from steadybench.models.engine_choices import AUTO
 from steadybench.models.engines.installed import setup_command
 from steadybench.models.losses import val_loss
+from steadybench.models.needs import LOAD_HOST, estimated
 from steadybench.models.own import is_own
 from steadybench.models.own.plan import identified, subject_of
 from steadybench.models.search import Found, storable
@@ -30,13 +30,6 @@ from steadybench.plugin.registry import blame, installed, on_device
 from steadybench.report.formats import STORED
 
 NAMING = ("checkpoint", "engine", "dtype", "settings")
-# Estimates for a scheduler. Weights stored in bfloat16 double when they are loaded as float32.
-_LIBRARIES_MB = 2000
-_MEMORY_PER_FILE_MB = 3
-# A model's cache holds about this many bytes per token for each MB of weights (SmolLM2: 170).
-_CACHE_BYTES_PER_FILE_MB = 200
-_FILE_BYTES_PER_PARAMETER = 2  # for an architecture, which has no file
-_SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 5.0, 0.1
 SETTINGS: Schema = {
     **discovery.SETTINGS,
     **ablation.SETTINGS,
@@ -56,7 +49,6 @@ class Checkpoint:
     columns: Json
     identity: Json = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
-    file_mb: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -64,15 +56,11 @@ class Variant:
     checkpoint: Checkpoint
     base: Subject  # all but the suite and the points
     outcome: tuple[str, str] | None  # if planning knows that it cannot run
+    device: Device
 
-    def subject(self, suite: str, points: Sequence[Point], cached_tokens: int) -> Subject:
-        cache_mb = cached_tokens * _CACHE_BYTES_PER_FILE_MB * self.checkpoint.file_mb / 1e6
-        return replace(
-            self.base,
-            suite=suite,
-            points=tuple(replace(point, outcome=self.outcome or point.outcome) for point in points),
-            memory_mb=round(self.base.memory_mb + cache_mb),
-        )
+    def subject(self, suite: str, points: Sequence[Point]) -> Subject:
+        own = tuple(replace(point, outcome=self.outcome or point.outcome) for point in points)
+        return estimated(replace(self.base, suite=suite, points=own), self.device)
 
 
 def checkpoints(context: PlanContext) -> list[Checkpoint]:
@@ -102,8 +90,7 @@ def _architectures(config: Json) -> Iterator[Checkpoint]:
         found = Found(Path(ablation.NAME), (), each.source, each.problem, each.name, status)
         columns = {"checkpoint": each.name, **each.columns, "weights": "random"}
         identity = _identity(each.source, {}) if each.source else {}
-        size = parameter_count(each.model) * _FILE_BYTES_PER_PARAMETER if each.model else 0
-        yield Checkpoint(found, each.problem, columns, identity, file_mb=size / 1e6)
+        yield Checkpoint(found, each.problem, columns, identity)
 
 
 def stands_in(config: Json) -> str | None:
@@ -136,8 +123,7 @@ def _identify(found: Found, context: PlanContext, random_allowed: bool) -> Check
         notes += remarks
     if notes:
         columns["note"] = storable("; ".join(notes))
-    file_mb = sum(map(os.path.getsize, files)) / 1e6
-    return Checkpoint(found, None, columns, _identity(source, files), files, file_mb)
+    return Checkpoint(found, None, columns, _identity(source, files), files)
 
 
 def _identity(source: Source, files: dict[str, str]) -> Json:
@@ -159,7 +145,9 @@ def variants(context: PlanContext, device: Device) -> list[Variant]:
 def _of(checkpoint: Checkpoint, device: Device, context: PlanContext) -> Iterator[Variant]:
     config, source = context.config, checkpoint.found.source
     if is_own(source):
-        yield from (Variant(checkpoint, *subject_of(checkpoint, dtype, device)) for dtype in config["dtypes"])
+        yield from (
+            Variant(checkpoint, *subject_of(checkpoint, dtype, device), device) for dtype in config["dtypes"]
+        )
         return
     for name in _engine_names(source, device, context):
         engine = _engine(name, device, context)[0]
@@ -221,7 +209,7 @@ def _variant(
             reason = _why_not(engine, source, dtype, device)
             if engine.conversions and not (reason or source.ready_made):
                 steps = engine.conversions(source, own_dtype, device)
-                product = product_of(steps, name, source, checkpoint.identity, checkpoint.file_mb, context)
+                product = product_of(steps, name, source, checkpoint.identity, context)
     except Exception as error:
         problem = blame(f"the engine {engine.name}", error)
     outcome = (checkpoint.found.status, problem) if problem else ("skipped", reason) if reason else None
@@ -240,12 +228,11 @@ def _variant(
         code=(source.reader,) if source and source.reader else (),
         files=checkpoint.files,
         configs=(str(source.config_path),) if source and checkpoint.found.parts else (),
-        memory_mb=round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb),
-        seconds_per_point=engine.compile_s + _SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
         products=(product,) if product else (),
     )
     load = replace(common, points=(Point("load"),), timed=False)
     if own_dtype in PLAIN_DTYPES and not (product or given):  # one check, in float32, serves both
         load = replace(load, name=f"{name} ({engine.name})", identity=identity | {"dtype": "float32"})
     columns = {**checkpoint.columns, "engine": engine.name, "dtype": dtype, "settings": label}
-    return Variant(checkpoint, replace(common, columns=columns, needs=None if outcome else load), outcome)
+    needs = None if outcome else estimated(load, LOAD_HOST)
+    return Variant(checkpoint, replace(common, columns=columns, needs=needs), outcome, device)

@@ -11,8 +11,8 @@ from steadybench.pipeline.registry import CONVERT
 from steadybench.runner.job import Job, Run, job_name
 from steadybench.runner.products import lacking
 
-# A scheduler's estimate, as a multiple of that for one point.
-_EFFORT = 4
+# For a scheduler's estimate. A conversion reads, works on and writes about as much as it holds.
+_MB_PER_S = 100
 
 
 @dataclass
@@ -41,13 +41,14 @@ class Conversions:
             timed=False,
             environment=owner.environment,
             memory_mb=product.memory_mb,
-            seconds_per_point=_EFFORT * owner.seconds_per_point,
+            seconds_per_point=product.memory_mb / _MB_PER_S,
             products=(product,),
         )
         key = Path(product.folder).name
         return Job(
             *(job_name(subject, Device(), 1, key), run, subject, Device(), 1, {}, [key], [0], [], []),
             after=[(CONVERT, job.name) for job in after],
+            timeout_s=self.config["timeout_s"],
             hashes=self.known_hashes(list(owner.files)),
             resources=job_resources(subject, load_device(self.config["devices"]), self.config["timeout_s"]),
         )

@@ -40,7 +40,7 @@ from steadybench.pipeline.found import for_run
 from steadybench.pipeline.given import as_typed_in
 from steadybench.pipeline.internals import Jobs, Snakemake, measured_input
 from steadybench.pipeline.merge import read_made
-from steadybench.pipeline.placement import estimate_s, load_device, resource_names
+from steadybench.pipeline.placement import for_attempt, is_short, load_device, resource_names
 from steadybench.pipeline.plan import Planner
 from steadybench.pipeline.progress import Progress, shown
 from steadybench.pipeline.registry import (
@@ -64,9 +64,7 @@ SCRATCH = WORK / "scratch"  # what jobs keep for the length of one run
 REPORT = RESULTS / "report.html"
 WHOLE_MACHINE = 1000  # a timed job takes it all, whatever --cores says
 LARGE_LOAD_MB = 4000
-# On a cluster, jobs estimated at less than this share an allocation, so that queueing does not dominate.
-SHORT_JOB_S = 120
-JOBS_PER_GROUP = 6
+JOBS_PER_GROUP = 6  # on a cluster, short jobs share an allocation, so that queueing does not dominate
 PATIENCE_S = 2.0  # with a scheduler that does not answer, before the user is told
 
 
@@ -236,11 +234,7 @@ class Dag:
 
     def group(self, wildcards: Any) -> str | None:
         job = self.job(wildcards)
-        if (
-            self._snakemake.only_describes
-            or estimate_s(job.subject) > SHORT_JOB_S
-            or "runtime" in self._chosen(job)
-        ):
+        if self._snakemake.only_describes or "runtime" in self._chosen(job) or not is_short(job):
             return None
         # A load is on the plain CPU, whatever it asks for, and Snakemake refuses a group whose words differ.
         words = {name: value for name, value in job.resources.items() if isinstance(value, str)}
@@ -253,12 +247,20 @@ class Dag:
         is_load = job.subject.suite in (CONVERT, LOAD) and self.config["devices"]
         return (load_device(self.config["devices"]) if is_load else job.device).resources
 
-    def resources(self) -> dict[str, Callable[[Any], Any]]:
+    def resources(self) -> dict[str, Callable[[Any, int], Any]]:
         """What the job's device asks for, else the profile's default."""
 
-        def getter(name: str) -> Callable[[Any], Any]:
+        def getter(name: str) -> Callable[[Any, int], Any]:
             default = self._snakemake.default_resource(name)
-            return lambda wildcards: self.job(wildcards).resources.get(name, default)
+
+            def value(wildcards: Any, attempt: int) -> Any:
+                job = self.job(wildcards)
+                asked = job.resources.get(name, default)
+                # A conversion does all its work in every attempt.
+                attempt = min(attempt, 2) if job.subject.suite == CONVERT else attempt
+                return asked if name in self._chosen(job) else for_attempt(name, asked, attempt)
+
+            return value
 
         return {name: getter(name) for name in resource_names(self.config["devices"])}
 

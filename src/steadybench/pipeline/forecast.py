@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
+from steadybench.pipeline.placement import is_modelled
 from steadybench.runner.job import Job
 
 # First guesses, in seconds. They only weigh jobs against each other until such jobs have finished.
 _START_S = 2.0
-_SHARE_OF_ESTIMATE = 0.2  # `seconds_per_point` is meant for a scheduler's time limit
+_SHARE_OF_GUESS = 0.2  # unless it is modelled, `seconds_per_point` is generous, for a scheduler's time limit
 _OTHER_JOBS_S = {"plot": 2.0, "page": 2.0}
 _OTHER_JOB_S = 1.0
 _LEFT_WHEN_LATE = 0.2  # of the time so far, for a job that has outlasted its forecast
@@ -25,7 +26,8 @@ class Task:
     @staticmethod
     def measuring(job: Job) -> "Task":
         subject = job.subject
-        weight = _START_S + _SHARE_OF_ESTIMATE * subject.seconds_per_point * len(subject.points)
+        share = 1.0 if is_modelled(subject) else _SHARE_OF_GUESS
+        weight = _START_S + share * subject.seconds_per_point * len(subject.points)
         return Task(job.title, subject.suite, weight, (subject.name, job.device.name), subject.timed)
 
     @staticmethod

@@ -2,18 +2,29 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import Schema, Setting, boolean, choice, integer, list_of, parse_section, text
 from steadybench.measure.devices import KINDS, Device, available_cores
-from steadybench.measure.suite import Subject
+from steadybench.measure.suite import Pacing, Partner, Subject
+from steadybench.pipeline.registry import CONVERT, LOAD, SUITES
+from steadybench.plugin.kinds import SHARED_MB
+from steadybench.runner.job import Job
+from steadybench.runner.paced import MIN_PAIRS_A_ROUND, OTHER_KIND_EFFORT
+from steadybench.runner.supervisor import ATTEMPTS
 
 # Without `threads`, a cluster job asks for this many cores, or the submit host's count if that is less.
 DEFAULT_CLUSTER_CORES = 4
 # A job's time limit is a multiple of its estimate, as a limit that is too short costs more than a long one.
-RUNTIME_FACTOR = 4
+MODELLED_FACTOR, GUESSED_FACTOR = 1.5, 4
 START_S = 30
+SHORT_JOB_S = 120
+CPU_PASSES = 1.6  # a paced job's two pairs, of which the second compiles nothing and takes fewer samples
+# A job that was stopped may have met a limit, so its second attempt asks for so much more.
+SECOND_ATTEMPT = {"mem_mb": 1.5, "runtime": 2}
+LAST_ATTEMPT = {"mem_mb": 2000, "runtime": 10}  # at most, as it only writes off what is left
 
 _RESOURCES: Schema = {
     **{
@@ -98,25 +109,68 @@ def parse_devices(given: Any) -> list[Device]:
     return list(by_name.values())
 
 
-def _partners(subject: Subject) -> list[Subject]:
-    return [partner.subject for partner in subject.pacing.partners] if subject.pacing else []
+def is_modelled(subject: Subject) -> bool:
+    """Whether its estimates come from the work itself, and are not a suite's round figures."""
+    return subject.suite in (LOAD, CONVERT) or bool((suite := SUITES.get(subject.suite)) and suite.estimate)
 
 
-def estimate_s(subject: Subject) -> float:
-    partners = _partners(subject)
-    each_s = subject.seconds_per_point + max((partner.seconds_per_point for partner in partners), default=0)
-    more_pairs_s = subject.pacing.budget_s if subject.pacing and partners else 0
-    return START_S + each_s * len(subject.points) + more_pairs_s
+def _on_node(subject: Subject, device: Device) -> Subject:
+    suite = SUITES.get(subject.suite)
+    return (
+        suite.estimate(subject, replace(device, threads=_cores(device)))
+        if suite and suite.estimate
+        else subject
+    )
+
+
+def _cores(device: Device) -> int:
+    return device.threads or min(DEFAULT_CLUSTER_CORES, available_cores())
+
+
+def _beside(subject: Subject, partner: Partner) -> Subject:
+    """With the point that it runs for each of the subject's."""
+    labels, offered = set(map(Pacing.label, subject.points)), partner.subject.points
+    if partner.name:
+        return replace(
+            partner.subject, points=tuple(each for each in offered if Pacing.label(each) in labels)
+        )
+    # The subject itself, at one point, which all its other points take turns with.
+    return replace(partner.subject, points=offered * len(labels - set(map(Pacing.label, offered))))
+
+
+def need_of(subject: Subject, device: Device) -> tuple[int, float]:
+    """A job's MB on the host, and its seconds. A paced one holds one partner at a time."""
+    own, pacing = _on_node(subject, device), subject.pacing
+    seconds = own.seconds_per_point * len(own.points)
+    beside = [_beside(subject, partner) for partner in (pacing.partners if pacing else ())]
+    partners = [_on_node(partner, device) for partner in beside if partner.points]
+    if not (pacing and partners):
+        return own.memory_mb, START_S + seconds
+    seconds += max(partner.seconds_per_point * len(partner.points) for partner in partners)
+    is_mixed = any(partner.pacing and partner.pacing.kind != pacing.kind for partner in partners)
+    more_pairs_s = pacing.budget_s * (OTHER_KIND_EFFORT[0] if is_mixed else 1)
+    passes = CPU_PASSES if device.kind == "cpu" else MIN_PAIRS_A_ROUND
+    further_mb = max(each.memory_mb for each in partners) - SHARED_MB * is_modelled(subject)
+    return own.memory_mb + max(further_mb, 0), START_S + passes * seconds + more_pairs_s
+
+
+def _minutes(subject: Subject, seconds: float, timeout_s: float) -> int:
+    factor = MODELLED_FACTOR if is_modelled(subject) else GUESSED_FACTOR
+    return math.ceil((factor * seconds + timeout_s) / 60)
+
+
+def is_short(job: Job) -> bool:
+    """By its request, so that a node need not estimate again."""
+    return bool(job.resources["runtime"] <= _minutes(job.subject, SHORT_JOB_S, job.timeout_s))
 
 
 def job_resources(subject: Subject, device: Device, timeout_s: float) -> dict[str, Any]:
     """Snakemake resources. The time limit lets one point run into `timeout_s` before the scheduler steps in."""
+    memory_mb, seconds = need_of(subject, device)
     resources = {
-        "cpus_per_task": device.threads or min(DEFAULT_CLUSTER_CORES, available_cores()),
-        "mem_mb": int(
-            subject.memory_mb + max((partner.memory_mb for partner in _partners(subject)), default=0)
-        ),
-        "runtime": math.ceil((RUNTIME_FACTOR * estimate_s(subject) + timeout_s) / 60),
+        "cpus_per_task": _cores(device),
+        "mem_mb": int(memory_mb),
+        "runtime": _minutes(subject, seconds, timeout_s),
     }
     if device.kind == "cuda" and "gres" not in device.resources:
         resources["gpu"] = device.index + 1
@@ -126,6 +180,17 @@ def job_resources(subject: Subject, device: Device, timeout_s: float) -> dict[st
         options = [requested.get("slurm_extra", "").strip("'"), "--exclusive"]
         requested["slurm_extra"] = " ".join(filter(None, options))
     return requested
+
+
+def for_attempt(name: str, estimate: Any, attempt: int) -> Any:
+    """An estimated resource, for a job that is submitted again."""
+    if attempt == 1 or name not in SECOND_ATTEMPT:
+        return estimate
+    return (
+        math.ceil(estimate * SECOND_ATTEMPT[name])
+        if attempt < ATTEMPTS
+        else min(estimate, LAST_ATTEMPT[name])
+    )
 
 
 def resource_names(devices: Iterable[Device]) -> list[str]:

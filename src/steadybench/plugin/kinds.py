@@ -16,6 +16,7 @@ from steadybench.measure.suite import Json, Subject
 
 EVERY_SUITE = ("*",)
 PLAIN_DTYPES = ("float32", "bfloat16")  # what an engine has unless it says otherwise
+SHARED_MB = 350  # of what `Suite.estimate` gives, what a second subject in the same job does not need again
 
 
 @dataclass
@@ -95,6 +96,9 @@ class Suite:
     # They never replace a table of other subjects.
     stands_in: Callable[[Json], str | None] | None = None
     timed: bool = True  # False: its table has no columns for times, and it cannot be a side of a comparison
+    # Gives a subject the `memory_mb` and `seconds_per_point` of just those points that a job has. A scheduler's
+    # time limit then trusts them more than it does a subject's own.
+    estimate: Callable[[Subject, Device], Subject] | None = None
 
 
 @dataclass(frozen=True)

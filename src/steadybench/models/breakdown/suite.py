@@ -9,6 +9,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject
 from steadybench.models import pacer
 from steadybench.models.breakdown import PART_COLUMNS, SUM_COLUMN, WATCHERS
+from steadybench.models.needs import estimated
 from steadybench.models.suite import DECODE, MAX_BATCH_SIZE, MAX_CONTEXT, SETTINGS
 from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import Derived, PlanContext, Suite
@@ -21,6 +22,11 @@ SECTION: Schema = {
     "batch_size": Setting(1, integer(1, MAX_BATCH_SIZE), "sequences in the step"),
 }
 _WATCHING_S = 2.0  # for a scheduler's estimate
+
+
+def _estimated(subject: Subject, device: Device) -> Subject:
+    steps = estimated(subject, device)
+    return replace(steps, seconds_per_point=steps.seconds_per_point + _WATCHING_S)
 
 
 def _watched(decode: Subject, batch_size: int) -> Subject:
@@ -41,7 +47,6 @@ def _watched(decode: Subject, batch_size: int) -> Subject:
         code=(decode.builder, *decode.code, *([WATCHERS[engine]] if runs else [])),
         needs=decode.needs if runs else None,
         products=decode.products if runs else (),
-        seconds_per_point=decode.seconds_per_point + _WATCHING_S,
     )
 
 
@@ -49,7 +54,8 @@ def subjects(context: PlanContext, device: Device) -> list[Subject]:
     section = context.config[NAME]
     steps = {"contexts": section["contexts"]} if section["contexts"] else context.config["decode"]
     as_decode = replace(context, config={**context.config, "decode": steps})
-    return [_watched(subject, section["batch_size"]) for subject in DECODE.subjects(as_decode, device)]
+    watched = (_watched(subject, section["batch_size"]) for subject in DECODE.subjects(as_decode, device))
+    return [_estimated(subject, device) for subject in watched]
 
 
 SUITE = Suite(
@@ -64,5 +70,6 @@ SUITE = Suite(
     joins=lambda config: config[NAME]["contexts"] is not None,
     arrange=pacer.paced,
     stands_in=DECODE.stands_in,
+    estimate=_estimated,
     rank=16,
 )

@@ -8,6 +8,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject, require_point_count
 from steadybench.models import pacer
 from steadybench.models.capacity.request import PREFILL, STEP, requests_of, require_both, sizes_of
+from steadybench.models.needs import estimated
 from steadybench.models.suite import COLUMNS, SETTINGS
 from steadybench.models.variants import NAMING, stands_in, variants
 from steadybench.plugin.kinds import Derived, PlanContext, Suite
@@ -30,8 +31,7 @@ def _points(serving: Json) -> list[Point]:
 
 def _subjects(context: PlanContext, device: Device) -> list[Subject]:
     points = _points(context.config["serving"])
-    most_tokens = max(point.params["batch_size"] * point.params["context"] for point in points)
-    return [variant.subject(NAME, points, most_tokens) for variant in variants(context, device)]
+    return [variant.subject(NAME, points) for variant in variants(context, device)]
 
 
 def _joins(config: Json) -> bool:
@@ -58,5 +58,6 @@ SUITE = Suite(
     joins=_joins,
     arrange=pacer.paced,
     stands_in=stands_in,
+    estimate=estimated,
     rank=15,
 )

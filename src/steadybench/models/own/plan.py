@@ -12,6 +12,7 @@ from steadybench.files.patterns import place_of
 from steadybench.measure.devices import Device
 from steadybench.measure.suite import Json, Point, Subject
 from steadybench.models.losses import val_loss
+from steadybench.models.needs import LOAD_HOST, estimated
 from steadybench.models.own import OWN
 from steadybench.models.own.inputs import code_of, files_under
 from steadybench.models.search import Found, storable
@@ -25,12 +26,9 @@ BUILDER = "steadybench.models.own.model:build"
 _LIBRARIES = {"torch": ("torch",), "jax": ("jax", "jaxlib"), "flax": ("jax", "jaxlib", "flax")}
 # A trainer, or the adapter itself, may add to these while the model is timed. That must not fail the run.
 _LOG = re.compile(r".*\.(log|txt|csv|jsonl|out|err)|events\.out\.tfevents\..*", re.IGNORECASE)
-# Estimates for a scheduler.
-_LIBRARIES_MB, _MEMORY_PER_FILE_MB = 2000, 3
-_SECONDS_PER_POINT, _SECONDS_PER_FILE_MB = 30.0, 0.2
 
 
-def identified(found: Found, context: PlanContext) -> tuple[str | None, Json, Json, dict[str, str], float]:
+def identified(found: Found, context: PlanContext) -> tuple[str | None, Json, Json, dict[str, str]]:
     """The fields of its `Checkpoint`, from the problem on."""
     assert found.source is not None
     adapter, path = found.source.config_path, found.folder
@@ -39,9 +37,8 @@ def identified(found: Found, context: PlanContext) -> tuple[str | None, Json, Js
         modules, imported = code_of(adapter)
         code = {file: context.hashes.get(file) for file in modules}
         held = {file: context.hashes.get(file) for file in files_under(path, context.results)}
-        file_mb = sum(map(os.path.getsize, held)) / 1e6
     except (BenchmarkError, OSError) as error:
-        return storable(str(error)), columns, {}, {}, 0.0
+        return storable(str(error)), columns, {}, {}
     loss, notes = val_loss(path, list(held), context.hashes) if path.is_dir() else (None, [])
     columns |= {} if loss is None else {"val_loss": loss}
     columns |= {"note": storable("; ".join(notes))} if notes else {}
@@ -54,7 +51,7 @@ def identified(found: Found, context: PlanContext) -> tuple[str | None, Json, Js
         "libraries": sorted({name for module in imported for name in _LIBRARIES.get(module, ())}),
     }
     fixed = code | {file: content for file, content in held.items() if not _LOG.fullmatch(file.name)}
-    return None, columns, identity, {str(file): content for file, content in fixed.items()}, file_mb
+    return None, columns, identity, {str(file): content for file, content in fixed.items()}
 
 
 def subject_of(checkpoint: Checkpoint, dtype: str, device: Device) -> tuple[Subject, tuple[str, str] | None]:
@@ -67,11 +64,9 @@ def subject_of(checkpoint: Checkpoint, dtype: str, device: Device) -> tuple[Subj
         source=source.to_json(),
         libraries=tuple(checkpoint.identity.get("libraries", ())),
         files=checkpoint.files,
-        memory_mb=round(_LIBRARIES_MB + _MEMORY_PER_FILE_MB * checkpoint.file_mb),
-        seconds_per_point=_SECONDS_PER_POINT + _SECONDS_PER_FILE_MB * checkpoint.file_mb,
         home=str(source.config_path.parent),
     )
     # A load runs on the CPU, which code for an accelerator need not support. There, each worker checks for itself.
-    load = replace(common, points=(Point("load"),), timed=False) if device.kind == "cpu" else None
+    load = estimated(replace(common, points=(Point("load"),), timed=False), LOAD_HOST)
     columns = {**checkpoint.columns, "engine": OWN, "dtype": dtype, "settings": ""}
-    return replace(common, columns=columns, needs=None if outcome else load), outcome
+    return replace(common, columns=columns, needs=None if outcome or device.kind != "cpu" else load), outcome

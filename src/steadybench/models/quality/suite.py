@@ -13,6 +13,7 @@ from steadybench.files.settings import Schema, Setting, integer, percent, text
 from steadybench.measure.devices import Device
 from steadybench.measure.environment import software
 from steadybench.measure.suite import Json, Point, Subject
+from steadybench.models.needs import estimated
 from steadybench.models.own import is_own
 from steadybench.models.quality import NO_KL
 from steadybench.models.quality.text import OWN_TEXT, WESTERN, text_survey
@@ -47,8 +48,6 @@ NO_REFERENCE = (
 OWN_MODEL = f"{NO_KL}: a model of your own has no reference"
 NOT_UTF8 = "the text is not UTF-8, and was read as Windows-1252"
 _LIBRARIES = ("tokenizers", "jax", "transformers")  # of the tokenizer and the reference
-# Estimates for a scheduler.
-_REFERENCE_MEMORY_PER_FILE_MB, _SECONDS_PER_BYTE_AND_FILE_MB = 2, 5e-6
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
     point = Point(NAME, columns={"text": inputs.text_name, "max_loss": inputs.max_loss})
 
     def declined(status: str, cause: object) -> Subject:
-        subject = variant.subject(NAME, [replace(point, outcome=(status, storable(str(cause))))], 0)
+        subject = variant.subject(NAME, [replace(point, outcome=(status, storable(str(cause))))])
         return replace(subject, timed=False, needs=None, products=())
 
     if variant.outcome or source is None or not (source.weight_files or is_own(source)):
@@ -145,7 +144,7 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
         original, inputs.tokenizer(original) if source.ready_made else None
     )
     parts = {"text": inputs.text, "tokenizer": tokenizer, "reference": reference}
-    base = variant.subject(NAME, [point], min(inputs.window, inputs.text.source["bytes"]))
+    base = variant.subject(NAME, [point])
     notes = [
         base.columns.get("note"),
         None if original else OWN_MODEL if is_own(source) else NO_REFERENCE,
@@ -154,7 +153,6 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
     columns = {"note": "; ".join(filter(None, notes))}
     columns |= {"reference": original.found.name} if original and source.ready_made else {}
     reader = reference.source["source"]["reader"] if reference else None
-    work = inputs.text.source["bytes"] * (checkpoint.file_mb + (original.file_mb if original else 0))
     return replace(
         base,
         builder="steadybench.models.quality.scoring:Scoring",
@@ -172,17 +170,15 @@ def _subject(variant: Variant, inputs: Inputs) -> Subject:
         columns={**base.columns, **columns},
         code=(base.builder, *base.code, *filter(None, [reader])),
         files={path: each for part in (base, *parts.values()) if part for path, each in part.files.items()},
-        memory_mb=round(
-            base.memory_mb + _REFERENCE_MEMORY_PER_FILE_MB * (original.file_mb if original else 0)
-        ),
-        seconds_per_point=base.seconds_per_point + _SECONDS_PER_BYTE_AND_FILE_MB * work,
     )
 
 
 def subjects(context: PlanContext, device: Device) -> list[Subject]:
     if NAME not in context.shared:
         context.shared[NAME] = Inputs(context)
-    return [_subject(variant, context.shared[NAME]) for variant in variants(context, device)]
+    return [
+        estimated(_subject(variant, context.shared[NAME]), device) for variant in variants(context, device)
+    ]
 
 
 SUITE = Suite(
@@ -196,5 +192,6 @@ SUITE = Suite(
     closing="steadybench.models.closing:closing_lines",
     stands_in=DECODE.stands_in,
     timed=False,
+    estimate=estimated,
     rank=14,
 )

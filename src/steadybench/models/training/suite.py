@@ -9,6 +9,7 @@ from steadybench.measure.devices import Device
 from steadybench.measure.suite import Point, Subject, require_point_count
 from steadybench.models import pacer
 from steadybench.models.engine_choices import AUTO
+from steadybench.models.needs import estimated
 from steadybench.models.own import is_own
 from steadybench.models.suite import DECODE, MAX_BATCH_SIZE, MAX_CONTEXT, SETTINGS
 from steadybench.models.target import TARGET
@@ -39,9 +40,6 @@ _TRAINERS = {
     "xla": (f"{__package__}.with_xla:build", ("optax",)),
     "transformers": (f"{__package__}.with_transformers:build", ()),
 }
-# Estimates for a scheduler. A file in bfloat16 has 2 of a parameter's 16 bytes.
-_STATE_PER_FILE_MB, _ACTIVATION_BYTES_PER_FILE_MB = 8, 8000
-_CHECK_S, _SECONDS_PER_TOKEN_AND_FILE_MB = 30.0, 4e-4
 
 
 def _variants(context: PlanContext, device: Device) -> list[Variant]:
@@ -73,21 +71,11 @@ def _why_not(variant: Variant) -> str | None:
 def _subject(variant: Variant, points: list[Point]) -> Subject:
     if reason := _why_not(variant):
         variant = replace(variant, outcome=("skipped", reason))
-    base, file_mb = variant.subject(NAME, points, 0), variant.checkpoint.file_mb
+    base = variant.subject(NAME, points)
     if variant.outcome:
         return replace(base, needs=None, products=())
     builder, libraries = _TRAINERS[base.columns["engine"]]
-    tokens = max(point.params["batch_size"] * point.params["context"] for point in points)
-    further_mb = file_mb * (_STATE_PER_FILE_MB + tokens * _ACTIVATION_BYTES_PER_FILE_MB / 1e6)
-    return replace(
-        base,
-        builder=builder,
-        libraries=(*base.libraries, *libraries),
-        memory_mb=round(base.memory_mb + further_mb),
-        seconds_per_point=base.seconds_per_point
-        + _CHECK_S
-        + _SECONDS_PER_TOKEN_AND_FILE_MB * tokens * file_mb,
-    )
+    return replace(base, builder=builder, libraries=(*base.libraries, *libraries))
 
 
 def subjects(context: PlanContext, device: Device) -> list[Subject]:
@@ -116,5 +104,6 @@ SUITE = Suite(
     target=TARGET,
     arrange=pacer.paced,
     stands_in=stands_in,
+    estimate=estimated,
     rank=15,
 )
