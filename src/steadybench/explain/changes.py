@@ -63,7 +63,7 @@ def changes(times: Times, view: views.View, direction: int = 0) -> list[Change]:
     a, b = times.ms
     least_ms = MIN_SHARE * max(float(views.typical([turns.sum(1) for turns in side])) for side in (a, b))
     sums = [(group, group.sums(a), group.sums(b)) for group in views.groups(times, view)]
-    large = sum(max(views.typical(one), views.typical(two)) >= least_ms for _, one, two in sums)
+    large = sum(any(views.typical(side) >= least_ms for side in sides) for _, *sides in sums)
     by_stack, ranked = stack_changes(times), []
     for group, one, two in sums:
         change, deviation = _estimate(one, two)

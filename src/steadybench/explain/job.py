@@ -43,7 +43,7 @@ def _details(times: Times) -> dict[str, Any]:
     ms = views.typical(workers)
     own = [(float(views.typical(group.sums(workers))), group) for group in views.groups(times, views.owner)]
     own = sorted((each for each in own if each[0]), key=lambda each: -each[0])
-    parts = [
+    parts: list[dict[str, Any]] = [
         {
             **{"name": group.frame.name, "kind": group.kind, "own_ms": own_ms},
             "calls": round(calls[group.frame], 2) if group.frame in calls else None,

@@ -25,9 +25,8 @@ def own_times(table: pd.DataFrame) -> Figure:
         shown = [(str(part["name"]), part["own_ms"], part["share_pct"]) for part in parts[:MAX_BARS]]
         colours = [COLOURS[0]] * len(shown)
         if rest := parts[MAX_BARS:]:
-            shown.append(
-                (f"{len(rest)} more", *(sum(part[key] for part in rest) for key in ("own_ms", "share_pct")))
-            )
+            rest_ms, rest_pct = (sum(part[key] for part in rest) for key in ("own_ms", "share_pct"))
+            shown.append((f"{len(rest)} more", rest_ms, rest_pct))
             colours.append(NEUTRAL)
         names, ms, shares = zip(*shown, strict=True)
         axes.bar_label(

@@ -129,7 +129,7 @@ def operation_stacks(
     by_program = defaultdict(list)
     for event in operations(events, kind):
         by_program[str(event.stats.get("hlo_module", "")), event.stats.get("program_id")].append(event)
-    by_name = defaultdict(list)
+    by_name: dict[str, list[list[tuple[Span, Stack]]]] = defaultdict(list)
     for (name, _), own in by_program.items():
         by_name[_letters(name)] += _runs(own, programs.get(name, ()))
     launches = _launches(events)
