@@ -27,7 +27,8 @@ def _condition(node: ast.AST) -> ast.expr | None:
             if any(isinstance(each, ast.Raise) or _called(each) == "fail" for each in body)
             else None
         )
-    return node if isinstance(node, ast.Call) and "assert" in _called(node).lower() else None
+    is_named = "assert" in _called(node).lower() or _called(node) == "fail"
+    return node if isinstance(node, ast.Call) and is_named else None
 
 
 @cache

@@ -7,6 +7,7 @@ import pickle
 import shutil
 import signal
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ MIN_SAVED_S = 1e-3  # cold caches cost a call after its set-up less than this
 AFTER_SETUP = (
     "later calls do far less than the first after `setup`. Set `number = 1` to have a set-up for each"
 )
+_WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
 OWN_TIMER = "this is wall time, not that of the benchmark's own `timer`"
 UNSUPPORTED = {
     "mem": "`mem_` gives the size of an object, not a time. `peakmem_` is supported",
@@ -249,7 +251,7 @@ def _case(benchmark: Benchmark, set_ups: _SetUps, declared: Sources) -> Benchmar
                 notes, details = [AFTER_SETUP], {DOUBTS: LESS_WORK}
     del call
     notes += [rehearsal.unseen_note] if fresh is None and rehearsal.unseen else []
-    notes += [OWN_TIMER] if callable(declared.get("timer")) else []
+    notes += [OWN_TIMER] if callable(timer := declared.get("timer")) and timer not in _WALL_CLOCKS else []
     if rehearsal.added_bytes is not None:
         details["call_peak_mb"] = rehearsal.added_bytes / 1e6
     return timed_case(

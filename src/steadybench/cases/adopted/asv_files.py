@@ -12,19 +12,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from steadybench.cases.adopted.kinds import ASV_NAME, project_of
+from steadybench.cases.adopted.kinds import ASV_NAME, benchmark_dir, project_of
 from steadybench.measure.source_only import SourceOnlyLoader, import_local_modules_from_source
-
-_BENCHMARK_DIR = re.compile(r'^(?:(?!//).)*"benchmark_dir"\s*:\s*"([^"]*)"', re.MULTILINE)
 
 
 def _root_of(path: Path) -> Path:
     """The suite's top package: the `benchmark_dir` of an asv.conf.json above, or else the outermost."""
-    for folder in path.parents:
-        if (configuration := folder / "asv.conf.json").is_file():
-            named = _BENCHMARK_DIR.search(configuration.read_text(errors="replace"))
-            if (root := (folder / (named[1] if named else "benchmarks")).resolve()) in path.parents:
-                return root
+    for root in map(benchmark_dir, path.parents):
+        if root and root in path.parents:
+            return root
     root = path.parent
     while (root / "__init__.py").is_file() and (root.parent / "__init__.py").is_file():
         root = root.parent

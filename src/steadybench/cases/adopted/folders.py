@@ -24,16 +24,22 @@ def case_files(patterns: Sequence[str], is_empty: Callable[[Path], bool]) -> lis
 
 def _files_at(pattern: str, is_empty: Callable[[Path], bool]) -> list[Path]:
     given = Path(os.path.abspath(os.path.expanduser(pattern)))
-    deeper = [file for file in _below(given) if kinds.tool_of(file) and _may_hold_cases(file)]
+    package = given.resolve() if (given / "__init__.py").is_file() else kinds.benchmark_dir(given)
+    deeper = [
+        file
+        for file in _below(given)
+        if (tool := kinds.tool_of(file)) == kinds.PYTEST or (tool and package in file.resolve().parents)
+    ]
     try:
         files = find_files([pattern], ".py", KEY)
     except BenchmarkError:
         if not deeper:
             raise
         files = []
-    if given.is_file() or not (deeper or any(map(kinds.tool_of, files))):
+    tools = set() if given.is_file() else {_sure_tool(file) for file in (*files, *deeper)} - {None}
+    if files and not tools:
         return files
-    candidates = [*filter(_may_hold_cases, files), *deeper]
+    candidates = [file for file in (*files, *deeper) if _may_hold_cases(file, kinds.ASV in tools)]
     if kept := [file for file in candidates if not (is_empty(file) and not _is_meant_for_us(file))]:
         return kept
     raise BenchmarkError(
@@ -62,15 +68,22 @@ def _is_meant_for_us(file: Path) -> bool:
     return bool(tree and kinds.is_ours(tree) and not kinds.tool_of(file))
 
 
-def _may_hold_cases(file: Path) -> bool:
+def _sure_tool(file: Path) -> str | None:
+    """A relative import alone makes no asv suite."""
+    tree, tool = kinds.parsed(file), kinds.tool_of(file)
+    return tool if tree and (tool != kinds.ASV or kinds.has_asv_names(tree)) else None
+
+
+def _may_hold_cases(file: Path, in_asv_suite: bool) -> bool:
     """Without importing it, for it may be a script. One that cannot be parsed gets its row."""
     if file.name == "conftest.py":
         return False
-    tree, tool = kinds.parsed(file), kinds.tool_of(file)
+    tree, tool = kinds.parsed(file), _sure_tool(file)
     if tree is None or tool == kinds.ASV:
         return True
     inherits = any(isinstance(node, ast.ClassDef) and node.bases for node in tree.body)
     if tool is None:
-        return kinds.names_cases(tree) or kinds.is_ours(tree) or inherits
+        may_inherit = in_asv_suite and (inherits or kinds.tool_of(file) is not None)
+        return may_inherit or kinds.names_cases(tree) or kinds.is_ours(tree)
     conftests = filter(None, (kinds.parsed(folder / "conftest.py") for folder in file.parents))
     return inherits or b"benchmark" in file.read_bytes() or any(map(kinds.takes_benchmark, conftests))

@@ -9,6 +9,7 @@ from pathlib import Path
 PYTEST, ASV = "pytest", "asv"
 ASV_NAME = re.compile(r"(time|timeraw|peakmem|mem|track)_.|(Time|Timeraw|PeakMem|Mem|Track)[A-Z_].")
 _TEST_FILE = re.compile(r"test_.*|.*_test")
+_BENCHMARK_DIR = re.compile(r'^(?:(?!//).)*"benchmark_dir"\s*:\s*"([^"]*)"', re.MULTILINE)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
@@ -56,7 +57,7 @@ def tool_of(path: Path) -> str | None:
     outer = list(_outer(tree))
     functions = [node for node in outer if isinstance(node, _FUNCTIONS)]
     has_tests = any(function.name.startswith("test") for function in functions)
-    has_times = any(ASV_NAME.match(function.name) for function in functions)
+    has_times = has_asv_names(tree)
     if any(takes_benchmark(function.args) for function in functions) and (has_tests or not has_times):
         return PYTEST if has_tests or not names_cases(tree) else None
     is_test_file = bool(_TEST_FILE.fullmatch(path.stem))
@@ -66,6 +67,18 @@ def tool_of(path: Path) -> str | None:
     if (has_tests or (has_classes and is_test_file)) and (is_test_file or not names_cases(tree)):
         return PYTEST
     return ASV if any(isinstance(node, ast.ImportFrom) and node.level for node in outer) else None
+
+
+def has_asv_names(tree: ast.AST) -> bool:
+    return any(isinstance(node, _FUNCTIONS) and ASV_NAME.match(node.name) for node in _outer(tree))
+
+
+def benchmark_dir(folder: Path) -> Path | None:
+    """As the folder's asv.conf.json names it. That is JSON with comments."""
+    if not (configuration := folder / "asv.conf.json").is_file():
+        return None
+    named = _BENCHMARK_DIR.search(configuration.read_text(errors="replace"))
+    return (folder / (named[1] if named else "benchmarks")).resolve()
 
 
 def project_of(path: Path) -> Path:

@@ -20,6 +20,8 @@ from steadybench.cases.adopted.pytest_session import PytestSession
 from steadybench.errors import SkipCase, WrongOutput
 from steadybench.measure.case import BenchmarkCase, Params
 
+MAX_SHOWN_CHARACTERS = 40  # of a parameter's text
+
 
 def cases_in(session: PytestSession) -> Iterator[Adopted]:
     for item in session.items:
@@ -35,13 +37,21 @@ def _group(item: Any) -> str:
     return str(marked(item).get("group") or "")
 
 
+def _reads_well(value: Any) -> bool:
+    return (
+        len(value) <= MAX_SHOWN_CHARACTERS
+        if isinstance(value, str)
+        else isinstance(value, int | float | None)
+    )
+
+
 def _params(item: Any) -> Params:
     """The values that read well, and pytest's id too if they do not say as much."""
     callspec = getattr(item, "callspec", None)
     if callspec is None:
         return {}
     values = {name: getattr(value, "__name__", value) for name, value in callspec.params.items()}
-    plain = {name: value for name, value in values.items() if isinstance(value, str | int | float | None)}
+    plain = {name: value for name, value in values.items() if _reads_well(value)}
     spelt = "-".join(map(str, plain.values()))
     is_enough = len(plain) == len(values) and sorted(spelt) == sorted(callspec.id)
     return plain if is_enough else plain | {"test_id" if "id" in plain else "id": callspec.id}
