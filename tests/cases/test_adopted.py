@@ -400,10 +400,11 @@ def test_a_folder_stands_for_its_benchmarks_and_not_for_their_helpers(tmp_path):
     others = {
         "conftest.py": "",
         "script.py": "exit()",
+        "clock.py": "def time_stamp(): ...",
         "test_plain.py": "def test_a(): ...",
         "in/own.py": "CASES = []",
     }
-    wanted = {"bench.py": "def time_a(): ...", "in/test_deep.py": "def test_a(benchmark): ..."}
+    wanted = {"bench.py": "def time_a(): ...", "in/test_deep.py": "import clock\ndef test_a(benchmark): ..."}
     write(tmp_path, empty | others | wanted)
 
     def found(pattern):
@@ -411,7 +412,7 @@ def test_a_folder_stands_for_its_benchmarks_and_not_for_their_helpers(tmp_path):
         return [str(path.relative_to(tmp_path)) for path in files]
 
     assert found("") == ["bench.py", "typo.py", "in/test_deep.py"]
-    assert found("[bc]*.py") == ["bench.py"]
+    assert found("[bc][eo]*.py") == ["bench.py"]
     assert found("common.py") == ["common.py"]
     with pytest.raises(BenchmarkError, match="no file at"):
         found("test_*.py")

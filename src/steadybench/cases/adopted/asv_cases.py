@@ -8,7 +8,7 @@ import shutil
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -19,7 +19,7 @@ from steadybench.cases.adopted.asv_files import Benchmark, Sources, benchmarks_i
 from steadybench.cases.adopted.asv_raw import raw_case
 from steadybench.cases.adopted.calls import Call, Rehearsal, timed_case
 from steadybench.cases.adopted.listed import Adopted, listed
-from steadybench.errors import SkipCase, TimedOut
+from steadybench.errors import BenchmarkError, SkipCase, TimedOut
 from steadybench.measure import lazy, outputs
 from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase
 from steadybench.measure.shortcuts import USED_UP_RATIO
@@ -66,7 +66,9 @@ def _refuse(error: Exception, _: bool) -> NoReturn:
 
 
 def _grid(sources: Sources) -> tuple[list[str], list[list[Any]]]:
-    params = list(sources.get("params", ()))
+    if not isinstance(params := sources.get("params", ()), Iterable):
+        raise BenchmarkError(f"`params` is {params!r:.60}. Give a list of values, or one for each parameter.")
+    params = list(params)
     axes = [list(axis) for axis in params] if not params or isinstance(params[0], list | tuple) else [params]
     given = [str(name) for name in sources.get("param_names", ())]
     names = [name if name not in given[:place] else f"{name}{place + 1}" for place, name in enumerate(given)]

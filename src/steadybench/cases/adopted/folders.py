@@ -39,7 +39,15 @@ def _files_at(pattern: str, is_empty: Callable[[Path], bool]) -> list[Path]:
     tools = set() if given.is_file() else {_sure_tool(file) for file in (*files, *deeper)} - {None}
     if files and not tools:
         return files
-    candidates = [file for file in (*files, *deeper) if _may_hold_cases(file, kinds.ASV in tools)]
+    helpers = {
+        name for file in (*files, *deeper) if _sure_tool(file) == kinds.PYTEST for name in _imported(file)
+    }
+    candidates = [
+        file
+        for file in (*files, *deeper)
+        if _may_hold_cases(file, kinds.ASV in tools)
+        and not (file.stem in helpers and _sure_tool(file) == kinds.ASV)
+    ]
     if kept := [file for file in candidates if not (is_empty(file) and not _is_meant_for_us(file))]:
         return kept
     raise BenchmarkError(
@@ -60,6 +68,16 @@ def _below(folder: Path) -> Iterator[Path]:
         if Path(parent) != folder:
             yield from (
                 Path(parent, name) for name in sorted(names) if name.endswith(".py") and name[0] != "."
+            )
+
+
+def _imported(file: Path) -> Iterator[str]:
+    """Modules, by the last part of their names. A test's helper is no asv suite for having a `time_stamp`."""
+    for node in ast.walk(kinds.parsed(file) or ast.Pass()):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = getattr(node, "module", None)
+            yield from (
+                name.rpartition(".")[2] for name in ([module] if module else [a.name for a in node.names])
             )
 
 
