@@ -18,11 +18,13 @@ from steadybench.matmul.tiles import DEFAULT_TILES, ELEMENT_BYTES, fitted, spell
 from steadybench.models import costs
 from steadybench.models.architecture import is_matrix, weight_shapes
 from steadybench.models.decoder.formats import AUTO
+from steadybench.models.needs import device_memory_mb
 from steadybench.models.training.trainer import STATE_BYTES
 from steadybench.plugin.kinds import Source
 
 BATCH, CONTEXT, PROMPT, TRAINED = 16, 4096, 2048, (2, 512)
 SLACK, SMALL_BYTES = 1.03, 5e6  # for padding, and for tokens and the tables of positions
+PLANNED_SLACK_BYTES = 500e6  # it counts the prefill that fills a cache, and scores that cuDNN never stores
 FLOAT32_BYTES = 4
 DECODERS = [
     *((name, dtype, AUTO) for name in models.DEMOS for dtype in ("float32", "bfloat16")),
@@ -54,6 +56,19 @@ def alike(what: str, size: float, predicted: float) -> None:
         raise Failed(f"{what} take {size / 1e6:,.1f} MB, where we predict {predicted / 1e6:,.1f} MB")
 
 
+def whole_bytes(compiled: Any) -> int:
+    sizes = compiled.memory_analysis()
+    new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return sizes.argument_size_in_bytes + new + sizes.temp_size_in_bytes
+
+
+def as_planned(compiled: Any, converted: float, *point: Any) -> None:
+    """The planner's estimate, from which a job's request comes, knows nothing of an old GPU's conversions."""
+    estimate, whole = device_memory_mb(*point) * costs.MB, whole_bytes(compiled)
+    at_most("the program", whole, "twice the planner's estimate", 2 * estimate + converted)
+    at_most("the planner's estimate", estimate, "twice the program", 2 * whole + PLANNED_SLACK_BYTES)
+
+
 def fitting(predicted: float, memory: int) -> None:
     if predicted > memory:
         raise SkipCase(f"it needs {predicted / 1e9:.0f} GB, and the device has {memory / 1e9:.0f}")
@@ -83,6 +98,7 @@ def step(device: Absent, memory: int, source: Source, dtype: str, cache_type: st
     at_most(
         "its scratch", sizes.temp_size_in_bytes, "what it needs to convert", allowed + converted_bytes(model)
     )
+    as_planned(compiled, converted_bytes(model), model.architecture, dtype, "decode", BATCH, CONTEXT)
     return compiled
 
 
@@ -95,6 +111,7 @@ def prefill(device: Absent, memory: int, source: Source, dtype: str) -> Any:
     alike("the results", sizes.output_size_in_bytes, costs.cache_bytes(architecture, widths, 1, PROMPT))
     scores = architecture.n_heads * PROMPT**2 * FLOAT32_BYTES
     at_most("its scratch", sizes.temp_size_in_bytes, "one block's scores", scores + converted_bytes(model))
+    as_planned(compiled, converted_bytes(model), architecture, dtype, "prefill", 1, PROMPT)
     return compiled
 
 
@@ -108,6 +125,7 @@ def train(device: Absent, memory: int, source: Source, dtype: str) -> Any:
         compiled.memory_analysis().alias_size_in_bytes,
         kept,
     )
+    as_planned(compiled, 0, trainer.architecture, dtype, "train", *TRAINED)
     return compiled
 
 
@@ -151,9 +169,7 @@ def checks(device: Absent, memory: int, scratch: Path) -> Iterator[tuple[str, Ca
 def outcome(check: Callable[[], Any], memory: int) -> tuple[str, str]:
     try:
         compiled = check()
-        sizes = compiled.memory_analysis()
-        new = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-        total = sizes.argument_size_in_bytes + new + sizes.temp_size_in_bytes
+        sizes, total = compiled.memory_analysis(), whole_bytes(compiled)
         at_most("the program", total, "the device's memory", memory)
     except SkipCase as reason:
         return "skipped", str(reason)
