@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -221,7 +223,42 @@ def test_a_peak_is_neither_the_checks_nor_an_earlier_points(gpu, framework):
 def test_a_workspace_that_a_cuda_graph_may_use_is_left(gpu):
     gpu.workspaces.append(gpu.install("torch")(33 * MB))
     gpu.cuda.memory_snapshot = lambda: [{"stream": 0}, {"stream": 94}]
-    assert device_memory.peak_of(lambda: None, GPU, "torch") == 33 * MB
+    assert device_memory.peak_of(lambda: nullcontext(lambda: None), GPU, "torch") == 33 * MB
+
+
+def test_an_allocator_without_a_snapshot_still_gives_a_row(gpu):
+    """As under PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync."""
+    gpu.cuda.memory_snapshot = Mock(side_effect=RuntimeError("a snapshot is not meaningful"))
+    result = run_case(holding(gpu, gpu.install("torch"), 10, 5), {}, device=GPU)
+    assert (result.status, result.readings["peak_device_mb"]) == ("ok", 16)
+
+
+def test_a_jax_call_that_needs_most_of_the_card_gets_its_peak_and_leaves_the_pool_as_it_was(gpu):
+    new = gpu.install("jax")
+    for temporary_mb in (20_000, 40_000, 60_000):
+        result = run_case(holding(gpu, new, 10, temporary_mb), {}, device=GPU)
+        assert result.readings["peak_device_mb"] == temporary_mb + 11
+        assert gpu.pool.peak < (temporary_mb + 50) * MB
+
+
+def test_each_try_at_a_jax_peak_gets_inputs_that_no_call_has_had(gpu):
+    new = gpu.install("jax")
+    new(5000 * MB)
+
+    def run(donated):
+        gpu.launch(1_000_000)
+        return donated.pop() and new(MB)
+
+    result = run_case(case_of(run, lambda _: [new(10 * MB)], fresh_inputs=True), {}, device=GPU)
+    assert result.status == "ok" and result.readings["peak_device_mb"] in (10, 11)
+
+
+@pytest.mark.parametrize(("framework", "setting"), [("jax", "matmul_precision"), ("torch", "allow_tf32")])
+def test_a_wrong_float32_output_on_a_gpu_tells_of_rounding(gpu, framework, setting):
+    case = kernel(gpu, framework, check=lambda *_: False)
+    on_gpu, on_cpu = (run_case(case, {}, device=device) for device in (GPU, "cpu"))
+    assert on_gpu.status == on_cpu.status == "wrong"
+    assert on_gpu.notes.startswith(on_cpu.notes) and setting in on_gpu.notes and setting not in on_cpu.notes
 
 
 def test_a_peak_that_jax_cannot_tell_is_empty(gpu):

@@ -72,11 +72,11 @@ def cases(framework, names):
     if framework == "jax":
         import jax
 
-        put, compiled, half = jax.numpy.asarray, jax.jit, lambda x: x.astype("bfloat16")
+        put, compiled, half = jax.numpy.asarray, jax.jit, lambda x: x.astype("float16")
     else:
         import torch
 
-        put, compiled, half = torch.tensor, lambda function: function, lambda x: x.bfloat16()
+        put, compiled, half = torch.tensor, lambda function: function, lambda x: x.half()
 
     def ones(megabytes):
         return np.ones(megabytes * (250_000 if on_gpu() else 250), np.float32)
@@ -90,7 +90,7 @@ def cases(framework, names):
     def matrix(_):
         side = 8192 if on_gpu() else 128
         values = put(np.random.default_rng(0).standard_normal((side, side), np.float32) / side**0.5)
-        return half(values) if on_gpu() else values
+        return half(values) if on_gpu() else values  # every card multiplies float16 as such
 
     square, double = compiled(lambda x: x @ x), compiled(lambda x: x + x)
 

@@ -95,7 +95,7 @@ def device_lanes(device: Device, engines: Sequence[Engine]) -> list[list[Visit]]
         if device.kind != "cpu":
             steps.append(Step(f"queue in {name}", partial(timer, queued=True), _TIMER_FIX, needs_last=True))
         steps += [_engine_step(each, repair) for each in engines if each.ops and name == "jax"]
-        visits.append(Visit(replace(subject, profile=False), device, steps, device.name))
+        visits.append(Visit(replace(subject, profile=False, energy=False), device, steps, device.name))
     others = [
         [Visit(_NOTHING, device, [_engine_step(each, repair)], device.name)]
         for each in engines

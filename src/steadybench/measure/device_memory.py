@@ -1,5 +1,6 @@
 """An accelerator's memory: how much is free, and the most that one call holds."""
 
+import contextlib
 import gc
 import sys
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from steadybench.measure.frameworks import jax_memory, torch_on
 from steadybench.measure.nvml import gpu_memory
 
 BALLAST_PIECE_BYTES = 16 << 20  # small enough for the holes in JAX's pool, which never shrinks
-BALLAST_SHARE = 0.5  # of the free memory, at most: the call may need as much again
+# Tried in turn, since ballast raises the mark and the pool for good. One piece is enough if the call set the mark.
+BALLAST_SHARES = (0.0, 0.25, 1.0)
+OneCall = Callable[[], contextlib.AbstractContextManager[Callable[[], object]]]  # gives a call its inputs
 
 
 def accelerator_memory(device: Device) -> tuple[int, int]:
@@ -36,15 +39,24 @@ def release_cached(device: Device) -> None:
         cuda.empty_cache()
 
 
-def peak_of(call: Callable[[], object], device: Device, framework: str | None) -> int | None:
-    """The most bytes that the framework holds during `call`, inputs and weights included. None if unknown."""
-    gc.collect()
+def peak_of(one_call: OneCall, device: Device, framework: str | None) -> int | None:
+    """The most bytes that the framework holds during a call, inputs and weights included. None if unknown."""
     if framework == "torch" and (cuda := torch_on(device)):
-        _drop_workspaces(cuda)
-        cuda.reset_peak_memory_stats(device.torch)
-        call()
-        return int(cuda.max_memory_allocated(device.torch))
-    return _jax_peak(call, device) if framework == "jax" else None
+        with one_call() as call:
+            return _torch_peak(call, cuda, device)
+    for share in BALLAST_SHARES if framework == "jax" else ():
+        with one_call() as call:
+            if (peak := _jax_peak(call, device, share)) is not None:
+                return peak
+    return None
+
+
+def _torch_peak(call: Callable[[], object], cuda: Any, device: Device) -> int:
+    gc.collect()
+    _drop_workspaces(cuda)
+    cuda.reset_peak_memory_stats(device.torch)
+    call()
+    return int(cuda.max_memory_allocated(device.torch))
 
 
 def _drop_workspaces(cuda: Any) -> None:
@@ -53,23 +65,26 @@ def _drop_workspaces(cuda: Any) -> None:
     A CUDA graph may point into one, but only if a stream other than the default has been used.
     """
     drop = getattr(sys.modules["torch"]._C, "_cuda_clearCublasWorkspaces", None)
-    if drop and not any(segment["stream"] for segment in cuda.memory_snapshot()):
-        drop()
+    with contextlib.suppress(RuntimeError):  # only torch's own allocator has a snapshot
+        if drop and not any(segment["stream"] for segment in cuda.memory_snapshot()):
+            drop()
 
 
-def _jax_peak(call: Callable[[], object], device: Device) -> int | None:
-    """JAX cannot reset its high-water mark. So ballast fills the memory up to it, and the call sets a new one."""
+def _jax_peak(call: Callable[[], object], device: Device, share: float) -> int | None:
+    """JAX cannot reset its high-water mark. So ballast fills a share of the gap, and the call may set a new one."""
+    gc.collect()
     before = jax_memory(device)
     if "peak_bytes_in_use" not in before:
         return None
     gap = before["peak_bytes_in_use"] - before["bytes_in_use"]
-    if gap > BALLAST_SHARE * accelerator_memory(device)[1]:
+    size = min(gap, max(BALLAST_PIECE_BYTES, int(share * gap)))
+    if size + gap > accelerator_memory(device)[1]:  # the call may need the whole gap
         return None
     import numpy as np
 
     zeros, put = np.zeros(BALLAST_PIECE_BYTES, np.uint8), sys.modules["jax"].device_put
     ballast = [
-        put(zeros[: gap - start], device.jax()).block_until_ready() for start in range(0, gap, len(zeros))
+        put(zeros[: size - start], device.jax()).block_until_ready() for start in range(0, size, len(zeros))
     ]
     filled = jax_memory(device)
     call()

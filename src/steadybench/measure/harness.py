@@ -131,11 +131,10 @@ def add_queued_time(point: ReadyPoint, result: BenchmarkResult) -> None:
 
 
 def device_peak(point: ReadyPoint) -> int | None:
-    """From one more call, so that nothing before it counts."""
+    """From a further call, so that nothing before it counts."""
     if point.device.kind == "cpu":
         return None
-    with point.one_call() as call:
-        return _unless_out_of_memory(lambda: peak_of(call, point.device, point.framework))
+    return _unless_out_of_memory(lambda: peak_of(point.one_call, point.device, point.framework))
 
 
 def add_device_peak(result: BenchmarkResult, size: int | None) -> None:

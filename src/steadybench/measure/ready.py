@@ -9,7 +9,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from steadybench.errors import BenchmarkError
+from steadybench.errors import BenchmarkError, WrongOutput
 from steadybench.measure import lazy, outputs
 from steadybench.measure.case import DOUBTS, LESS_WORK, UNFINISHED, BenchmarkCase, Params
 from steadybench.measure.checks import Check, Seen
@@ -29,6 +29,12 @@ from steadybench.records.result import BenchmarkResult, plain
 FINGERPRINT = "output_fingerprint"
 TIMED_AS = "timed_as"  # the column that says what a time on an accelerator is
 COLD_READINGS = ("compile_ms", "first_call_ms")
+ROUNDING: dict[str | None, str] = {
+    "jax": "On an accelerator JAX may round the inputs of float32 products. If that is the cause, set "
+    "`jax_default_matmul_precision` to `highest`",
+    "torch": "On a GPU torch may round the inputs of float32 convolutions. If that is the cause, set "
+    "`torch.backends.cudnn.allow_tf32` to False",
+}
 
 
 class ReadyPoint:
@@ -108,7 +114,8 @@ class ReadyPoint:
         self.fingerprint = _fingerprint(case.compared(*seen) if case.compared else output) if wanted else None
         if check and case.check is not None:
             forcing.require_kept()
-            self._check = Check(case.check, seen, drift)
+            with self._telling_of_rounding(output):
+                self._check = Check(case.check, seen, drift)
             self.result.checked = self._check.compared
         self._describe(seen)
         asynchronous = any(map(outputs.is_asynchronous, outputs.arrays(output)))
@@ -124,6 +131,17 @@ class ReadyPoint:
         )
         self._is_lazy = bool(forcing.done)
         return self._choose_timer(kind if forcing.done == [kind] and not asynchronous else None, asynchronous)
+
+    @contextlib.contextmanager
+    def _telling_of_rounding(self, output: Any) -> Iterator[None]:
+        """A user's case that is right on a CPU may fail on an accelerator for this alone."""
+        try:
+            yield
+        except WrongOutput as error:
+            hint = self.case.watched and self.device.kind != "cpu" and ROUNDING.get(self.framework)
+            if hint and "float32" in outputs.dtypes(output):
+                raise WrongOutput(f"{str(error).rstrip('.')}. {hint}, or allow a larger tolerance") from error
+            raise
 
     def _choose_timer(self, only_lazy: int | None, asynchronous: bool) -> Callable[[], Any]:
         """`only_lazy` is the kind of a lazy result that has nothing more to wait for inside it."""
@@ -148,10 +166,8 @@ class ReadyPoint:
         elif self.device.kind != "cpu" and self._timed:
             wait = waiter(self.device, self._returns_jax)
             timer, call = latency_timer(launch, wait), lambda: wait(launch())
-            if not (
-                case.watched and case.sampling and case.sampling.calls_per_sample
-            ):  # it rations its calls
-                self.queued = queued_timer(launch, wait)
+            rations_calls = case.watched and case.sampling and case.sampling.calls_per_sample
+            self.queued = None if rations_calls else queued_timer(launch, wait)
         elif inputs.hot and only_lazy == lazy.AWAITABLE:
             timer = awaiting_timer(start)
         elif inputs.hot and only_lazy == lazy.ASYNC_ITERATOR:
