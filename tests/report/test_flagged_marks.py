@@ -46,6 +46,10 @@ def tables(wide):
         "hat": [row(ms, package="p", sizes=f"{ms}", timer="c", checked=True) for ms in times],
         "matmul": [row(ms, implementation="jax", gflops_per_s=1 / ms, **shape) for ms in times],
         "sparse": sparse_rows((10, 100) if wide else (10,)),
+        "sparse_layers": [
+            each | {"layer": "stem", "layer_ms": 1.0, "layers_sum_pct": 100} for each in sparse_rows((10,))
+        ],
+        "profile": [row(ms, case=f"{ms}", name="f", own_ms=ms, share_pct=100) for ms in times],
         "head_to_head": [model_row(name, **duel) for name in "bc"],
     }
 

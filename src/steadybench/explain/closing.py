@@ -31,7 +31,8 @@ def lines(tables: Mapping[str, Sequence[Cells]], bench: bool) -> Iterator[str]:
     (rows,) = tables.values()
     points = by_point(rows)
     for title, parts in list(points.items())[:MAX_POINTS]:
-        yield f"Own times in one call of {title}:"
+        flags = parts[0].get("flags")
+        yield f"Own times in one call of {title}{f' ({flags})' * bool(flags)}:"
         for part in parts[:MAX_PARTS]:
             figures = f"{duration(float(part['own_ms'])):>9} {float(part['share_pct']):4.0f}%"
             remarks = "; ".join(filter(None, [part["where"], *part["operations"].split(", ")[:1]]))

@@ -29,7 +29,7 @@ def export(rows: Sequence[Row], results: Path) -> None:
     """It replaces the merge's table, which has a row for each point."""
     points = [row.cells for row in rows]
     parts = ({**cells, **part} for cells in points for part in cells.get(PARTS) or [{}])
-    write_csv(results / f"{NAME}.csv", parts, (*COLUMNS, *UNTIMED_COLUMNS))
+    write_csv(results / f"{NAME}.csv", parts, (*COLUMNS, *UNTIMED_COLUMNS, "flags"))
     named = zip(titles(points), points, strict=True)
     if flames := [_flame(title, cells[STACKS]) for title, cells in named if cells.get(STACKS)]:
         write_atomically(results / FLAME_GRAPH, as_svg(flames))

@@ -58,6 +58,7 @@ def _details(times: Times) -> dict[str, Any]:
     return {
         **{"call_ms": _rounded(times.plain_ms[0]), "profiler": times.profiler},
         **{"profiler_pct": round(added, 1), "left_pct": round(left, 1)},
+        "flags": "contended" * times.contended,
         PARTS: [
             part | {"own_ms": _rounded(own_ms := part["own_ms"]), "share_pct": round(100 * own_ms / total, 2)}
             for part in parts

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from steadybench.explain.closing import by_point
 from steadybench.files.terminal import visible
-from steadybench.report import style
+from steadybench.report import flagged, style
 from steadybench.report.palette import COLOURS, NEUTRAL
 
 TITLE = "Where a call's time goes"
@@ -29,9 +29,9 @@ def own_times(table: pd.DataFrame) -> Figure:
             shown.append((f"{len(rest)} more", rest_ms, rest_pct))
             colours.append(NEUTRAL)
         names, ms, shares = zip(*shown, strict=True)
-        axes.bar_label(
-            axes.barh(range(len(ms)), ms, color=colours), [f"{own:.0f}%" for own in shares], padding=3
-        )
+        drawn = axes.barh(range(len(ms)), ms, color=colours)
+        flagged.hollow_bars(drawn, pd.DataFrame(parts[:1] * len(ms)))
+        axes.bar_label(drawn, [f"{own:.0f}%" for own in shares], padding=3)
         axes.set_yticks(range(len(ms)), [style.label(name) for name in names])
         axes.set(ylim=(bars - 0.4, -0.6), xlim=(0, 1.15 * max(ms)), xlabel="Own time in one call (ms)")
         axes.set_title(textwrap.fill(visible(title), 52, max_lines=2), size="small")
@@ -39,5 +39,6 @@ def own_times(table: pd.DataFrame) -> Figure:
     figure.suptitle(TITLE)
     fewer = f" Only {MAX_PANELS} of {len(every)} points are drawn." * (len(every) > MAX_PANELS)
     remark = f"From a profiled pass. Own time includes the ops and library calls that a part makes.{fewer}"
+    remark = textwrap.fill(f"{remark} {flagged.remark(table)}", int(figure.get_figwidth() * 15))
     figure.text(0.01, 0, remark, va="top", fontsize="small", color="0.35")
     return figure

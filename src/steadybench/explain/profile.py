@@ -11,7 +11,7 @@ import numpy as np
 
 from steadybench.measure.stacks import requests
 from steadybench.measure.suite import Json, Point, Subject
-from steadybench.measure.threads import busiest_first, steered, threads_of
+from steadybench.measure.threads import CONTENDED_CORES, busiest_first, steered, threads_of, waited_s
 from steadybench.runner.crew import BOTH, Crew, Start, Unmeasured
 from steadybench.runner.loop import Runner
 from steadybench.runner.pairs import cores_for
@@ -34,6 +34,7 @@ class Profile:
     plain_ms: float  # without the profiler
     units: dict[Frame | None, float] | None  # of the profiler's toll, by the frame that pays. None if unknown
     calls: dict[Frame, float]
+    contended: bool = False  # other programs kept it waiting for its cores
 
     @staticmethod
     def from_json(data: Json) -> "Profile":
@@ -60,6 +61,8 @@ def _in_turns(crew: Crew, points: Sequence[Point]) -> list[Profile]:
         crew.alone(side, f"{REQUESTS}:take_turn")
         busy.append(busiest_first(before, threads_of(pid)))
     cores, taken = cores_for(busy[0], busy[-1]), 1
+    pids, began = [crew.workers[side].process.pid for side in sides], time.monotonic()
+    earlier = list(map(threads_of, pids))
     while taken < 2 or (taken < most and time.monotonic() - start < TURNS_S * len(points)):
         random.shuffle(cores)
         for side in sides[:: -1 if taken % 2 else 1]:
@@ -67,7 +70,12 @@ def _in_turns(crew: Crew, points: Sequence[Point]) -> list[Profile]:
                 crew.signal(side, signal.SIGCONT)
             crew.alone(side, f"{REQUESTS}:take_turn")
         taken += 1
-    return [Profile.from_json(said) for said in crew.together(f"{REQUESTS}:finish", in_turn=True)]
+    waited = sum(map(waited_s, earlier, map(threads_of, pids)))
+    contended = waited > CONTENDED_CORES * (time.monotonic() - began)
+    return [
+        replace(Profile.from_json(said), contended=contended)
+        for said in crew.together(f"{REQUESTS}:finish", in_turn=True)
+    ]
 
 
 def take_profiles(

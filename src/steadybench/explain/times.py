@@ -26,6 +26,7 @@ class Times:
     profiler: str
     plain_ms: Sequence[float]  # of a whole call on each side: without the profiler,
     profiled_ms: Sequence[float]  # and with it
+    contended: bool  # in most workers
 
 
 def _mean(counts: Sequence[dict], names: dict[Frame, Frame]) -> dict:
@@ -100,4 +101,5 @@ def lined_up(sides: Sequence[Sequence[Profile]], case_files: Collection[str] = (
         " and ".join(dict.fromkeys(side[0].profiler for side in sides)),
         [median(each.plain_ms for each in side) for side in sides],
         [median(own) for own in totals],
+        median(each.contended for side in sides for each in side) > 0.5,
     )

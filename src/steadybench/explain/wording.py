@@ -80,6 +80,8 @@ def sentences(found: Explanation, is_decided: bool) -> Iterator[str]:
         yield f"{total}."
     if hidden := clear - sum(row.stands_out for row in _shown(found)):
         yield f"{hidden} more stand out; see --json or the flame graph."
+    if found.times and found.times.contended:
+        yield "Other programs took the cores during the profiled pass, so its times are too long and noisy."
     toll = _toll_remark(found.profiler_pct or 0, found.left_pct or 0)
     yield f"From {found.profiler}, in {found.pairs} further pairs of workers.{toll}"
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from steadybench.files.terminal import visible
-from steadybench.report import frames, style
+from steadybench.report import flagged, frames, style
 from steadybench.sparse.catalogue import LAYER_COLUMN, LAYERS_SUM_COLUMN
 
 TITLE = "Sparse UNet: time by layer"
@@ -76,21 +76,22 @@ def plot(layers: pd.DataFrame) -> Figure:
         bars = axes.barh(range(len(ms)), ms[layer], 0.72, ends, color=COLOURS.get(layer), linewidth=0.4)
         ends = ends + ms[layer].to_numpy()
     axes.bar_label(
-        bars, [f"{end:,.3g}" if end < 1000 else f"{end:,.0f}" for end in ends], padding=3, size="small"
+        bars, [f"{end:,.3g}" if end < 1000 else f"{end:,.0f}" for end in ends], padding=6, size="small"
     )
+    points = layers[~names.duplicated()].iloc[:MAX_BARS]
+    flagged.hollow_marks(axes, points, ends, range(len(ms)), {"color": "0.1", "marker": "D"}, 5)
     axes.set_yticks(range(len(ms)), style.labels(ms.index))
     axes.set(ylim=(len(ms) - 0.4, -0.6), xlim=(0, 1.08 * ends.max()), xlabel="Time of one forward pass (ms)")
     axes.grid(False, axis="y")
     figure.suptitle(textwrap.fill(f"{TITLE}. {visible(shared)}", 100), size="medium")
     style.legend_across(figure, {layer: Patch(color=COLOURS.get(layer)) for layer in ms.columns}, "small")
     off = names[(layers[LAYERS_SUM_COLUMN] - 100).abs() > TOLERANCE_PCT].nunique()
-    flagged = names[layers["flags"].notna() & (layers["flags"] != "")].nunique()
     remarks = [
         "A bar is the timed call, split as in further calls with a clock around each layer.",
         "When cold, a map counts in the first layer that needs it.",
         f"At {off} of the points those calls differed from the timed one by over {TOLERANCE_PCT}%."
         * bool(off),
-        f"{flagged} of the points are flagged; see the table." * bool(flagged),
+        flagged.remark(points),
         f"Only {MAX_BARS} of {len(every)} points are drawn." * (len(every) > MAX_BARS),
     ]
     text = textwrap.fill(" ".join(filter(None, remarks)), 140)
