@@ -14,6 +14,7 @@ import pytest
 from steadybench import BenchmarkError, race
 from steadybench.compare import race as racing
 from steadybench.compare.parcel import Packer
+from steadybench.compare.race_inputs import spread_for
 from steadybench.records.record import Pair
 
 once = functools.partial(race, budget_s=1e-3)
@@ -26,7 +27,7 @@ def test_closures_are_named_checked_and_shown(tmp_path, monkeypatch):
         lambda x, y: x * y + step,
         lambda x, y: [[value * y + step for value in row] for row in x],
         {"<b>": lambda x, y: x.__imul__(y).__iadd__(step) is None or None},  # in place
-        inputs=lambda: (np.random.default_rng().random((4, 5)), 2),
+        inputs=lambda: [np.random.default_rng().random((4, 5)), 2],
     )
     assert {row["name"]: row["outputs"] for row in result.rows} == dict.fromkeys(
         ["lambda #1", "lambda #2", "<b>"], "same"
@@ -53,6 +54,24 @@ def test_a_failure_is_a_row_unless_all_fail(capsys):
     assert "`lambda` failed: ZeroDivisionError" in capsys.readouterr().err
     with pytest.raises(BenchmarkError, match="missing 1 required"):
         once(lambda x: x, lambda x: x)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "function", "arguments"),
+    [
+        ([1, 2], lambda a, b: 0, (1, 2)),
+        ([1, 2], lambda values, start=0: 0, ([1, 2],)),
+        ([1, 2, 3], lambda a, b: 0, ([1, 2, 3],)),
+        ([[1, 2]], lambda values: 0, ([1, 2],)),
+        ([(1, 2)], lambda a, b: 0, (1, 2)),
+        (([1],), lambda values: 0, ([1],)),
+        ({"b": 2, "a": 1}, lambda a, b, c=3: 0, (1, 2)),
+        ({"b": 2}, lambda table: 0, ({"b": 2},)),
+    ],
+)
+def test_a_list_or_a_dict_is_data_unless_it_holds_the_arguments(inputs, function, arguments):
+    spread = spread_for(inputs, [function, max])
+    assert spread(inputs) == arguments and bool(spread.remark) != isinstance(inputs, tuple)
 
 
 def test_a_script_needs_no_guard_even_if_it_is_imported(tmp_path):

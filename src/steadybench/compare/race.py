@@ -18,8 +18,8 @@ from steadybench.compare.heats import LiveHeats, by_sides, match_sides
 from steadybench.compare.live import Group
 from steadybench.compare.parcel import Packer
 from steadybench.compare.points import SIDES, Comparison, Match
+from steadybench.compare.race_inputs import spread_for
 from steadybench.compare.race_result import Race
-from steadybench.compare.racer import as_arguments
 from steadybench.compare.ranking import Ranking, rank, told_apart
 from steadybench.compare.settings import DEFAULT_BUDGET_S, DEFAULT_THRESHOLD_PERCENT
 from steadybench.errors import BenchmarkError, warn
@@ -74,11 +74,12 @@ def race(
         "budget_s": QUICK_BUDGET_S if budget_s is None else _setting("budget_s", positive_number, budget_s),
     }
     packer = Packer(sys._getframe(1).f_globals.get("__name__"))
+    data, makes_inputs, remark = _packed_inputs(packer, inputs, entrants)
     with (
         tempfile.TemporaryDirectory(prefix="steadybench-race-") as folder,
         contextlib.closing(Parents()) as parents,
     ):
-        subjects = _subjects(names, entrants, inputs, packer, Path(folder))
+        subjects = _subjects(names, entrants, data, makes_inputs, packer, Path(folder))
         matches, alone = match_sides([[subject] for subject in subjects])
         # No job is made of it: none is stored, and a job's key alone would take a third of the time.
         bench = Bench(Device.named(device or packer.device), parents=parents, scratch=Path(folder, "scratch"))
@@ -87,8 +88,9 @@ def race(
         with machine_lock(timed=True):
             rows = heats.run(matches)
     (ranking,) = rank(by_sides(matches, rows, alone), names)
-    _speak_up(ranking)
-    return Race(ranking, names, f"Took {heats.before_s + heats.spent_s:.1f} s on {bench.device.name}.")
+    _speak_up(ranking, remark)
+    took = f"Took {heats.before_s + heats.spent_s:.1f} s on {bench.device.name}."
+    return Race(ranking, names, f"{took} {remark}".strip())
 
 
 @dataclass
@@ -168,28 +170,38 @@ def _packed(packer: Packer, value: Any, what: str, fix: str) -> bytes:
         raise BenchmarkError(f"race: {what} cannot be pickled for a new process ({cause}). {fix}") from error
 
 
-def _packed_inputs(packer: Packer, inputs: Any) -> tuple[bytes, bool]:
-    """And whether that is a function which makes them. It is called here if it can be, as it may draw at random."""
+def _packed_inputs(packer: Packer, inputs: Any, functions: Sequence[Function]) -> tuple[bytes, bool, str]:
+    """With whether that is a function which makes them, and a remark on how they were read.
+
+    Such a function is called here if its result can be packed, as it may draw at random.
+    """
     fix = "Give `inputs` a function that makes them, and that refers to no such object."
     if not callable(inputs):
-        return _packed(packer, () if inputs is None else inputs, "the inputs", fix), False
+        spread = spread_for(inputs, functions)
+        arguments = () if inputs is None else spread(inputs)
+        return _packed(packer, arguments, "the inputs", fix), False, spread.remark
     try:
-        made = as_arguments(inputs())
+        made = inputs()
     except TypeError as error:
         error.add_note(
             "race calls `inputs` without arguments. To pass a function on, write inputs=(function,)."
         )
         raise
+    spread = spread_for(made, functions)
     try:
-        return packer.pack(made), False
+        return packer.pack(spread(made)), False, spread.remark
     except Exception:  # such as a generator or an open file
-        return _packed(packer, inputs, "`inputs`", fix), True
+        return _packed(packer, lambda: spread(inputs()), "`inputs`", fix), True, spread.remark
 
 
 def _subjects(
-    names: Sequence[str], functions: Sequence[Function], inputs: Any, packer: Packer, folder: Path
+    names: Sequence[str],
+    functions: Sequence[Function],
+    data: bytes,
+    makes_inputs: bool,
+    packer: Packer,
+    folder: Path,
 ) -> list[Subject]:
-    data, makes_inputs = _packed_inputs(packer, inputs)
     (folder / "inputs").write_bytes(data)
     fix = (
         "Make the object that it refers to in a function given as `inputs`, or move both to a module that can "
@@ -234,14 +246,14 @@ def _torch_settings() -> dict[str, Any]:
     }
 
 
-def _speak_up(ranking: Ranking) -> None:
+def _speak_up(ranking: Ranking, remark: str) -> None:
     """A caller may read only `best`, where None would pass for a tie."""
     standings = ranking.standings
     failures = [
         printable(f"`{standings[side].name}` failed: {standings[side].note}") for side in ranking.failed
     ]
     if len(failures) == len(standings):
-        raise BenchmarkError("race: " + "\n".join(failures))
+        raise BenchmarkError("race: " + "\n".join(filter(None, [*failures, remark])))
     for failure in failures:
         warn(f"race: {failure}")
     if notes := [standings[side].note for side in ranking.differing if standings[side].note]:

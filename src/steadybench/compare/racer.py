@@ -30,17 +30,13 @@ def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
 
     def inputs() -> tuple[Any, ...]:
         made = _unpacked(source["inputs"], "its inputs")
-        return as_arguments(made() if source["makes_inputs"] else made)
+        return made() if source["makes_inputs"] else made
 
     def compared(params: Any, fixture: Any, prepared: Any, output: Any) -> Any:
         return _as_array(_changed(prepared[0], inputs()) if output is None else output)
 
     case = function_case(_unpacked(source["function"], "it"), inputs=inputs, name=subject.name)
     return lambda point: replace(case, watched=True, compared=compared)
-
-
-def as_arguments(made: Any) -> tuple[Any, ...]:
-    return made if isinstance(made, tuple) else (made,)
 
 
 def _unpacked(path: str, what: str) -> Any:
