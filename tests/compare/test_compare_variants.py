@@ -1,5 +1,6 @@
 """Functions, commands and variables as sides, with real workers. Nothing here depends on speed."""
 
+import argparse
 import json
 import os
 import random
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from steadybench.cli.compare import add_arguments
 from steadybench.cli.main import main
 from steadybench.compare.chosen_case import split_case
 from steadybench.compare.command import _Command
@@ -156,6 +158,18 @@ def test_a_command_that_fails_has_no_time():
     code, (row,) = compare("--commands", "echo no such thing >&2; exit 3", "true")
     assert (code, row["ratio"], row["status_a"]) == (1, None, "error")
     assert "exited with code 3: no such thing" in row["note"]
+
+
+def test_a_failure_that_a_pipe_hides_is_noted():
+    _, (row,) = compare("--commands", "printf progress >&2", "no-such-program | cat")
+    assert "may have failed" in row["note"] and "no-such-program" in row["note"]
+    assert "progress" not in row["note"]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13, 1), reason="older parsers take positionals only in one run")
+def test_a_flag_may_stand_between_the_sides():
+    add_arguments(parser := argparse.ArgumentParser())
+    assert parser.parse_args(["a.py", "--budget", "5", "b.py"]).sides == ["a.py", "b.py"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a command's own peak")

@@ -42,9 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "sides",
         metavar="SIDE",
         nargs="*",
+        action="extend",
         help="A, B and any more: a .py or .hat file, one function in it (file.py:f), a checkpoint, a results "
         "folder, or a suite such as `sparse`",
     )
+    add(
+        "sides", nargs="*", action="extend", help=argparse.SUPPRESS
+    )  # for `A --gate B`, where Python allows that
 
     add = parser.add_argument_group("the sides", "Give one value for each side, or one for all.").add_argument
     add("--commands", nargs="+", action="extend", metavar="COMMAND", help="shell commands, in place of SIDE")

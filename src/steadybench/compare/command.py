@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from time import perf_counter
 from typing import IO
 
 from steadybench.errors import BenchmarkError
-from steadybench.measure.case import BenchmarkCase, Sampling
+from steadybench.measure.case import DOUBTS, LESS_WORK, BenchmarkCase, Sampling
 from steadybench.measure.devices import Device
 from steadybench.measure.remote import how_it_ended
 from steadybench.measure.sampler import Refreshed
@@ -71,11 +72,18 @@ class _Command:
     before: "_Command | None" = None
     what: str = "the command"
     peak_bytes: int | None = None  # of its largest process in the first run
+    complaint: str = ""  # the last words on its standard error in that run
 
     def first_run(self) -> str:
         """A child's peak memory starts at its parent's. So a small shell starts this one's, and is then removed."""
         with _adopting_orphans() as adopts:
             return self.run(is_first=True, adopted=adopts)[1].text()
+
+    def doubts(self) -> dict[str, str]:
+        """A shell gives the status of a line's last program alone, so one before it can fail and save time."""
+        if not (self.complaint and re.search("[|;\n]", self.text.strip())):
+            return {}
+        return {DOUBTS: LESS_WORK, "note": f"a part of the command may have failed: {self.complaint}"}
 
     def time(self, runs: int) -> float:
         start = perf_counter()
@@ -105,9 +113,12 @@ class _Command:
         else:
             code = shell.wait()
         seconds = perf_counter() - start
+        said = errors.text().strip() if code or is_first else ""
+        last_words = said.rpartition("\n")[2][-300:]
+        if is_first:
+            self.complaint = last_words
         if code:
-            print(said := errors.text().strip(), file=sys.stderr)  # for --log
-            last_words = said.rpartition("\n")[2][-300:]
+            print(said, file=sys.stderr)  # for --log
             raise BenchmarkError(f"{self.what} {how_it_ended(code)}" + f": {last_words}" * bool(last_words))
         return seconds, output
 
@@ -127,5 +138,6 @@ def build(subject: Subject, device: Device) -> Callable[[Point], BenchmarkCase]:
         timer=lambda _: command.time,
         sampling=Sampling(warmup=0, calls_per_sample=1),
         compared=lambda params, fixture, prepared, output: output,
+        details=lambda *_: command.doubts(),
         peak_bytes=lambda: command.peak_bytes,
     )
