@@ -110,6 +110,24 @@ def test_the_working_trees_data_must_not_pass_for_no_slowdown(capsys):
     ]
 
 
+def test_a_binary_of_the_working_tree_is_warned_of_from_records_too(capsys, monkeypatch):
+    monkeypatch.setattr("steadybench.report.style.save", lambda figure, path: None)
+    read = "[open(name, 'rb').read() for name in ('data', 'kernel.so')]"
+    commit({**bench("2", read), ".gitignore": "data\n*.so", "data": "1", "kernel.so": "\x7fELF"})
+    for measured in ("1 commit ", "0 commits"):
+        assert main(["history", "bench.py", "main"]) == 0
+        said = capsys.readouterr().out
+        assert f"Measured {measured}" in said and "read kernel.so from the working tree" in said
+
+
+@pytest.mark.parametrize(("package", "is_home"), [("python/fast", True), ("lib/fast", True), ("lib", False)])
+def test_a_copys_packages_come_before_installed_ones(package, is_home, repository, tmp_path):
+    (tmp_path / package).mkdir(parents=True)
+    (tmp_path / package / "__init__.py").touch()
+    folders = Tree(repository, tmp_path).search_path().split(os.pathsep)
+    assert (str(tmp_path / package.split("/")[0]) in folders) == is_home
+
+
 def test_an_interrupted_history_goes_on_and_a_new_commit_measures_only_itself(capsys, monkeypatch, tmp_path):
     built, compare, subject = tmp_path / "built", Jobs.compare, '=1+1, "$x$" <b>'
     flags = [
@@ -161,7 +179,8 @@ def test_one_version_of_the_cases_is_preferred_only_if_it_imports_the_project(re
     def versions():
         return Versions(repository, repository / "bench.py", line.line_of_range(repository, "main", None))
 
-    commit(work(2))
+    Path("package").mkdir()
+    commit({**work(2), "package/__init__.py": "", "package/os.py": ""})
     commit(bench("2", "import os"))
     commit(bench("3", "import os"))
     own = versions()
@@ -169,6 +188,9 @@ def test_one_version_of_the_cases_is_preferred_only_if_it_imports_the_project(re
     assert [own.differ(*own.line[at : at + 2]) for at in (0, 1)] == [False, True]
     Path("bench.py").write_text(bench("3", "from work import MS")["bench.py"])
     assert versions().uses_the_project(is_built=False) and versions().newest_name == "the working tree's"
+    for before in ("import package.os", "from . import helper"):
+        Path("bench.py").write_text(bench("3", before)["bench.py"])
+        assert versions().uses_the_project(is_built=False)
     for module in ("ctypes", "an_extension"):
         Path("bench.py").write_text(bench("3", f"import {module}")["bench.py"])
         assert [versions().uses_the_project(is_built) for is_built in (False, True)] == [False, True]

@@ -20,6 +20,7 @@ from steadybench.measure.remote import how_it_ended
 
 WORKING_TREE = "."
 OWN_PACKAGE = Path("src/steadybench")
+PACKAGE_HOMES = ("python", "lib")  # where projects keep their packages, if not in src/ or at the top
 SUBMODULE_MODE = "160000"
 GIT_PLACES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 LOG_TAIL_BYTES = 1 << 14
@@ -168,8 +169,12 @@ class Tree:
         own = [
             self.counterpart(Path(entry)) for entry in (*given, *sys.path) if entry and is_local(Path(entry))
         ]
+        homes = [home for name in PACKAGE_HOMES if any((home := self.folder / name).glob("*/__init__.py"))]
+        homes = [home for home in homes if not (home / "__init__.py").exists()]
         folders = [
-            folder for folder in (*own, self.folder / "src", self.folder) if folder and folder.is_dir()
+            folder
+            for folder in (*own, self.folder / "src", self.folder, *homes)
+            if folder and folder.is_dir()
         ]
         outside = [entry for entry in given if not (is_local(Path(entry)) and self.counterpart(Path(entry)))]
         return os.pathsep.join(dict.fromkeys([*map(str, folders), *outside]))

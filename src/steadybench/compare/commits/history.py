@@ -75,6 +75,7 @@ class History:
             Memory.mark(self.anchor, *each) for curve in curves for each in curve.entries.items()
         }
         self._memory.save()
+        self.jobs.borrowed |= self._memory.borrowed & self._kept.read
         self.notes += self.jobs.warnings
         return curves
 
@@ -164,6 +165,9 @@ class History:
             self._kept.add(self.jobs.latest)
             self.measured[commit].add(self.jobs.latest)
         self.fresh.add(commit)
+        if self.jobs.borrowed - self._memory.borrowed:
+            self._memory.borrowed |= self.jobs.borrowed
+            self._memory.save()
 
     def _summary(self, commit: Commit, names: Collection[str] | None = None) -> str:
         own = self.measured[commit]

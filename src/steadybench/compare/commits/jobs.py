@@ -3,7 +3,7 @@
 import contextlib
 import filecmp
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from steadybench.runner.loop import Runner
 from steadybench.runner.rounds import Evidence, Method, unmeasured
 
 UNPACED = "cannot time it"  # in the note of a point that only the other commit fails
+BINARY_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # of programs and libraries, on Linux and macOS
 # Given the log ratios of each point that runs, by its row's name: the points that need another pair.
 More = Callable[[Mapping[str, Sequence[float]]], Collection[str]]
 
@@ -71,6 +72,16 @@ def job_subject(
         code=tuple(identity["code"]),
         method=f"{__name__}:Jobs",
     )
+
+
+def _stands_in(file: Path, own: Path) -> bool:
+    """For a commit's `own`. Data that git does not hold is the same for all, but a binary was built from one commit."""
+    with contextlib.suppress(OSError):
+        if own.exists():
+            return not filecmp.cmp(file, own, shallow=False)
+        with file.open("rb") as opened:
+            return opened.read(4) in BINARY_STARTS
+    return False
 
 
 @dataclass
@@ -237,13 +248,15 @@ class Jobs:
     def _note_borrowed(self, runner: Runner, commits: Sequence[Commit]) -> None:
         """A relative path starts at the current folder, so both sides would read the working tree's file."""
         repository = self.copies.versions.repository
-        for path in (Path(name.partition(":")[2]) for name in runner.used if name.startswith(f"{FILE}:")):
-            for commit in commits if path.is_relative_to(repository) else ():
-                with contextlib.suppress(OSError):
-                    if not filecmp.cmp(
-                        path, self.copies.folder(commit) / path.relative_to(repository), False
-                    ):
-                        self.borrowed.add(str(path.relative_to(repository)))
+        for name in self.in_working_tree(runner.used):
+            if any(_stands_in(repository / name, self.copies.folder(commit) / name) for commit in commits):
+                self.borrowed.add(name)
+
+    def in_working_tree(self, used: Iterable[str], root: str = "") -> set[str]:
+        """Of all that workers used, the files there, by their paths from its top. Relative ones start at `root`."""
+        top = self.copies.versions.repository
+        paths = (Path(root, name.partition(":")[2]) for name in used if name.startswith(f"{FILE}:"))
+        return {str(path.relative_to(top)) for path in paths if path.is_relative_to(top)}
 
     @property
     def warnings(self) -> list[str]:
@@ -251,5 +264,5 @@ class Jobs:
             return []
         return [
             f"The cases read {min(self.borrowed)} from the working tree, not from each commit, so no change to it "
-            "can show. Start its path at `Path(__file__).parent`."
+            "can show. Start its path at `Path(__file__).parent`, and give --build if it is compiled."
         ]

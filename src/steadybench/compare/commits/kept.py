@@ -71,6 +71,7 @@ class Kept:
         for _, record in read_records(jobs.results, recorded.SUITE.name, warning=True):
             self.add(record)
         self.changes: dict[str, None] = {}  # why records that were there do not count
+        self.read: set[str] = set()  # from the working tree, for those that do
 
     def add(self, record: Record) -> None:
         if record.points and MARK in (identity := record.basis.get("identity", {})):
@@ -87,6 +88,7 @@ class Kept:
         measured = Measured()
         for record in (record for record, change in zip(records, changes, strict=True) if not change):
             measured.add(record)
+            self.read |= self._jobs.in_working_tree(record.used.states, record.used.root)
         return measured
 
     def _change(self, record: Record, anchor: Commit, commit: Commit) -> str | None:
@@ -108,9 +110,11 @@ class Memory:
         self._all: dict[str, Json] = {}
         self.anchor: str | None = None
         self.settled: set[str] = set()
+        self.borrowed: set[str] = set()  # as in `Jobs`; only a run that has the copies can tell
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             self._all = dict(json.loads(self._path.read_bytes()))
             self.anchor, self.settled = str(self._all[file]["anchor"]), set(self._all[file]["settled"])
+            self.borrowed = set(self._all[file]["borrowed"])
 
     @staticmethod
     def mark(anchor: Commit, commit: Commit, entry: Entry) -> str:
@@ -118,5 +122,9 @@ class Memory:
         return digest([anchor.hash, commit.hash, entry.row.name, entry.log_ratios[:1]])[:12]
 
     def save(self) -> None:
-        self._all[self._file] = {"anchor": self.anchor, "settled": sorted(self.settled)}
+        self._all[self._file] = {
+            "anchor": self.anchor,
+            "settled": sorted(self.settled),
+            "borrowed": sorted(self.borrowed),
+        }
         write_atomically(self._path, json.dumps(self._all))

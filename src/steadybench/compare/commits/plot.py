@@ -54,7 +54,8 @@ def _panel(axes: Axes, history: History, curve: Curve) -> None:
             places[at], values[at], "o", color=POINT, markerfacecolor="white", markersize=size, zorder=4
         )
     gaps = sorted(set(range(len(line))) - set(places))
-    axes.plot(gaps, [0.04] * len(gaps), "x", color=NEUTRAL, transform=axes.get_xaxis_transform())
+    on_the_axis = axes.get_xaxis_transform()  # any higher, and a cross would be read as a time
+    axes.plot(gaps, [0] * len(gaps), "x", color=NEUTRAL, transform=on_the_axis, clip_on=False, zorder=4)
     _mark_steps(axes, history, curve, places)
     room = 1 + max(history.jobs.threshold, 0.01)  # so that noise does not fill the panel
     axes.set_ylim(
@@ -87,7 +88,7 @@ def history_plot(history: History, curves: Sequence[Curve]) -> Figure:
         f"The oldest commit is on the left. Bars: 95% intervals. Dashed: a step of over "
         f"{history.jobs.threshold * 100:g}%. Grey line: the level between steps.",
         *["Hollow: an outlier."] * any(curve.shape.outliers for curve in shown),
-        *["Cross: no time."] * any(len(curve.entries) < len(history.line) for curve in shown),
+        *["Cross on the axis: no time."] * any(len(curve.entries) < len(history.line) for curve in shown),
         *[f"Not drawn: {len(curves) - len(shown)} more points."] * (len(curves) > len(shown)),
     ]
     caption = textwrap.fill(" ".join(remarks), int(figure.get_figwidth() * 16))

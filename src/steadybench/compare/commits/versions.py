@@ -96,16 +96,26 @@ class Versions:
         except (SyntaxError, ValueError):
             return False
         names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-        names |= {
-            node.module or alias.name
-            for node in nodes
-            if isinstance(node, ast.ImportFrom)
-            for alias in node.names
-        }
-        listed = git(self.repository, "ls-tree", "-r", "-z", "--name-only", self.line[-1].hash) or ""
-        paths = (PurePosixPath(path) for path in listed.split("\0") if path.endswith(MODULE_SUFFIXES))
-        modules = {part for path in paths if str(path) != self.place for part in path.with_suffix("").parts}
+        names |= {node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module}
+        if any(isinstance(node, ast.ImportFrom) and node.level for node in nodes):
+            return True
         tops = {name.partition(".")[0] for name in names}
         if is_built and any(top in LOADERS or not (top in sys.modules or find_spec(top)) for top in tops):
             return True
-        return not tops.isdisjoint(modules)
+        return not tops.isdisjoint(self._top_level_modules())
+
+    def _top_level_modules(self) -> set[str]:
+        """A package's own `numpy.py` is not what `import numpy` finds, unless it lies beside the file."""
+        listed = git(self.repository, "ls-tree", "-r", "-z", "--name-only", self.line[-1].hash) or ""
+        paths = {PurePosixPath(path) for path in listed.split("\0") if path.endswith(MODULE_SUFFIXES)}
+        file = PurePosixPath(self.place)
+        packages = {path.parent for path in paths if path.name == "__init__.py"} - {
+            file.parent,
+            PurePosixPath(),
+        }
+        return {
+            part.name
+            for path in paths - {file}
+            for part in (path.with_suffix(""), *path.parents)
+            if part.parent not in packages
+        }
