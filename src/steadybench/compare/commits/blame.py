@@ -113,7 +113,7 @@ def _described(culprit: Culprit | None) -> Json:
         "commit": commit and commit.hash,
         "subject": commit and commit.subject,
         "against": culprit and culprit.step.commits[0].hash,
-        **_figures(culprit and culprit.step.estimate),
+        **_figures(culprit.step.estimate if culprit else None),
         "pairs": culprit and culprit.step.pairs,
         "share": culprit and culprit.share,
         "outputs": culprit and culprit.row.outputs,

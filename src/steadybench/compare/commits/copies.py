@@ -57,7 +57,8 @@ class Copies:
         """Raises NotRunning."""
         if commit in self._unbuilt:
             raise self._unbuilt[commit]
-        copy = self._copies[commit] = self._copies.pop(commit, None) or self._made(commit)
+        copy = self._copies.pop(commit) if commit in self._copies else self._made(commit)
+        self._copies[commit] = copy
         if len(self._copies) > MAX_COPIES:
             shutil.rmtree(self._copies.pop(next(iter(self._copies))).side.scratch, ignore_errors=True)
         version = self.versions.used_by(commit)

@@ -53,7 +53,7 @@ def _listed(repository: Path, *arguments: str) -> list[Commit] | None:
 
 
 def commit_named(repository: Path, revision: str) -> Commit:
-    (commit,) = _listed(repository, "--max-count=1", commit_of(repository, revision)) or ()
+    (commit,) = _listed(repository, "--max-count=1", commit_of(repository, revision)) or []
     return commit
 
 
