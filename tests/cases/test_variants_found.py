@@ -78,7 +78,7 @@ def called(subject, point):
             ["reference", "a", "b"],
         ),
         ("case(a, inputs=make, params=N, reference=b), case(b, inputs=make, params=N)", "b", ["b", "a"]),
-        ("*(case(f, inputs=make, params=N, group='sums') for f in (a, b))", "sums", ["a", "b"]),
+        ("*(case(f, inputs=make, params=N, variant_of='sums') for f in (a, b))", "sums", ["a", "b"]),
         (
             "case(a, inputs=make, params=N, variant_of='b'), case(b, inputs=np.arange(9).take, params=N)",
             "b",
@@ -100,6 +100,8 @@ def called(subject, point):
                 ("sum (reference)", "inputs=make, reference=sum"),
                 ("reference", "inputs=lambda n, **_: make(n), reference=lambda x: sum(x)"),
                 ("reference", "inputs=lambda n, tile: (make(n), tile), reference=lambda x, _: sum(x)"),
+                ("reference", "inputs=lambda n, tile: (*[make(n)], tile), reference=lambda x, tile: sum(x)"),
+                ("reference", "inputs=lambda n, tile: (make(n),) + (tile,), reference=lambda x, _: sum(x)"),
                 ("tiled (reference)", "inputs=lambda **p: make(p['n']), reference=tiled, settings='tile'"),
             ]
         ),
@@ -119,6 +121,9 @@ def test_the_natural_ways_to_write_variants(plan, cases, family, names):
         "case(a, inputs=make, params=N, reference=ref)",
         "case(sum, inputs=make, params=N), case(max, inputs=make, params=N)",
         "*(case(f, inputs=make, params=N, reference=f, group='numpy') for f in (sum, max))",
+        "*(case(f, inputs=make, params=N, group='numpy') for f in (sum, sorted))",
+        "*(case(f, inputs=make, params=N, reference=r, group='numpy') for f, r in ((a, ref), (len, None)))",
+        "case(tiled, inputs=lambda n, tile: (*[make(n)], tile), params=N | {'tile': [1, 2]}, reference=max)",
         "case(a, inputs=make, params=N, reference=ref), case(b, inputs=lambda n: [0] * n, params=N, reference=ref)",
         "*(case(a, inputs=lambda n, k=k: [k] * n, params=N, reference=ref) for k in (1, 2))",
         "*(case(a, np.full(9, k), reference=ref) for k in (1, 2))",
@@ -185,7 +190,7 @@ def test_params_can_vary_together(plan, given):
 
 
 def test_a_cases_own_sweep_wins_over_its_groups(plan):
-    cases = "*(case(f, inputs=make, params=N, group='sums') for f in (a, b))"
+    cases = "*(case(f, inputs=make, params=N, group='sums', variant_of='sums') for f in (a, b))"
     assert contests(plan(cases, {"a": {"n": [2]}, "sums": {"n": [2, 3]}})) == {
         ("sums", "n=2"): ["a", "b"],
         ("sums", "n=3"): ["b"],

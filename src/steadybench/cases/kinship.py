@@ -130,9 +130,9 @@ def _by_declaration(cases: Sequence[BenchmarkCase]) -> Iterable[list[int]]:
 
 
 def _by_inputs(cases: Sequence[BenchmarkCase], likeness: Likeness) -> Iterator[list[int]]:
-    """Functions that get the same arguments, and that share a reference or a group.
+    """Functions that get the same arguments, and that share a reference.
 
-    The arguments are looked at last, as they may be large.
+    A group is no bond: it may hold a sort and a sum. The arguments are looked at last, as they may be large.
     """
     recipes = {n: case.recipe for n, case in enumerate(cases) if case.recipe and not case.variant_of}
     answers = {
@@ -141,17 +141,12 @@ def _by_inputs(cases: Sequence[BenchmarkCase], likeness: Likeness) -> Iterator[l
         if len(recipes) > 1 and recipe.of_reference and not recipe.of_reference.is_vacuous
     }
     of_function = {id(recipes[number].reference): answer for number, answer in answers.items()}
-    shared = defaultdict[tuple[str, Hashable], list[int]](list)
+    shared = defaultdict[Hashable, list[int]](list)
     for number, recipe in recipes.items():
         for answer in {answers.get(number), of_function.get(id(recipe.function))} - {None}:
-            shared["reference", answer].append(number)
-        if recipe.group:
-            shared["group", recipe.group].append(number)
-    for bond, candidates in shared.items():
+            shared[answer].append(number)
+    for candidates in shared.values():
         alike = defaultdict(list)
         for number in candidates if len(candidates) > 1 else ():
             alike[likeness(recipes[number].inputs), likeness(recipes[number].arguments)].append(number)
-        for related in alike.values():
-            # A group with several references holds several jobs.
-            if bond[0] == "reference" or len({answers[n] for n in related if n in answers}) < 2:
-                yield related
+        yield from alike.values()

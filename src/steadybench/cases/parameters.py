@@ -76,18 +76,31 @@ class Parameters:
             return False
         return all(each in (None, 0, 1, "") for each in code.co_consts)
 
-    def handed_on(self) -> dict[str, int]:
-        """Each that is read only to be returned at the end of a tuple, with its place there."""
-        if not self._code or [each.opname for each in self._instructions[-2:]] != [
-            "BUILD_TUPLE",
-            "RETURN_VALUE",
-        ]:
+    def place(self, keyword: str) -> int | None:
+        return self._positional.index(keyword) if keyword in self._positional else None
+
+    def handed_on(self) -> dict[str, int | None]:
+        """Each that is read only to be returned at the end of a tuple, with its place there.
+
+        That is None after an unknown number of others, as in `(*make(n), tile)` and `make(n) + (tile,)`.
+        """
+        steps = list(self._instructions)
+        if not steps or steps.pop().opname != "RETURN_VALUE":
             return {}
-        found, place = dict[str, int](), self._instructions[-2].argval
-        for instruction in reversed(self._instructions[:-2]):
-            for name in reversed(_loaded(instruction)):
-                place -= 1
-                found |= {name: place} if place >= 0 and self._loads[name] == 1 and self.names(name) else {}
-            if not _loaded(instruction) or instruction.is_jump_target:
+        last = steps.pop() if steps else None
+        is_sum = bool(last and (last.opname, last.argrepr) == ("BINARY_OP", "+"))
+        last = steps.pop() if is_sum else last
+        if last is None or not (
+            last.opname == "BUILD_TUPLE" or "LIST_TO_TUPLE" in last.opname + last.argrepr
+        ):
+            return {}
+        is_counted, names = last.opname == "BUILD_TUPLE", list[str]()
+        for step in (each for each in reversed(steps) if each.opname != "LIST_APPEND"):
+            names += reversed(_loaded(step))
+            if not _loaded(step) or step.is_jump_target:
                 break
-        return found
+        return {
+            name: last.argval - back if is_counted and not is_sum else None
+            for back, name in enumerate(names[: last.argval] if is_counted else names, 1)
+            if self._loads[name] == 1 and self.names(name)
+        }

@@ -86,7 +86,9 @@ class Recipe:
             return not self._is_for_reference(name) or not (
                 reference.reads(name) or reference.are_all_ignored
             )
-        place = inputs.handed_on().get(name)
+        if name not in (places := inputs.handed_on()):
+            return False
+        place = self._of_function.place(name) if places[name] is None else places[name]
         if place is None or reference is None or reference.are_all_ignored:
             return False
         return not reference.reads_place(place)
