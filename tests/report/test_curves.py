@@ -64,6 +64,14 @@ def test_other_cases_get_curves_where_a_size_varies_and_bars_elsewhere():
     ]
 
 
+def test_a_point_about_memory_is_drawn_by_its_peak():
+    weighed = [case("peakmem", 1, n=n) | {"measures": "memory", "peak_memory_mb": 40 + n} for n in (10, 20)]
+    for others in ([], [case("sort", n, n=n) for n in (1, 2)]):
+        *times, peaks = cases_plot(frame([*weighed, *others])).axes
+        assert [bar.get_width() for bar in peaks.patches] == [50, 60] and "MB" in peaks.get_xlabel()
+        assert [list(curves(axes)) for axes in times] == [["sort"]] * bool(others)
+
+
 def test_hat_sizes_that_vary_together_share_an_axis():
     rows = (
         row(n, case="gemm", package="p.hat", sizes=f"M={n} N={n} K={2 * n} a=0.5", timer="native")

@@ -101,3 +101,13 @@ def draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str], every_ms: n
         axes.set_xlim(every_ms.min() / 3, every_ms.max() * 3)
         axes.set_xlabel("Median time per call (logarithmic)")
     axes.xaxis.set_major_formatter(lambda ms, _: duration(ms) if ms > 0 else "0")
+
+
+def draw_peaks(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
+    """For rows whose answer is their memory. A peak has no interval."""
+    peaks_mb = rows["peak_memory_mb"].to_numpy(float)
+    bars = axes.barh(range(len(rows)), peaks_mb, height=0.65, color=style.COLOURS[0])
+    for bar, name in zip(bars, names, strict=True):
+        bar.set_label(name)
+    _label_rows(axes, names, [f"{mb:,.1f} MB" for mb in peaks_mb])
+    axes.set_xlabel("Peak memory of the process (MB)")

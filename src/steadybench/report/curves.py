@@ -107,29 +107,40 @@ def time_by_size(
 ) -> Figure:
     """For each row: its case's name in `lines`, its params in `sizes` (a variant's without its settings), and
     all of that in `names`, for a bar."""
-    every = frames.completed(table, (FAMILY, VARIANT, BASELINE, STANDING, "mode", "checked"), SPEEDUPS)
+    texts = (FAMILY, VARIANT, BASELINE, STANDING, "mode", "checked", "measures")
+    every = frames.completed(table, texts, (*SPEEDUPS, "peak_memory_mb"))
     every = paced.ranked(every).assign(line=list(lines), sizes=list(sizes), name=list(names))
     rows = frames.measured(every)
+    is_weighed = (rows["measures"] == "memory") & rows["peak_memory_mb"].notna()
+    rows, weighed = rows[~is_weighed], rows[is_weighed]
     places = rows.groupby(frames.device_names(rows), sort=False)
     charts = [chart for place, own in places for chart in _charts(own, str(place), title)]
     charts, extra = charts[:MAX_CHARTS], len(charts) - MAX_CHARTS
-    if not charts and not (rows[BASELINE] != "").any():
+    if not charts and weighed.empty and not (rows[BASELINE] != "").any():
         return bars.time_per_call(table, names, title, *remarks)
     rest = rows.drop(index=[label for chart in charts for label in chart.rows.index])
-    figure, chart_panels, bar_panels = _laid_out(charts, rest)
+    listed = [
+        (str(at), own)
+        for part in (rest, weighed)
+        for at, own in part.groupby(frames.device_names(part), sort=False)
+    ]
+    figure, chart_panels, bar_panels = _laid_out(charts, [len(own) for _, own in listed])
     for chart, panels in zip(charts, chart_panels, strict=True):
         _draw_chart(chart, panels)
-    for (place, own), axes in bar_panels:
+    for (place, own), axes in zip(listed, bar_panels, strict=True):
         shown = _best_first(own).head(bars.MAX_ROWS)
-        bars.draw_times(axes, shown, list(shown["name"]), shown["rank_ms"].to_numpy(float))
+        if shown.index[0] in weighed.index:
+            bars.draw_peaks(axes, shown, list(shown["name"]))
+        else:
+            bars.draw_times(axes, shown, list(shown["name"]), shown["rank_ms"].to_numpy(float))
         facets.set_title(axes, title, place)
         axes.set_xlabel(axes.get_xlabel().replace("Median time", "Time"))  # a paced row's is its steady time
-    is_cut = any(len(own) > bars.MAX_ROWS for (_, own), _ in bar_panels)
+    is_cut = any(len(own) > bars.MAX_ROWS for _, own in listed)
     said = (
         *_intervals(rows),
         f"Not checked against a reference: {(rows['checked'] != 'True').sum():,} points."
         * _any_unchecked(rows),
-        "Orange: output not checked." * bool((rest["checked"] != "True").any()),
+        "Orange rows: output not checked." * bool((rest["checked"] != "True").any()),
         flagged.remark(rows),
         f"{extra} more panels of curves are drawn as bars." * (extra > 0),
         f"Only the first {bars.MAX_ROWS} bars of each device are drawn." * is_cut,
@@ -167,18 +178,17 @@ def _best_first(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _laid_out(
-    charts: Sequence[_Chart], rest: pd.DataFrame
-) -> tuple[Figure, list[list[Axes]], list[tuple[tuple[str, pd.DataFrame], Axes]]]:
+    charts: Sequence[_Chart], bar_counts: Sequence[int]
+) -> tuple[Figure, list[list[Axes]], list[Axes]]:
     """Two panels to a row, where a family's times and speed-ups stay side by side. Bars take a whole row."""
     spans = [1 + chart.has_speedups for chart in charts]
     columns, starts, used = max(1, min(2, sum(spans))), [], 0
     for span in spans:
         starts.append(used := used + (span == 2 and used % 2))
         used += span
-    listed = [(str(place), own) for place, own in rest.groupby(frames.device_names(rest), sort=False)]
     chart_rows = -(-used // columns)
     heights = [CHART_INCHES[1]] * chart_rows
-    heights += [1.3 + bars.ROW_INCHES * min(len(own), bars.MAX_ROWS) for _, own in listed]
+    heights += [1.3 + bars.ROW_INCHES * min(count, bars.MAX_ROWS) for count in bar_counts]
     figure = Figure(figsize=(max(7.0, CHART_INCHES[0] * columns), sum(heights)), layout="constrained")
     # Apart, so that the bars' long names leave the curves their room.
     parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
@@ -186,7 +196,7 @@ def _laid_out(
     panels = [cells[start : start + span] for start, span in zip(starts, spans, strict=True)]
     for unused in set(cells) - {axes for own in panels for axes in own}:
         unused.set_axis_off()
-    return figure, panels, list(zip(listed, (part.subplots() for part in parts[chart_rows:]), strict=True))
+    return figure, panels, [part.subplots() for part in parts[chart_rows:]]
 
 
 def _looks(chart: _Chart) -> tuple[dict[str, dict[str, Any]], list[str]]:
