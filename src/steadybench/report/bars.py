@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from steadybench.report import flagged, frames, style
+from steadybench.report.palette import NEUTRAL
 from steadybench.report.units import duration
 
 ROW_INCHES = 0.3
@@ -106,7 +107,7 @@ def draw_times(axes: Axes, rows: pd.DataFrame, names: Sequence[str], every_ms: n
 def draw_peaks(axes: Axes, rows: pd.DataFrame, names: Sequence[str]) -> None:
     """For rows whose answer is their memory. A peak has no interval."""
     peaks_mb = rows["peak_memory_mb"].to_numpy(float)
-    bars = axes.barh(range(len(rows)), peaks_mb, height=0.65, color=style.COLOURS[0])
+    bars = axes.barh(range(len(rows)), peaks_mb, height=0.65, color=NEUTRAL)
     for bar, name in zip(bars, names, strict=True):
         bar.set_label(name)
     _label_rows(axes, names, [f"{mb:,.1f} MB" for mb in peaks_mb])
