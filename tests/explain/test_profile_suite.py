@@ -69,6 +69,17 @@ def test_a_suites_name_still_asks_for_kernel_time_alone():
     assert config["profile"] == ["sparse", "matmul"] and "profile" not in enabled_suites(config)
 
 
+def test_the_name_of_a_suite_that_does_not_run_is_a_cases():
+    Path("cases.py").write_text(CASES)
+    given = {"cases": {"files": "cases.py"}}
+    assert named(["matmul", "decode"], **given) == [("matmul", "hot_op")] * 2
+    config = parse_config(given | {"suites": [], "profile": "decode", "calibrate": False})
+    assert not Planner(config, Path("results")).plan("profile").jobs
+    for suites, profile, joins in (([], "matmul", True), (["matmul"], "matmul", False), ([], "cases", False)):
+        config = parse_config(given | {"suites": suites, "profile": profile})
+        assert ("profile" in enabled_suites(config)) == joins
+
+
 def test_a_profile_is_a_cached_job_of_its_own_with_a_row_for_each_function(tmp_path):
     Path("cases.py").write_text(CASES)
     given = {"suites": [], "cases": {"files": "cases.py"}, "rounds": 1, "calibrate": False}

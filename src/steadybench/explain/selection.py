@@ -49,6 +49,19 @@ def entries(config: Json) -> list[str]:
     return [entry for entry in config[NAME] if entry not in _suite_names()]
 
 
+def _runs(suite: Suite, config: Json) -> bool:
+    return suite.name in config["suites"] or bool(suite.joins and suite.joins(config))
+
+
+def namesakes(config: Json) -> list[str]:
+    """Of suites that do not run. A user's case may well be called `matmul` or `decode`."""
+    suites = installed(Suite).working if config["cases"]["files"] else {}
+    named = (
+        suites[entry] for entry in config[NAME] if entry in suites and entry not in (NAME, "calibration")
+    )
+    return [suite.name for suite in named if not _runs(suite, config)]
+
+
 def _fits(word: str, subject: Subject, point: Point, is_loose: bool) -> bool:
     key, is_setting, value = word.partition("=")
     if is_setting:
@@ -106,12 +119,16 @@ def selected(context: PlanContext, device: Device) -> list[Subject]:
     """Among the suites of this run, or else among those that bring their own cases."""
     config = context.config
     able = [suite for suite in installed(Suite).working.values() if suite.timed and not suite.paired]
-    running = [
-        suite for suite in able if suite.name in config["suites"] or (suite.joins and suite.joins(config))
-    ]
+    running = [suite for suite in able if _runs(suite, config)]
     subjects = _subjects_of(running, context, device)
     spare = [suite for suite in able if suite not in running and suite.backends]
-    chosen: set[tuple[int, int]] = set()
+    idle = namesakes(config)
+    chosen = {
+        (one, two)
+        for one, subject in enumerate(subjects)
+        for two, point in enumerate(subject.points)
+        if subject.suite == "cases" and point.case in idle
+    }
     for entry in entries(config):
         if not (found := _named(entry, subjects)):
             subjects, spare = subjects + _subjects_of(spare, context, device), []

@@ -7,11 +7,12 @@ from steadybench.explain import selection
 from steadybench.explain.selection import NAME
 from steadybench.files.settings import Setting
 from steadybench.measure.devices import Device
-from steadybench.measure.suite import Subject
+from steadybench.measure.suite import Json, Point, Subject
 from steadybench.plugin.kinds import Derived, PlanContext, Suite
 
 POINT_COLUMNS = ("suite", "subject", "mode", "params")
 PART_COLUMNS = ("name", "kind", "own_ms", "share_pct", "calls", "where", "operations")
+METHOD = "steadybench.explain.job:take_round"
 WORKER_S = 3.0  # for a scheduler's estimate
 
 
@@ -30,7 +31,7 @@ def _profiled(subject: Subject, workers: int) -> Subject:
         subject,
         name=f"{subject.suite}-{subject.name}",
         points=points,
-        method="steadybench.explain.job:take_round",
+        method=METHOD,
         identity={"suite": subject.suite, "workers": workers, **subject.identity},
         source={
             **subject.source,
@@ -44,15 +45,25 @@ def _profiled(subject: Subject, workers: int) -> Subject:
     )
 
 
+def _idle(name: str) -> Subject:
+    """No error, since one config may serve runs with and without that suite."""
+    point = Point(name, outcome=("skipped", f"the suite {name} is not in `suites`, and no case has its name"))
+    return Subject(name, name, METHOD, (point,))
+
+
+def _is_asked(config: Json) -> bool:
+    return bool(selection.entries(config) or selection.namesakes(config))
+
+
 def subjects(context: PlanContext, device: Device) -> list[Subject]:
-    if not selection.entries(context.config):
+    if not _is_asked(context.config):
         raise BenchmarkError(
             f"`{NAME}` names no case. Give one, as in `{NAME}: unet`, or `cases:matmul` if a suite has its name."
         )
-    return [
-        _profiled(each, each.rounds or context.config["rounds"])
-        for each in selection.selected(context, device)
-    ]
+    found = selection.selected(context, device)
+    named = {point.case for each in found for point in each.points}
+    found += [_idle(name) for name in selection.namesakes(context.config) if name not in named]
+    return [_profiled(each, each.rounds or context.config["rounds"]) for each in found]
 
 
 SUITE = Suite(
@@ -70,7 +81,7 @@ SUITE = Suite(
     parameters=("mode", "params"),
     plots=(Derived(NAME, "steadybench.explain.plot:own_times"),),
     answers=("steadybench.explain.answers:answers",),
-    joins=lambda config: bool(selection.entries(config)),
+    joins=_is_asked,
     export="steadybench.explain.export:export",
     closing="steadybench.explain.closing:lines",
     timed=False,
