@@ -6,11 +6,11 @@ import xml.etree.ElementTree as ET
 import numpy as np
 import pytest
 
-from steadybench.explain import wording
+from steadybench.explain import views, wording
 from steadybench.explain.explanation import MAX_PAIRS, MIN_PAIRS, explain, explanation_of
 from steadybench.explain.flame import Flame, as_svg
 from steadybench.explain.profile import Profile
-from steadybench.traces.stacks import FUNCTION, MODULE, OPERATION, Frame
+from steadybench.traces.stacks import FUNCTION, LIBRARY, MODULE, OPERATION, Frame
 
 
 def frame(text, folder):
@@ -49,6 +49,19 @@ def test_a_large_likely_change_comes_before_a_certain_trifle():
     a, b = {"run;wild": 1, "run;tame": 1}, {"run;wild": 30, "run;tame": 1.5}
     found = explanation_of(pairs(a, b, count=4, noise={"run;wild": 0.9}), 30)
     assert [(row.name, row.stands_out) for row in found.functions] == [("wild", False), ("tame", True)]
+
+
+def test_the_flame_graph_has_the_tables_times():
+    a = {"run;wild": 3, "run;wild;!add": 5, "run;wild;!mul": 5, "run;tame": 1}
+    found = explanation_of(pairs(a, a | {"run;tame": 2}, count=4, noise=dict.fromkeys(a, 0.9)), 1)
+    (run,) = Flame.of_change("", "AB", found).tree().callees.values()
+    drawn = {frame.name: node.ms for frame, node in run.callees.items()}
+    assert drawn == {row.name: pytest.approx([row.a_ms, row.b_ms]) for row in found.functions}
+
+
+def test_a_numpy_function_is_not_named_by_its_shim():
+    stack = (frame("run", "/a"), Frame(LIBRARY, "numpy.cumsum"), Frame(LIBRARY, "numpy._wrapfunc"))
+    assert views.operation(stack).name == "numpy.cumsum" and views.operation(stack[:1]) is None
 
 
 def test_equal_sides_seldom_have_a_row_that_stands_out():

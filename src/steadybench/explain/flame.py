@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from html import escape
 
+import numpy as np
+
 from steadybench.explain import views
 from steadybench.explain.changes import stack_changes
 from steadybench.explain.explanation import Explanation
@@ -45,10 +47,13 @@ class Flame:
         assert times is not None
         a, b, change = *map(views.typical, times.ms), stack_changes(times)
         clear = {row.name for row in found.functions if row.stands_out}
-        ms = {
-            stack: (one, max(0.0, one + more) if two else 0.0)
-            for stack, one, two, more in zip(times.stacks, a, b, change, strict=True)
-        }
+        own = np.column_stack([a, np.where(b > 0, np.maximum(0.0, a + change), 0.0)])
+        rows = {(row.name, row.kind): (row.a_ms, row.b_ms) for row in found.functions}
+        for group in views.groups(times, views.owner):  # medians do not add up, and the table's are the surer
+            totals = own[group.members].sum(0)
+            wanted = rows.get((group.frame.name, group.kind), totals)
+            own[group.members] *= np.divide(wanted, totals, out=np.ones(2), where=totals > 0)
+        ms = dict(zip(times.stacks, own.tolist(), strict=True))
         changed = {stack: two - one for stack, (one, two) in ms.items() if views.owner(stack).name in clear}
         return Flame(title, sides, ms, changed)
 

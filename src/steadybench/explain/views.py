@@ -14,6 +14,7 @@ from steadybench.traces.stacks import FUNCTION, MODULE, OPERATION, SCOPE, Frame,
 OUTSIDE = Frame("other", "(outside any function or op)")
 KINDS = {MODULE: "layer", SCOPE: "layer"}  # for users, where the word is another
 MOSTLY = 0.5
+_SHIMS = "numpy._"  # such as `_wrapfunc`, through which many functions reach their C code
 View = Callable[[Stack], Frame | None]
 
 
@@ -32,7 +33,9 @@ def owner(stack: Stack) -> Frame:
 
 def operation(stack: Stack) -> Frame | None:
     """The op or library function that was running, unless it is a row of the first table."""
-    return stack[-1] if owner_depth(stack) < len(stack) else None
+    if not (below := stack[owner_depth(stack) :]):
+        return None
+    return below[0] if below[-1].name.startswith(_SHIMS) else below[-1]
 
 
 def callee(stack: Stack) -> str:
