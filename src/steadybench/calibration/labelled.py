@@ -58,7 +58,8 @@ def draw_kernels(axes: Axes, rows: pd.DataFrame, in_colour: bool) -> list[Callou
             top = own.iloc[-1]
             callouts.append(Callout(axes, style.label(name), top["intensity"], top["gflops"], look["color"]))
         at, zorder = (own["intensity"], own["gflops"]), 3.2 if place is None else 4.5
-        axes.plot(*at, color=look["color"], linewidth=0.7, alpha=0.6, zorder=3.1)
+        if own["flops"].is_unique:  # else another param varies too, and the line would zigzag
+            axes.plot(*at, color=look["color"], linewidth=0.7, alpha=0.6, zorder=3.1)
         (dots,) = axes.plot(*at, linestyle="none", markersize=5, zorder=zorder, label=name, **look)
         marks.describe(dots, own["size"])
         flagged.hollow_marks(axes, own, *at, look, 5, zorder + 0.1)
