@@ -66,6 +66,12 @@ def test_on_a_gpu_the_cache_is_not_the_hosts_and_the_job_is_short(name):
     assert 2 * parameters / 0.85 < through_host < 4 * parameters
 
 
+@pytest.mark.parametrize("suite", ["matmul", "calibration"])
+def test_a_suite_without_a_model_has_room_for_a_gpus_libraries(suite):
+    on_cpu, on_gpu = (asked_mb(LLAMA, suite, devices=device) for device in ("cpu", "cuda:0"))
+    assert on_gpu == on_cpu + 3000
+
+
 def test_heads_windows_and_the_models_reach_decide_the_cache():
     long = {"batch": {"sizes": 64, "context": 4096}}
     grouped = asked_mb(LLAMA, **long)

@@ -11,6 +11,8 @@ from steadybench.measure.cgroups import core_quota
 from steadybench.measure.telemetry import TELEMETRY_OFF
 
 KINDS = ("cpu", "cuda", "tpu")
+# What a worker is assumed to hold on the host for the driver, the kernels' code and the compiler.
+ACCELERATOR_HOST_MB = {"cuda": 3000, "tpu": 6000}
 _THREAD_VARIABLES = (
     "PJRT_NPROC",  # XLA's CPU pool, which ignores the others
     "OMP_NUM_THREADS",

@@ -130,7 +130,7 @@ class Subject:
     warmup: int | None = None  # these two override each case's sampling
     repeats: int | None = None
     method: str = "steadybench.runner.rounds:take_round"  # names a `Method` of that module
-    memory_mb: int = 2000  # estimate for a scheduler, libraries included
+    memory_mb: int = 2000  # estimate for a scheduler, with the libraries but for an accelerator's
     seconds_per_point: float = 5.0  # estimate for a scheduler
     forked: bool = False  # whether a load, or a round after the first, may be forked from a warm parent
     pacing: Pacing | None = None

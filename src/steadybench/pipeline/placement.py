@@ -7,7 +7,7 @@ from typing import Any
 
 from steadybench.errors import BenchmarkError
 from steadybench.files.settings import Schema, Setting, boolean, choice, integer, list_of, parse_section, text
-from steadybench.measure.devices import KINDS, Device, available_cores
+from steadybench.measure.devices import ACCELERATOR_HOST_MB, KINDS, Device, available_cores
 from steadybench.measure.suite import Pacing, Partner, Subject
 from steadybench.pipeline.registry import CONVERT, LOAD, SUITES
 from steadybench.plugin.kinds import SHARED_MB
@@ -115,12 +115,12 @@ def is_modelled(subject: Subject) -> bool:
 
 
 def _on_node(subject: Subject, device: Device) -> Subject:
-    suite = SUITES.get(subject.suite)
-    return (
-        suite.estimate(subject, replace(device, threads=_cores(device)))
-        if suite and suite.estimate
-        else subject
-    )
+    """A suite's round figures are for a CPU."""
+    if (suite := SUITES.get(subject.suite)) is None:
+        return subject
+    if suite.estimate:
+        return suite.estimate(subject, replace(device, threads=_cores(device)))
+    return replace(subject, memory_mb=subject.memory_mb + ACCELERATOR_HOST_MB.get(device.kind, 0))
 
 
 def _cores(device: Device) -> int:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from steadybench.measure.devices import Device
+from steadybench.measure.devices import ACCELERATOR_HOST_MB, Device
 from steadybench.measure.suite import Point
 from steadybench.models.costs import MB
 from steadybench.models.needs.engines import FLOAT32, TORCH_MB
 from steadybench.models.needs.work import LOAD, PREFILL, QUALITY, TRAIN, Work
 
-# On the host, for the driver, the kernels' code and the compiler.
-_ACCELERATOR_LIBRARIES_MB = {"cuda": 3000, "tpu": 6000}
 _PROBE_MB = 140  # our decoder's `libraries_mb` has room for it
 _CHECKED_LOGITS, _SCORED_LOGITS = 8 * 256, 4 * 128  # rows that are held at once, copies included
 # For each parameter in training: the weight, its gradient and two moments; and what the check keeps on the host.
@@ -128,7 +126,7 @@ def _on_host(work: Work, point: Point, on_cpu: bool) -> float:
 
 def host_bytes(work: Work, points: Sequence[Point], device: Device) -> float:
     on_cpu = device.kind == "cpu"
-    libraries_mb = work.habits.libraries_mb + _ACCELERATOR_LIBRARIES_MB.get(device.kind, 0)
+    libraries_mb = work.habits.libraries_mb + ACCELERATOR_HOST_MB.get(device.kind, 0)
     held = [_loading_bytes(work, on_cpu), *(_on_host(work, point, on_cpu) for point in points)]
     if not work.habits.is_decoder and any(point.case not in (LOAD, QUALITY) for point in points):
         held.append(on_cpu * weight_bytes(work) + _PROBE_MB * MB)
