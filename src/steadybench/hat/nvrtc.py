@@ -46,7 +46,11 @@ class Compiler:
         known = self._known_capabilities()
         target = max((n for n in known if n <= capability), default=None)
         if target is None:
-            raise SkipCase(f"NVRTC {self.version} is too new for this GPU (sm_{capability})", transient=True)
+            raise SkipCase(
+                f"NVRTC {self.version} is too new for this GPU (sm_{capability}). Point CUDA_HOME at CUDA 12, "
+                "or unset it and install nvidia-cuda-nvrtc-cu12",
+                transient=True,
+            )
         # Machine code loads on a driver older than NVRTC. PTX is for a GPU newer than NVRTC.
         form, prefix = ("CUBIN", "sm") if target == capability else ("PTX", "compute")
         exact = form == "CUBIN" and target >= FIRST_WITH_OWN_INSTRUCTIONS and self._major >= 12
