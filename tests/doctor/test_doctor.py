@@ -105,6 +105,7 @@ def test_an_accelerators_timers_are_read_against_the_second_clock(monkeypatch, q
 
     class Result:
         shape, dtype = (), "float32"
+        sharding = SimpleNamespace(device_set=[SimpleNamespace(platform="tpu")])
 
         def block_until_ready(self):
             clock.now, clock.due = clock.now + clock.due, 0.0

@@ -244,7 +244,10 @@ def test_a_stated_range_is_all_that_a_function_sees(package):
         timed(package, "sees", ranges={"x": [0, 2**40]})
     with pytest.raises(BenchmarkError, match="expected the lowest and the highest"):
         subject_of(package, ranges={"x": [1, 0]})
-    unused = {key: {} for key in ("functions", "references", "inputs", "flops", "bytes", "sizes")}
+    unused = {
+        key: {}
+        for key in ("functions", "references", "inputs", "flops", "bytes", "sizes", "variants", "settings")
+    }
     with pytest.raises(BenchmarkError, match="`ranges`: no function takes 'X'"):
         require_used(unused | {"ranges": {"X": [0, 1]}}, [load_package(package)])
 

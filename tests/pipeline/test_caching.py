@@ -260,7 +260,7 @@ def test_an_interrupted_force_leaves_no_old_round_standing_whatever_the_clocks_s
         ("measure/sampler.py", "STEADY_WINDOW = 3", "STEADY_WINDOW = 4", False),
         ("measure/devices.py", '"PJRT_NPROC"', '"OTHER"', False),
         ("hat/loop.py", "const size_t a", "volatile size_t a", False),
-        ("hat/nvrtc.py", '"long long"', '"long"', False),
+        ("hat/headers.py", '"long long"', '"long"', False),
         ("models/engines/native/linear.h", "#pragma once", "#pragma once\nint x;", False),
     ],
 )

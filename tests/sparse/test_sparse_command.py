@@ -34,7 +34,7 @@ def test_planning_imports_nothing_heavy():
 
 def test_the_default_is_one_round_of_the_smoke_preset_with_training():
     planned = subjects()
-    assert [subject.columns["group"] for subject in planned][-2:] == ["train", "tuned"]
+    assert [subject.columns["group"] for subject in planned][-3:] == ["train", "tuned", "unet"]
     assert {(subject.rounds, subject.check_every_round) for subject in planned} == {(1, False)}
     assert planned[0].points[0].params == {"N": 8192, "channels": 16, "layout": "isolated", "dtype": "fp32"}
     assert subjects("cuda")[0].points[0].params["dtype"] == "fp16"

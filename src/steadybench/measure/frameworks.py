@@ -14,10 +14,10 @@ def torch_on(device: Device) -> Any:
 
 def jax_memory(device: Device) -> dict[str, int]:
     """What JAX's allocator tells. Empty too with the `platform` allocator, which keeps no counts."""
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    if bridge is None or not bridge.backends_are_initialized():
+    jax, bridge = map(sys.modules.get, ("jax", "jax._src.xla_bridge"))
+    if jax is None or bridge is None or not bridge.backends_are_initialized():
         return {}
     try:
-        return sys.modules["jax"].devices(device.kind)[device.index].memory_stats() or {}
+        return jax.devices(device.kind)[device.index].memory_stats() or {}
     except (RuntimeError, IndexError):  # it was started without this device
         return {}

@@ -31,10 +31,11 @@ _GUIDE = Guide(
         "edges": "Pairs of voxels in the kernel map.",
         "kernel_volume": "Taps of the kernel.",
         "avg_neighbors": "Pairs for each row of the output.",
+        "by_layer": "Whether the case's time is also split by layer.",
         LAYER_COLUMN.format("*"): "That layer's share of the network's time, in percent.",
         LAYERS_SUM_COLUMN: _LAYERS_SUM,
     },
-    details=(LAYER_COLUMN.format("*"), LAYERS_SUM_COLUMN),
+    details=("by_layer", LAYER_COLUMN.format("*"), LAYERS_SUM_COLUMN),
     naming=("case", "backend", *_POINT[1:]),
     rounds_key="sparse.rounds",
 )

@@ -205,12 +205,13 @@ def _columns(entry: CatalogueCase, params: Json, mode: str, dtypes: Json, notes:
         "channels": params["channels"],
         "dtype": dtypes[params["dtype"]],
         "unit": entry.units[0],
+        **({BY_LAYER: True} if entry.group == "unet" else {}),
         **{key: params[key] for key in ("shuffle", "batches", "bin_format") if key in params},
         **({"note": notes[params["layout"]]} if params["layout"] in notes else {}),
     }
 
 
-LAYERS = "sparse_layers"
+LAYERS, BY_LAYER = "sparse_layers", "by_layer"
 _PLOTS = ("throughput", "cold_hot", "backends")
 SUITE = Suite(
     name="sparse",
@@ -225,7 +226,7 @@ SUITE = Suite(
         *(Derived(f"sparse_{name}", f"steadybench.sparse.plots:{name}") for name in _PLOTS),
         Derived(LAYERS, "steadybench.sparse.layers:plot", (LAYERS,)),
     ),
-    tables=(Derived(LAYERS, "steadybench.sparse.layers:table"),),
+    tables=(Derived(LAYERS, "steadybench.sparse.layers:table", only_with=BY_LAYER),),
     naming=("backend", "dtype"),
     parameters=("mode", "layout", "n", "channels"),
     answers=("steadybench.sparse.answers:answers",),
