@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from steadybench.files.terminal import printable, shortened
 from steadybench.models import tradeoff, variant_table
 from steadybench.models.ablation import closing as sweep
-from steadybench.models.ablation.columns import varied_keys
 from steadybench.models.doubts import brief, doubt_lines
 from steadybench.models.layout import (
     ABSENT,
@@ -38,6 +37,7 @@ from steadybench.models.standings import (
     shared_contexts,
     timed_by_suite,
 )
+from steadybench.records.varied import varied_keys
 
 MAX_ROWS = 8  # of a run's table, for each device
 MAX_SWEEP_ROWS = 24  # a sweep is read as a whole

@@ -7,6 +7,7 @@ import pandas as pd
 
 from steadybench.plugin.kinds import Engine
 from steadybench.plugin.registry import installed
+from steadybench.records.varied import VARIED, keys_in
 from steadybench.report.page.guides import MEDIANS, PACED, TIMES, Guide
 
 _VARIANT = ("checkpoint", "engine", "dtype", "settings")
@@ -232,7 +233,7 @@ _GUIDES = (
 
 
 def _swept(table: pd.DataFrame) -> dict[str, str]:
-    keys = (key for names in table["varied"].dropna().unique() for key in str(names).split(",") if key)
+    keys = keys_in(table[VARIED])
     return dict.fromkeys(keys, "A key of the model's config that the sweep varies: this row's value.")
 
 
@@ -256,7 +257,7 @@ def guides(tables: Mapping[str, pd.DataFrame]) -> Iterator[Guide]:
     )
     for guide in _GUIDES:
         table = tables.get(guide.table, pd.DataFrame())
-        swept = _swept(table) if "varied" in table else {}
+        swept = _swept(table) if VARIED in table else {}
         yield replace(
             guide,
             columns={**settings, **COLUMNS, **swept, **guide.columns},

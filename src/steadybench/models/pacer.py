@@ -10,12 +10,12 @@ from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import write_atomically
 from steadybench.files.settings import Schema, Setting, nearest, percent, positive_number, text
 from steadybench.measure.suite import Json, Pacing, Subject
-from steadybench.models.ablation.columns import varied_keys
 from steadybench.models.needs.size import size_of
 from steadybench.models.own import OWN
 from steadybench.models.search import demo_folder
 from steadybench.models.variants import NAMING
 from steadybench.plugin.kinds import PlanContext, Source
+from steadybench.records.varied import varied_keys
 
 AUTO, NONE = "auto", "none"
 

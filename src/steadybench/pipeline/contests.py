@@ -30,7 +30,7 @@ class Contests(Field):
 
     def origins(self, stored: Mapping[str, Sequence[Round]]) -> dict[str, str]:
         """A variant that failed has no ratios, so the first that has stands in for it."""
-        found = {}
+        found: dict[str, str] = {}
         for members in self._members.values():
             keys = [key for key, _ in members if key in stored]
             found |= dict.fromkeys(keys, keys[0]) if keys else {}

@@ -30,7 +30,7 @@ def best_table(*tables: "pd.DataFrame") -> "pd.DataFrame":
 
     from steadybench.report import frames
 
-    found = []
+    found: list[dict] = []
     for table in tables:
         rows = frames.completed(table, (FAMILY, SHAPE, VARIANT, BASELINE, STANDING, "checked"))
         rows = rows[rows[BASELINE] != ""].astype(object).to_dict("records")

@@ -14,6 +14,7 @@ from steadybench.records import contest
 from steadybench.records.index import Index, Round, Row
 from steadybench.records.manifest import Wanted
 from steadybench.records.result import FAILURES, BenchmarkResult
+from steadybench.records.varied import VARIED, keys_in
 from steadybench.report.ratios import COLUMNS as PACED_COLUMNS
 from steadybench.stats.rounds import Rounds, interval
 from steadybench.stats.samples import ordered_quantile
@@ -176,8 +177,8 @@ def column_names(own: Sequence[str], rows: Sequence[Row] = (), timed: bool = Tru
     """Those that a table has even without rows, then the others as they occur."""
     others = dict.fromkeys(name for row in rows for name in row.cells)
     # The keys that a sweep varies tell its rows apart, so they stand beside the name.
-    sweeps = dict.fromkeys(keys for row in rows if isinstance(keys := row.cells.get("varied"), str))
-    own = [*own[:1], *(key for keys in sweeps for key in keys.split(",") if key in others), *own[1:]]
+    swept = keys_in(row.cells.get(VARIED) for row in rows)
+    own = [*own[:1], *(key for key in swept if key in others), *own[1:]]
     if not timed:
         others = {name: None for name in others if name not in STANDARD_COLUMNS}
         return list(dict.fromkeys(["case", "device", *own, *UNTIMED_COLUMNS, *others]))

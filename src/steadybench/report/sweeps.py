@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from steadybench.records.varied import varied_keys
+
 Point = Mapping[str, str]  # each varied key's value
 _KEY = r"[A-Za-z_][\w.]*"
 _NOT_WORDS = ("true", "false", "null", "none", "")  # alone, these would not say what they are the value of
@@ -31,8 +33,7 @@ def point_of(name: str, cells: Mapping[Any, Any]) -> Point:
     """Empty unless the checkpoint is of a sweep. Its name goes first, as not every table has the keys' columns."""
     if re.match(f"{_KEY}=", name):
         return dict(part.split("=", 1) for part in re.split(f" (?={_KEY}=)", name))
-    keys = cells["varied"].split(",") if isinstance(cells.get("varied"), str) else []
-    return {key: _spelled(cells.get(key)) for key in keys if key}
+    return {key: _spelled(cells.get(key)) for key in varied_keys(cells)}
 
 
 def _spelled(value: Any) -> str:

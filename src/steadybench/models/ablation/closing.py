@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from steadybench.files.terminal import printable, shortened
-from steadybench.models.ablation.columns import MISS, varied_keys
+from steadybench.models.ablation.columns import MISS
 from steadybench.models.layout import COLUMNS, Column, printed, span, text_column
 from steadybench.models.standings import Cells, Entry
+from steadybench.records.varied import varied_keys
 
 MAX_VALUE = 20  # columns
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-VARIED, ADJUSTED = "varied", "adjusted"
+from steadybench.records.varied import VARIED, varied_keys
+
+ADJUSTED = "adjusted"
 TARGET, MISS = "params_target_m", "params_off_pct"
 # Every model table has these already. A varied key shares the column, so it must be the model's true size.
 SIZES = ("dim", "n_heads", "kv_heads", "num_blocks", "max_context", "down_dim_kv")
@@ -21,12 +23,6 @@ _TAKEN = re.compile(
 
 def is_taken(name: str) -> bool:
     return bool(_TAKEN.fullmatch(name))
-
-
-def varied_keys(cells: Mapping[str, Any]) -> list[str]:
-    """Of one row; none if it is not of a sweep."""
-    names = cells.get(VARIED)
-    return names.split(",") if isinstance(names, str) and names else []
 
 
 def sweep_cells(cells: Mapping[str, Any]) -> dict[str, Any]:

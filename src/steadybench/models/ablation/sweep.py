@@ -12,7 +12,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.measure.suite import Json
 from steadybench.models import costs, lookalikes
 from steadybench.models.ablation.base import ORIGIN, Base, Built, cause_of
-from steadybench.models.ablation.columns import ADJUSTED, MISS, SIZES, TARGET, VARIED
+from steadybench.models.ablation.columns import ADJUSTED, MISS, SIZES, TARGET
 from steadybench.models.ablation.huggingface import OF_NO_MODEL
 from steadybench.models.ablation.matching import FAR, matched
 from steadybench.models.ablation.reading import read_base
@@ -20,6 +20,7 @@ from steadybench.models.ablation.settings import Choice
 from steadybench.models.architecture import Architecture, parameter_count
 from steadybench.models.weight_files import some
 from steadybench.plugin.kinds import Source
+from steadybench.records.varied import VARIED
 
 BASE_NAME = "base"  # where nothing is varied
 UNCHECKED = "steadybench cannot tell whether the varied keys change this model: compare `params_m`"

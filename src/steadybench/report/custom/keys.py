@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
+from steadybench.records.varied import VARIED, keys_in
 from steadybench.report.custom.headings import words_and_unit
 from steadybench.report.custom.intervals import interval_of, is_an_end
 
@@ -60,8 +61,7 @@ def telling(rows: pd.DataFrame, candidates: Iterable[str], given: Sequence[str] 
 
 def swept(rows: pd.DataFrame) -> list[str]:
     """The keys that a sweep of architectures varies."""
-    cells = rows["varied"].unique() if "varied" in rows and not is_number(rows["varied"]) else ()
-    return list(dict.fromkeys(name for cell in cells for name in cell.split(",") if name in rows))
+    return [name for name in keys_in(rows.get(VARIED, ())) if name in rows]
 
 
 def parameters(rows: pd.DataFrame) -> list[str]:
@@ -87,7 +87,7 @@ def keys_of(rows: pd.DataFrame, known: Collection[str]) -> list[str]:
     own = [name for name in before if name in ("case", "device", *known) and name != "params"]
     keys = own + [name for name in PLACES if name in rows]
     if varied := swept(rows):
-        keys = varied + keys if filled(rows["varied"]).all() else keys + varied
+        keys = varied + keys if filled(rows[VARIED]).all() else keys + varied
     each = parameters(rows)
     if "params" in before and not is_number(rows["params"]):
         each = [*each, "params"] if len(each) <= MAX_PARAMETERS else ["params", *each]
