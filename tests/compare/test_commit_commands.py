@@ -250,3 +250,9 @@ def test_bad_usage(arguments, message, capsys):
     commit()
     assert main(arguments) == 2 and message in capsys.readouterr().err
     assert git("status", "--porcelain") == ""
+
+
+def test_without_ruptures_history_says_so_before_it_measures(monkeypatch, capsys):
+    monkeypatch.setattr("steadybench.cli.history.find_spec", lambda name: None)
+    assert main(["history", "bench.py", "HEAD"]) == 2
+    assert "pip install ruptures" in capsys.readouterr().err

@@ -6,12 +6,14 @@ timed in temporary copies. Exits 0, with or without steps, and 2 for bad usage o
 
 import argparse
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 from steadybench.cli.commit_flags import FILE_HELP, add_shared_arguments
 from steadybench.cli.compare import typed
 from steadybench.compare.commits.line import commit_named, counted, line_of_range
 from steadybench.compare.revisions import repository_of
+from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import try_writing_in, unwritable
 from steadybench.files.settings import integer
 
@@ -48,6 +50,11 @@ def main(args: argparse.Namespace) -> int:
     from steadybench.compare.commits.history import History
     from steadybench.report.tables import write_csv
 
+    if find_spec("ruptures") is None:
+        raise BenchmarkError(
+            "history finds steps with ruptures, which is not installed. Run `pip install ruptures`; from "
+            "Python 3.14 on, that needs a C compiler."
+        )
     start, repository = time.monotonic(), repository_of(file_of(args))
     is_capped = args.last is None and ".." not in args.range
     line = line_of_range(repository, args.range, BRANCH_COMMITS if is_capped else args.last)
