@@ -9,17 +9,17 @@ from pathlib import Path
 
 from steadybench.cli.compare import with_defaults
 from steadybench.cli.compare_flags import is_wanted
-from steadybench.cli.compare_live import workplace
+from steadybench.cli.compare_live import CLEAR_LINE, workplace
 from steadybench.compare.commits.copies import Copies
 from steadybench.compare.commits.jobs import Jobs
 from steadybench.compare.commits.line import Commit
 from steadybench.compare.commits.versions import Versions
 from steadybench.compare.points import Comparison
 from steadybench.errors import BenchmarkError
+from steadybench.files.ignored import ignore_in_git
 from steadybench.files.terminal import clipped, printable
 
 KINDS = {".py": "cases", ".hat": "hat"}  # by name alone, since the file may be in commits only
-CLEAR_LINE = "\r\x1b[K"
 
 
 def say(line: str) -> None:
@@ -72,4 +72,4 @@ def hide_from_git(results: Path) -> None:
     """Only a folder of our own making: one that was there may hold what its owner commits."""
     with contextlib.suppress(OSError):
         results.mkdir(parents=True)
-        (results / ".gitignore").write_text("*\n")
+        ignore_in_git(results)

@@ -1,7 +1,6 @@
 """The flags of `steadybench compare` that ask why, and what they add to its answer."""
 
 import argparse
-import contextlib
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from steadybench.errors import BenchmarkError, warn
 from steadybench.files.atomic import write_atomically
+from steadybench.files.ignored import ignore_in_git
 
 if TYPE_CHECKING:
     from steadybench.compare.points import Match
@@ -59,9 +59,8 @@ def _written(args: argparse.Namespace, svg: str | None) -> Path | None:
     except (BenchmarkError, OSError) as error:
         warn(f"no flame graph was written: {error}")
         return None
-    if svg and not args.flamegraph:  # a comparison often runs in a repository that must stay clean
-        with contextlib.suppress(OSError), (path.parent / ".gitignore").open("x") as file:
-            file.write("*\n")
+    if svg and not args.flamegraph:
+        ignore_in_git(path.parent)
     return path if svg else None
 
 

@@ -25,6 +25,8 @@ from steadybench.pipeline.found import tell_of_idle_gpus
 from steadybench.runner.crew import Bench
 from steadybench.runner.loop import Runner
 
+CLEAR_LINE = "\r\x1b[K"
+
 
 @dataclass(frozen=True)
 class Workplace:
@@ -110,7 +112,7 @@ def _run(
     with contextlib.ExitStack() as stack:
         if sys.stderr.isatty():
             comparison.on_progress = partial(_show_progress, "points" if len(names) == 2 else "comparisons")
-            stack.callback(print, "\r\x1b[K", end="", file=sys.stderr, flush=True)
+            stack.callback(print, CLEAR_LINE, end="", file=sys.stderr, flush=True)
         return recorded.run_recorded(comparison, matches, names, results)
 
 
@@ -140,7 +142,7 @@ def _open_log(path: Path) -> IO[bytes]:
 def _show_progress(what: str, spent_s: float, rows: Sequence[Comparison]) -> None:
     undecided = sum(row.verdict == "inconclusive" for row in rows)
     print(
-        f"\r\x1b[K{spent_s:.0f} s: {undecided} of {len(rows)} {what} open",
+        f"{CLEAR_LINE}{spent_s:.0f} s: {undecided} of {len(rows)} {what} open",
         end="",
         file=sys.stderr,
         flush=True,

@@ -1,6 +1,5 @@
 """The job of `steadybench compare`, so that its pairs are stored like any other evidence."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from steadybench.compare.head_to_head import VERDICT_COLUMNS, evidence
 from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import SIDES, Comparison, Match, row_for
 from steadybench.compare.render import params_label
+from steadybench.files.ignored import ignore_in_git
 from steadybench.measure.suite import Point, Subject
 from steadybench.plugin.kinds import Suite
 from steadybench.runner.command import measure_now
@@ -58,9 +58,7 @@ def run_recorded(
             SUITE, subject, bench.device, results, bench.timeout_s, bench.log, None, method, bench.hashes
         )
     )
-    # A comparison often runs in a repository that must stay clean.
-    with contextlib.suppress(OSError), (results / "records" / SUITE.name / ".gitignore").open("x") as file:
-        file.write("*\n")
+    ignore_in_git(results / "records" / SUITE.name)
     return rows
 
 

@@ -13,6 +13,7 @@ from typing import IO
 from steadybench.errors import BenchmarkError
 from steadybench.files.atomic import unwritable
 from steadybench.files.bundle import is_local
+from steadybench.files.ignored import ignore_in_git
 from steadybench.files.terminal import clipped, printable
 from steadybench.measure.family import Family
 from steadybench.measure.lock import machine_lock
@@ -139,7 +140,7 @@ class Tree:
         tree = Tree(repository, folder)
         try:
             log.parent.mkdir(parents=True, exist_ok=True)
-            (log.parent / ".gitignore").write_text("*\n")  # it is often in a repository that must stay clean
+            ignore_in_git(log.parent)
             output = log.open("w+b")
         except OSError as error:
             raise unwritable(log, error) from error

@@ -17,6 +17,7 @@ from steadybench.compare.render import params_label
 from steadybench.compare.settings import DEFAULT_BUDGET_S
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
+from steadybench.files.ignored import ignore_in_git
 from steadybench.measure.forks import Parents
 from steadybench.measure.loaded import FILE
 from steadybench.measure.suite import Json, Point, Subject
@@ -189,10 +190,8 @@ class Jobs:
         subject = replace(
             subject, columns={"a": names[0], "b": names[1], "threshold_pct": self.threshold * 100}
         )
-        folder = self.results / "records" / recorded.SUITE.name
-        with contextlib.suppress(OSError):  # before the job, which may be interrupted
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / ".gitignore").write_text("*\n")
+        # Before the job, which may be interrupted.
+        ignore_in_git(self.results / "records" / recorded.SUITE.name)
         self.latest = None
         for self.latest, _ in measure_now(  # noqa: B020
             recorded.SUITE,
