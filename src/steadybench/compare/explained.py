@@ -1,20 +1,17 @@
 """The profiled pass that follows a comparison's verdicts. It changes none of their figures."""
 
-import contextlib
 import math
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from steadybench.compare.points import SIDES, Comparison, Match
 from steadybench.explain.explanation import Explanation, Pair, explain
 from steadybench.explain.profile import take_profiles
-from steadybench.measure.forks import Parents
 from steadybench.measure.lock import machine_lock
 from steadybench.measure.suite import Point, Subject
 from steadybench.runner.crew import Bench, Unmeasured
 from steadybench.runner.loop import Runner
+from steadybench.runner.sharing import shared_for_now
 
 CHANGED = ("slower", "faster")
 MAX_POINTS = 5
@@ -29,16 +26,6 @@ def _worth_explaining(rows: Sequence[Comparison]) -> list[int]:
         key=lambda number: (rows[number].verdict not in CHANGED, -abs(math.log(rows[number].ratio or 1)))
     )
     return [number for number in timed if rows[number].verdict in CHANGED][:MAX_POINTS] or timed[:1]
-
-
-@contextlib.contextmanager
-def _runner(bench: Bench) -> Iterator[Runner]:
-    with (
-        machine_lock(timed=True),
-        tempfile.TemporaryDirectory(prefix="steadybench-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(Parents()) as parents,
-    ):
-        yield Runner(replace(bench, parents=parents, scratch=Path(scratch)))
 
 
 def _failed(failure: Unmeasured) -> Explanation:
@@ -75,7 +62,8 @@ def explain_rows(
     """By the number of the row, the largest change first. `rows` starts with one for each point of `matches`."""
     work = [(match.subjects, points) for match in matches for points in match.points]
     chosen = _worth_explaining(rows)
-    with _runner(bench) as runner:
+    with machine_lock(timed=True), shared_for_now() as (parents, scratch):
+        runner = Runner(replace(bench, parents=parents, scratch=scratch))
         return {
             number: _one(runner, *work[number], rows[number], BUDGET_SHARE * budget_s / len(chosen))
             for number in chosen

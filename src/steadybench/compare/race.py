@@ -1,11 +1,9 @@
 """`race`: which of some functions of this very process is fastest."""
 
-import contextlib
 import functools
 import importlib
 import math
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,12 +25,12 @@ from steadybench.files.bundle import PACKAGE
 from steadybench.files.settings import Parser, boolean, percent, positive_number
 from steadybench.files.terminal import clipped, printable, shown
 from steadybench.measure.devices import Device
-from steadybench.measure.forks import Parents
 from steadybench.measure.lock import machine_lock
 from steadybench.measure.remote import WARM
 from steadybench.measure.suite import Point, Subject
 from steadybench.runner.crew import Bench, Crew, Start
 from steadybench.runner.loop import Runner
+from steadybench.runner.sharing import shared_for_now
 
 Function = Callable[..., Any]
 
@@ -75,14 +73,11 @@ def race(
     }
     packer = Packer(sys._getframe(1).f_globals.get("__name__"))
     data, makes_inputs, remark = _packed_inputs(packer, inputs, entrants)
-    with (
-        tempfile.TemporaryDirectory(prefix="steadybench-race-") as folder,
-        contextlib.closing(Parents()) as parents,
-    ):
-        subjects = _subjects(names, entrants, data, makes_inputs, packer, Path(folder))
+    with shared_for_now() as (parents, folder):
+        subjects = _subjects(names, entrants, data, makes_inputs, packer, folder)
         matches, alone = match_sides([[subject] for subject in subjects])
         # No job is made of it: none is stored, and a job's key alone would take a third of the time.
-        bench = Bench(Device.named(device or packer.device), parents=parents, scratch=Path(folder, "scratch"))
+        bench = Bench(Device.named(device or packer.device), parents=parents, scratch=folder / "scratch")
         heats = _Heats(Runner(bench), labels=names, extends=budget_s is None, **settings)
         heats.before_s = time.monotonic() - start
         with machine_lock(timed=True):

@@ -23,15 +23,24 @@ def _trim(folder: Path) -> None:
 
 
 @contextlib.contextmanager
+def shared_for_now() -> Iterator[tuple[Parents, Path]]:
+    """They last for this block alone."""
+    with (
+        tempfile.TemporaryDirectory(prefix="steadybench-", ignore_cleanup_errors=True) as folder,
+        contextlib.closing(Parents()) as parents,
+    ):
+        yield parents, Path(folder)
+
+
+@contextlib.contextmanager
 def shared_by(job: Job, results: Path, owner: int | None) -> Iterator[tuple[Parents, Path]]:
     """Without an `owner`, they last for this job alone. Each round has its own parents, and so its own layout."""
     with contextlib.ExitStack() as stack:
         if owner is None:
-            temporary = tempfile.TemporaryDirectory(prefix="steadybench-", ignore_cleanup_errors=True)
-            parents, folder = Parents(), Path(stack.enter_context(temporary))
+            parents, folder = stack.enter_context(shared_for_now())
         else:
             parents = Parents(owner, f"{job.run.id}-{job.round}")
             folder = (results / "work" / "scratch" / job.run.id).absolute()
             stack.callback(_trim, folder)
-        stack.callback(parents.close)
+            stack.callback(parents.close)
         yield parents, folder
