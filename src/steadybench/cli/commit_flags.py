@@ -3,9 +3,8 @@
 import argparse
 from pathlib import Path
 
-from steadybench.cli.compare import typed
-from steadybench.compare.settings import DEFAULT_THRESHOLD_PERCENT
-from steadybench.files.settings import percent, positive_number
+from steadybench.cli.compare import add_point_arguments, add_threshold_argument, typed
+from steadybench.files.settings import positive_number
 
 FILE_HELP = "a .py file of cases, or a .hat file"
 
@@ -13,13 +12,7 @@ FILE_HELP = "a .py file of cases, or a .hat file"
 def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--build", metavar="COMMAND", help="run this once in the top folder of each commit's copy")
-    add(
-        "--threshold",
-        type=typed(percent),
-        default=DEFAULT_THRESHOLD_PERCENT,
-        metavar="PERCENT",
-        help="a smaller change counts as none (default: %(default)g)",
-    )
+    add_threshold_argument(add)
     add(
         "--timeout",
         type=typed(positive_number),
@@ -28,11 +21,7 @@ def add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--log", type=Path, metavar="FILE", help="append the workers' output, such as tracebacks")
 
-    add = parser.add_argument_group("the points").add_argument
-    add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
-    add("--modes", nargs="+", metavar="MODE", help="hot_op, cold_op, backward (default: all that a case has)")
-    add("--configfile", type=Path, metavar="FILE", help="take sweeps and settings from a workflow's config")
-    add("--device", help="cpu (default), cuda:N or tpu:N")
+    add_point_arguments(parser.add_argument_group("the points").add_argument)
 
     versions = parser.add_argument_group(
         "where commits edit FILE",

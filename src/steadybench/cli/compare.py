@@ -73,7 +73,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--build", metavar="COMMAND", help="run this once in the top folder of each revision's copy")
     add("--prepare", metavar="COMMAND", help="run this before each run of --commands, untimed")
 
-    add_point_arguments(parser)
+    add = parser.add_argument_group("the points").add_argument
+    add_point_arguments(add)
+    add(
+        "--suites",
+        nargs="+",
+        metavar="NAME",
+        help="of a checkpoint: prefill, decode (default: these), batch, train",
+    )
+    add("--contexts", nargs="+", metavar="TOKENS", help="of a checkpoint (default: 256)")
+    add("--random-weights", action="store_true", help="time a checkpoint that has only a config")
+    add("--cold-l2", action="store_true", help="flush a GPU's L2 cache before each call")
 
     add = parser.add_argument_group("the verdict").add_argument
     add(
@@ -83,13 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for all points together (default: %(default)g)",
     )
-    add(
-        "--threshold",
-        type=typed(percent),
-        default=DEFAULT_THRESHOLD_PERCENT,
-        metavar="PERCENT",
-        help="a smaller change counts as none (default: %(default)g)",
-    )
+    add_threshold_argument(add)
     add(
         "--memory-threshold",
         type=typed(percent),
@@ -130,21 +134,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_explain_arguments(parser)
 
 
-def add_point_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the points").add_argument
+def add_threshold_argument(add: Callable[..., Any]) -> None:
+    add(
+        "--threshold",
+        type=typed(percent),
+        default=DEFAULT_THRESHOLD_PERCENT,
+        metavar="PERCENT",
+        help="a smaller change counts as none (default: %(default)g)",
+    )
+
+
+def add_point_arguments(add: Callable[..., Any]) -> None:
+    """Those that `bisect` and `history` take too."""
     add("--filter", nargs="+", metavar="TEXT", help="only points whose label has one of these in it")
     add("--modes", nargs="+", metavar="MODE", help="hot_op, cold_op, backward (default: all that a case has)")
-    add(
-        "--suites",
-        nargs="+",
-        metavar="NAME",
-        help="of a checkpoint: prefill, decode (default: these), batch, train",
-    )
-    add("--contexts", nargs="+", metavar="TOKENS", help="of a checkpoint (default: 256)")
-    add("--random-weights", action="store_true", help="time a checkpoint that has only a config")
     add("--configfile", type=Path, metavar="FILE", help="take sweeps and settings from a workflow's config")
     add("--device", help="cpu (default), cuda:N or tpu:N")
-    add("--cold-l2", action="store_true", help="flush a GPU's L2 cache before each call")
 
 
 def with_defaults(args: argparse.Namespace) -> argparse.Namespace:
