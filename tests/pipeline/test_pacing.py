@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from made_crew import MadeCrew
 
 from steadybench import BenchmarkError
 from steadybench.measure.remote import WorkerFailure
@@ -42,19 +43,7 @@ class Machine:
         return cost * drift * math.exp(self.random.gauss(0, self.noise))
 
     def crew(machine, subjects, bench, start):
-        class Crew:
-            alive = True
-
-            def __enter__(self):
-                self.subjects, self.workers = subjects, [self] * len(subjects)
-                return self
-
-            def together(self, function):
-                return [{"software": {}, "tpu": None}] * len(subjects)
-
-            def call(self, side, function, **arguments):
-                return {}
-
+        class Crew(MadeCrew):
             def alone(self, side, function, point=None, **arguments):
                 if not point:
                     return getattr(self, "round", None)
@@ -63,9 +52,7 @@ class Machine:
                 times = [machine.time(subjects[0], wanted, machine.drift())] if subjects[0].timed else []
                 return machine.result(wanted, times * 5)
 
-            __exit__ = load = start_timing = lambda *_: None
-
-        return Crew()
+        return Crew(subjects)
 
     def drift(self):
         self.now += 1

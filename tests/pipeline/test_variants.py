@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import asdict
 
 import pytest
+from made_crew import MadeCrew
 
 from steadybench.measure.case import DOUBTS
 from steadybench.measure.remote import WorkerFailure
@@ -49,25 +50,11 @@ class Machine:
         return math.exp(self.random.gauss(0, 0.2))
 
     def crew(machine, subjects, bench, start):
-        class Crew:
-            alive = True
-
-            def __enter__(self):
-                self.subjects, self.workers = subjects, [self] * len(subjects)
-                return self
-
-            def together(self, function):
-                return [{"software": {}, "tpu": None}] * len(subjects)
-
-            def call(self, side, function, **arguments):
-                return {}
-
+        class Crew(MadeCrew):
             def alone(self, side, function, point=None, **arguments):
                 return point and machine.result(next(p for p in subjects[0].points if vars(p) == point))
 
-            __exit__ = load = start_timing = lambda *_: None
-
-        return Crew()
+        return Crew(subjects)
 
     def result(self, point):
         self.alone[name(point)] += 1
