@@ -1,7 +1,6 @@
 """Every timed call of a user's case does the work of the first. Work is counted on a fake clock."""
 
 import array
-import asyncio
 import collections
 import functools
 import io
@@ -12,125 +11,20 @@ import random
 import sqlite3
 import sys
 import threading
-import weakref
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from counted_work import CLOCK, Box, fake_clock, takes, timed, work
 
-from steadybench import BenchmarkCase, BenchmarkError, WrongOutput, function_case, run_case, run_cases
-from steadybench.measure import closeness, harness, lazy, pieces, shortcuts, snapshot, timers, turns
+from steadybench import BenchmarkCase, WrongOutput, function_case, run_case
+from steadybench.measure import harness, pieces, snapshot, turns
 from steadybench.measure.case import DOUBTS
 from steadybench.measure.devices import Device
 from steadybench.measure.ready import ReadyPoint
 
-
-class Clock(threading.local):
-    """Of a library's type, so that it does not pass for the state of a case."""
-
-    ns = 0
-
-
-CLOCK = Clock()
-
-
-def work(ms=1, value=1):
-    CLOCK.ns += round(ms * 1e6)
-    return value
-
-
-@pytest.fixture(autouse=True)
-def fake_clock(monkeypatch):
-    def tick():
-        CLOCK.ns += 1
-        return CLOCK.ns
-
-    monkeypatch.setattr(harness, "threads_of", lambda pid: [])
-    monkeypatch.setattr(timers, "perf_counter_ns", tick)
-    for name in ("perf_counter", "process_time"):
-        monkeypatch.setattr(shortcuts, name, lambda: CLOCK.ns / 1e9)
-    usage = SimpleNamespace(ru_nvcsw=0, ru_nivcsw=0, ru_minflt=0, ru_majflt=0, ru_stime=0)
-    monkeypatch.setattr(shortcuts, "resource", SimpleNamespace(getrusage=lambda _: usage, RUSAGE_SELF=0))
-    monkeypatch.setattr(shortcuts, "COMPILERS", ())
-
-
-def timed(case, mode="hot_op"):
-    sampling = harness.Sampling(warmup=1, repeats=3, calls_per_sample=2)
-    return run_cases([replace(case, sampling=sampling)], modes=[mode])[0]
-
-
-def takes(ms, result):
-    assert (result.status, DOUBTS in result.details) == ("ok", False), result.notes
-    return result.samples_ms == pytest.approx([ms] * 3, abs=1e-3)
-
-
-async def awaited():
-    await asyncio.sleep(0)
-    return work(3, 5)
-
-
-def generated():
-    yield from map(work, [1, 1, 1], "abc")
-
-
-async def streamed():
-    for letter in generated():
-        yield letter
-
-
-@dataclass(frozen=True)
-class Box:
-    content: object
-
-
-class Promise(Future):
-    def result(self):
-        return work(3, 5)
-
-
-@pytest.mark.parametrize(
-    ("function", "values", "ms"),
-    [
-        (awaited, 5, 3),
-        (generated, list("abc"), 3),
-        (streamed, list("abc"), 3),
-        (Promise, 5, 3),
-        (lambda: zip(generated(), "xyz", strict=True), [("a", "x"), ("b", "y"), ("c", "z")], 3),
-        (lambda: itertools.groupby(generated(), "a".__eq__), [(True, ["a"]), (False, ["b", "c"])], 3),
-        (lambda: {"a": (0, generated()), "b": [awaited()]}, {"a": (0, list("abc")), "b": [5]}, 6),
-        (lambda: Box(generated()), Box(list("abc")), 3),
-        (lambda: SimpleNamespace(rows=generated()), SimpleNamespace(rows=list("abc")), 3),
-        (lambda: {Promise()}, [5], 3),
-        (lambda: type("Chunks", (map,), {"read": None})(str, generated()), list("abc"), 3),
-        (lambda: (awaited() for _ in "ab"), [5, 5], 6),
-    ],
-)
-def test_lazy_results_are_finished_on_the_clock_and_checked(function, values, ms):
-    result = timed(function_case(function, reference=lambda: values))
-    assert takes(ms, result) and result.checked and "the time includes" in result.notes
-    assert timed(function_case(lambda: values, reference=function)).status == "ok"
-    assert timed(function_case(function, reference=lambda: 4)).status == "wrong"
-
-
-def test_a_coroutine_is_timed_from_inside_a_running_loop():
-    async def notebook():
-        return timed(function_case(lambda: asyncio.sleep(0, 5), reference=lambda: 5))
-
-    assert asyncio.run(notebook()).checked
-
-
-def test_a_handle_is_not_consumed_and_an_endless_iterator_is_an_error(monkeypatch):
-    handle = io.StringIO("a\nb")
-    assert (timed(function_case(lambda: handle)).notes, handle.tell()) == ("", 0)
-    monkeypatch.setattr(lazy, "MAX_ITEMS", 1000)
-    assert "seems endless" in timed(function_case(itertools.count)).notes
-
-
-def test_work_that_cannot_be_finished_is_flagged():
-    result = timed(function_case(type("LazyFrame", (), {})))
-    assert result.details[DOUBTS] == "unfinished" and "LazyFrame" in result.notes
+pytestmark = pytest.mark.usefixtures(fake_clock.__name__)
 
 
 def drain(items):
@@ -482,94 +376,3 @@ def test_a_cache_of_compiled_functions_is_not_flagged():
 
     compiled = functools.cache(lambda n: work(50, jax.jit(abs)))
     assert timed(function_case(lambda: work(0.01, compiled(1) is None))).notes == ""
-
-
-def double(a, out):
-    out[:] = 2 * a
-
-
-def median_by_sorting(a):
-    a.sort()
-    return a[1]
-
-
-@pytest.mark.parametrize(
-    ("function", "reference", "status", "checked"),
-    [
-        (lambda a, out: out.fill(7), double, "wrong", False),
-        (lambda a, out: None, double, "wrong", False),
-        (lambda a, out: out.fill(7) or 0, lambda a, out: double(a, out) or 0, "wrong", False),
-        (lambda a, y: y.fill(7) or 0, lambda a, y: double(a, y) or 0, "wrong", False),
-        (lambda a, y: a.partition(0) or 0, lambda a, y: a[::-1].sort() or 0, "ok", True),
-        (lambda a, out: np.add(a, a, out), double, "ok", True),
-        (lambda a, out: median_by_sorting(a), lambda a, out: np.median(a), "ok", True),
-        (lambda a, out: np.median(a), lambda a, out: median_by_sorting(a), "ok", True),
-        (lambda a, out: None, lambda a, out: None, "ok", False),
-    ],
-)
-def test_output_arguments_are_compared_but_scratch_is_not(function, reference, status, checked):
-    result = timed(function_case(function, np.array([3.0, 1, 2]), np.ones(3), reference=reference))
-    assert (result.status, result.checked) == (status, checked)
-
-
-def test_a_large_expected_value_is_not_held_while_calls_are_timed():
-    made, held = [], []
-
-    def reference():
-        made.append(weakref.ref(whole := np.ones(1_000_000)))
-        return Box(whole[:2])
-
-    def function():
-        held.append(made[0]() is not None)
-        return work(1, Box(np.ones(2)))
-
-    assert timed(function_case(function, reference=reference)).checked and held[0] and not any(held[1:])
-
-
-def test_the_tolerance_follows_the_type_unless_it_is_given():
-    from ml_dtypes import bfloat16
-
-    values = np.random.default_rng(0).random(99, np.float32)
-    for function, tolerance, status in [
-        (lambda x: x.astype(bfloat16), None, "ok"),
-        (lambda x: x.astype(bfloat16), 1e-4, "wrong"),
-        (lambda x: (1.3 * x).astype(bfloat16), None, "wrong"),
-        (lambda x: 1.003 * x, None, "wrong"),
-    ]:
-        assert timed(function_case(function, values, reference=np.copy, tolerance=tolerance)).status == status
-
-
-def test_a_long_list_of_floats_is_compared_as_one_array():
-    values = np.random.default_rng(0).random(100_000).tolist()
-    assert timed(function_case(lambda: values, reference=lambda: [x + 1e-9 for x in values])).checked
-    result = timed(function_case(lambda: values, reference=lambda: [*values[:-1], 9.0]))
-    assert "1 of 100000 values: at [99999]" in result.notes
-
-
-def test_numbers_of_any_type_are_compared_without_an_array_for_each(monkeypatch):
-    monkeypatch.setattr(closeness, "require_close", None)
-    rows = [(np.float16(x), np.float32(x), x * 1j, np.int64(7)) for x in (0.1, 0.7)]
-    closeness.require_same(rows, [(x, x, x * 1j + 1e-9, 7) for x in (0.1, 0.7)], None, "")
-
-
-@pytest.mark.parametrize(
-    ("dtypes", "given", "dtype"),
-    [
-        ("dd", {}, "float64"),
-        ("fd", {}, "float64"),
-        ("ff", {}, "float32"),
-        ("ff", {"dtype": "tfloat32"}, None),
-    ],
-)
-def test_a_case_with_flops_reports_the_type_that_it_computes_in(dtypes, given, dtype):
-    sides = [np.ones((2, 2), each) for each in dtypes]
-    case = function_case(np.matmul, *sides, work=lambda: {"flops": 16} | given)
-    assert timed(case).details.get("dtype") == dtype
-
-
-@pytest.mark.parametrize(
-    "params", [dict.fromkeys("abc", range(1000)), {"n": itertools.count()}, itertools.repeat({"n": 1})]
-)
-def test_a_grid_is_refused_before_it_is_expanded(params):
-    with pytest.raises(BenchmarkError, match="10,000"):
-        function_case(dict, params=params)
