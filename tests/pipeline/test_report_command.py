@@ -191,13 +191,16 @@ def test_a_new_run_keeps_format_1_whole(old):
     unused = unused_files(load_config([Path("c.json")]), old.results)
     assert records.keys().isdisjoint(str(path.relative_to(old.results)) for path, _ in unused)
     shutil.rmtree("results/work")
-    assert report("results") == old.rows()
+    # An old row gives way to the new one only on the kind of CPU that it was measured on.
+    old_rows = [row | {"steadybench": "0.1.0"} for row in old_rows]
+    elsewhere = [row for row in old_rows if row["hardware"] != old.rows()[0]["hardware"]]
+    assert filled(report("results")) == filled([*old.rows(), *elsewhere])
     assert Path("out/summary.csv").read_bytes() == tables["summary.csv"]
     with open("out/decode.csv", newline="") as file:
         rows = list(csv.DictReader(file))
     assert {row.pop("steadybench") for row in rows if row["median_ms"]} == {"0.1.0"}
     assert all(before.items() <= row.items() for before, row in zip(old.rows("decode"), rows, strict=True))
-    assert report("results", "--as-of", then) == [row | {"steadybench": "0.1.0"} for row in old_rows]
+    assert report("results", "--as-of", then) == old_rows
 
 
 def test_compare_reads_format_1(old):
