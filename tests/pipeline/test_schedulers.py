@@ -129,6 +129,19 @@ def test_a_run_ends_before_it_submits_to_a_scheduler_that_is_down(stub, other_pr
     assert not (tmp_path / "sbatch.called").exists()
 
 
+def test_jobs_that_share_an_allocation_leave_room_for_one_hang(stub, other_project, tmp_path):
+    for name in ("scontrol", "squeue", "scancel"):
+        stub(name, "is UP")
+    stub("sbatch", status=1, then=f'echo "$@" >> {tmp_path}/submitted')
+    for name in "abc":
+        other_project.cases(name, file=f"{name}.py")
+    other_project.config |= {"rounds": 1, "timeout_s": 3000}
+    other_project.environment["PATH"] = os.environ["PATH"]
+    other_project.run("--workflow-profile", "cluster-generic", "results/cases.csv", code=1)
+    first, second, *_ = map(int, re.findall(r"--time (\d+)", (tmp_path / "submitted").read_text()))
+    assert 50 + 3 <= first < 2 * 50 <= second
+
+
 def test_srun_gets_back_the_configuration_that_snakemake_drops(stub, monkeypatch):
     stub("srun", then='echo "$SLURM_CONF|$PATH|$2"')
     monkeypatch.setattr(os, "environ", {"PATH": (path := os.environ["PATH"]), "SLURM_CONF": "/my site/conf"})

@@ -239,7 +239,7 @@ class Dag:
         # A load is on the plain CPU, whatever it asks for, and Snakemake refuses a group whose words differ.
         words = {name: value for name, value in job.resources.items() if isinstance(value, str)}
         name = f"round{job.round if job.subject.timed else 0}-{digest([vars(job.device), words])[:6]}"
-        self._snakemake.size_group(name, JOBS_PER_GROUP)
+        self._snakemake.size_group(name, JOBS_PER_GROUP, int(job.timeout_s // 60))
         return name
 
     def _chosen(self, job: Job) -> Mapping[str, Any]:

@@ -52,6 +52,26 @@ def _let_inputs_vanish() -> None:
     JobScheduler.run = run
 
 
+@functools.cache
+def _spare_minutes() -> dict[str, int]:
+    """By a group's name: what each of its jobs adds to its `runtime`, but the group needs only once."""
+    from snakemake.jobs import GroupJob
+
+    spares: dict[str, int] = {}
+    summed = GroupJob.resources.fget
+
+    def resources(group: Any) -> Any:
+        is_new, asked = group._resources is None, summed(group)
+        if not (is_new and group.groupid in spares):
+            return asked
+        shorter = group._resources["runtime"] - spares[group.groupid] * (len(group.jobs) - 1)
+        group._resources["runtime"] = max(shorter, *(job.resources["runtime"] for job in group.jobs))
+        return summed(group)
+
+    GroupJob.resources = property(resources)
+    return spares
+
+
 def _stop_polling(scheduler: Any) -> None:
     """For its rate limit, each job leaves a timer that has all waiting jobs looked at again every second.
 
@@ -242,5 +262,7 @@ class Snakemake:
         defaults = self._workflow.resource_settings.default_resources or {}
         return defaults[name].value if name in defaults and not defaults[name].is_evaluable() else None
 
-    def size_group(self, name: str, jobs: int) -> None:
+    def size_group(self, name: str, jobs: int, spare_minutes: int) -> None:
+        """Its time limit is the sum of its jobs', with the `spare_minutes` that each has counted once."""
+        _spare_minutes()[name] = spare_minutes
         self._workflow.group_settings.group_components.setdefault(name, jobs)
