@@ -9,6 +9,7 @@ from steadybench.errors import BenchmarkError
 from steadybench.explain import closing, plot, selection
 from steadybench.measure.devices import Device
 from steadybench.pipeline.config import parse_config
+from steadybench.pipeline.derive import write_page
 from steadybench.pipeline.merge import merge
 from steadybench.pipeline.plan import Planner
 from steadybench.pipeline.registry import enabled_suites
@@ -108,3 +109,5 @@ def test_a_profile_is_a_cached_job_of_its_own_with_a_row_for_each_function(tmp_p
     assert "square" in (results / "profile_flamegraph.svg").read_text()
     assert any("square (cases.py:3)" in line for line in closing.lines({"profile": rows}, False))
     assert len(plot.own_times(read_table(results / "profile.csv")).axes[0].patches) == len(parts)
+    write_page(results / "report.html", ["profile"], [], [])
+    assert "Points: 1 measured," in (results / "report.html").read_text()

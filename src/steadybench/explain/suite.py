@@ -85,5 +85,6 @@ SUITE = Suite(
     export="steadybench.explain.export:export",
     closing="steadybench.explain.closing:lines",
     timed=False,
+    has_parts=True,
     rank=60,
 )

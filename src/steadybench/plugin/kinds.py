@@ -99,6 +99,7 @@ class Suite:
     # Gives a subject the `memory_mb` and `seconds_per_point` of just those points that a job has. A scheduler's
     # time limit then trusts them more than it does a subject's own.
     estimate: Callable[[Subject, Device], Subject] | None = None
+    has_parts: bool = False  # its `export` rewrites its table, with several rows for each point
 
 
 @dataclass(frozen=True)

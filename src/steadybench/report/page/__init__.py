@@ -66,6 +66,15 @@ def guides_of(tables: Sequence[str], suites: Sequence[Suite], found: Sequence[ob
     }
 
 
+def _by_point(tables: Mapping[str, pd.DataFrame], suites: Sequence[Suite]) -> dict[str, pd.DataFrame]:
+    """With one row for each point."""
+    found = dict(tables)
+    for suite in (suite for suite in suites if suite.has_parts and suite.name in tables):
+        table, keys = tables[suite.name], ("case", "device", "hardware", *suite.naming, *suite.parameters)
+        found[suite.name] = table[~table.reindex(columns=keys).duplicated()]
+    return found
+
+
 def _packed(grids: Mapping[str, Grid], plots: Sequence[Mapping[str, Any]], used: Sequence[Any]) -> str:
     """All that the scripts need. Compressed, it is a third of the size, and no text in it can end its element."""
     content = {
@@ -98,7 +107,8 @@ def render(
     )
     found = gathered(tables, suites)
     guides = guides_of(list(tables), suites, found)
-    points = caveats.all_points(tables, suites)
+    by_point = _by_point(tables, suites)
+    points = caveats.all_points(by_point, suites)
     lists = caveats.lists(points)
     grids = {f"table-{name}": grid(table, guides[name]) for name, table in tables.items()}
     grids |= {f"list-{guide.table}": grid(table, guide) for guide, table in lists}
@@ -113,7 +123,7 @@ def render(
     used = list(filter(None, [libraries.for_tables(), libraries.for_charts() if has_marks else None]))
     return templates.get_template("report.html").render(
         counts=opening.counts(points),
-        measured=opening.measured(tables, suites, guides),
+        measured=opening.measured(by_point, suites, guides),
         trust=opening.trust(points, [guide for name, guide in guides.items() if len(tables[name])]),
         answers=cards(found),
         plots=pictures,
