@@ -88,3 +88,13 @@ def test_the_roofline_names_the_users_kernels_without_overlap():
     assert {"mine", "k tile=0", "k tile=1", "k tile=8", "k tile=64"} <= {each.get_text() for each in names}
     boxes = [each.get_window_extent() for each in names]
     assert len(names) == 6 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_a_variant_looks_on_the_roofline_as_it_does_among_the_curves():
+    def looks(figure):
+        lines = (line for line in figure.axes[0].lines if line.get_label().startswith("k "))
+        return {line.get_label(): (line.get_color(), line.get_marker()) for line in lines}
+
+    table = frame([case("mine", 1) | {"flops": 1e6, "bytes": 1e7}, *family([64, 1, 8])])
+    on_roofline = looks(roofline({"cases": table, "calibration": frame(calibration_rows())}))
+    assert on_roofline == looks(cases_plot(table)) and len(set(on_roofline.values())) == 4

@@ -23,7 +23,7 @@ MAX_CHARTS = 12
 MAX_COLOURED = 6  # lines of a panel, besides the baseline's
 CHART_INCHES = (5.8, 4.4)
 LOG_RATIO = 4  # sizes that span less get a linear axis
-_BASELINE_LOOK = {"color": "black", "marker": "X", "linestyle": "--"}
+BASELINE_LOOK = {"color": "black", "marker": "X", "linestyle": "--"}
 _FAINT_LOOK = {"color": "0.68", "marker": ".", "linestyle": "-", "linewidth": 0.7}
 Values = Mapping[str, str]  # params, as text
 
@@ -210,7 +210,7 @@ def _looks(chart: _Chart) -> tuple[dict[str, dict[str, Any]], list[str]]:
         name: {"color": colour, "marker": marker, "linestyle": "-"}
         for name, colour, marker in zip(filter(chosen.__contains__, names), COLOURS, MARKERS, strict=False)
     }
-    looks |= {chart.baseline: _BASELINE_LOOK} if chart.baseline else {}
+    looks |= {chart.baseline: BASELINE_LOOK} if chart.baseline else {}
     return looks, [name for name in names if name not in chosen]
 
 
