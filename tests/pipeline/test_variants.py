@@ -12,6 +12,7 @@ from steadybench.measure.case import DOUBTS
 from steadybench.measure.remote import WorkerFailure
 from steadybench.pipeline.derive import derive
 from steadybench.pipeline.gather import Folder
+from steadybench.pipeline.merge import read_made
 from steadybench.records.record import Pair
 from steadybench.records.result import BenchmarkResult
 from steadybench.report.best import closing
@@ -154,6 +155,7 @@ def test_a_wrong_or_doubtful_variant_is_never_best_or_the_pacer(project, machine
     assert (best["best"], best["speedup_over"]) == ("tiled tile=2", "tiled tile=2")
     assert best["note"] == "wrong: tiled tile=3; doubtful: tiled tile=4"
     assert set(machine.pairs) == {((30, 2), (30, 4))}
+    assert read_made(project.results / "cases.csv")["failures"][0][:3] == ["tiled tile=3", "cpu", "wrong"]
     assert measure(project, machine, tile=[3, 2], n=5)["n=5"]["best"] == "tiled tile=2"
     assert "unpaced" not in project.rows()[-1]["flags"] and set(machine.alone) == {(5, 3), (5, 2)}
     assert measure(project, tile=3, n=5)["n=5"]["best"] == ""
