@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
-from time import perf_counter
 
 import jax
 import numpy as np
 
 from steadybench.measure.profiler import jax_trace
+from steadybench.measure.timers import wall_timer
 from steadybench.models.breakdown import ATTENTION, FEED_FORWARD, HEAD, PARTS, REST
 from steadybench.models.breakdown.split import Watched
 from steadybench.models.decoder import scopes
@@ -36,12 +36,6 @@ def _tracing() -> Iterator[list[Event]]:
         events += read_events(Path(folder))
 
 
-def _seconds(call: Callable[[], object]) -> float:
-    start = perf_counter()
-    call()
-    return perf_counter() - start
-
-
 @functools.cache
 def event_seconds() -> float:
     """What the profiler adds to a call on the CPU for each event, from a program of many tiny operations."""
@@ -49,9 +43,10 @@ def event_seconds() -> float:
         lambda x: functools.reduce(lambda y, _: jax.numpy.tanh(y @ x), range(_PROBE_OPERATIONS), x)
     )
     x = jax.device_put(np.eye(4, dtype=np.float32))
+    timer = wall_timer(lambda: chain(x).block_until_ready())
 
     def typical() -> float:
-        return median(_seconds(lambda: chain(x).block_until_ready()) for _ in range(_PROBE_CALLS))
+        return median(timer(1) for _ in range(_PROBE_CALLS))
 
     costs = []
     for _ in range(_PROBE_ALTERNATIONS):
