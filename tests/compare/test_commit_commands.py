@@ -120,6 +120,34 @@ def test_a_binary_of_the_working_tree_is_warned_of_from_records_too(capsys, monk
         assert f"Measured {measured}" in said and "read kernel.so from the working tree" in said
 
 
+def test_an_installed_copy_must_not_pass_for_the_commits_package(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr("steadybench.report.style.save", lambda figure, path: None)
+    library, own = tmp_path / "site-packages", "packages/core/src/work/__init__.py"
+    for folder in (library / "work", Path(own).parent, Path("tests/numpy")):
+        folder.mkdir(parents=True)
+    (library / "work/__init__.py").write_text("MS = 2")
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    first = commit({**bench(), own: "MS = 2", "tests/numpy/test_sums.py": ""})
+    good, bad = commit({"tests/numpy/test_sums.py": "# more"}), commit({own: "MS = 4"})
+    remark = (
+        "installed `work` ran, so changes to packages/core/src/work do not show (add packages/core/src to"
+    )
+
+    code, found = bisect(capsys, good, bad, "--threshold", "20")
+    assert (code, found["outcome"]) == (1, "undecided") and remark in found["notes"][0]
+    assert bisect(capsys, first, good, "--threshold", "20")[1]["outcome"] == "none"
+    main(["compare", "bench.py", "--revisions", first, good, bad])
+    assert remark in capsys.readouterr().out
+    for _ in range(2):  # the second time from records
+        assert main(["history", "bench.py", f"{good}..{bad}"]) == 0
+        assert remark in capsys.readouterr().out and remark in rows()[-1]["note"]
+
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(["packages/core/src", str(library)]))
+    assert bisect(capsys, good, bad, "--threshold", "20")[1]["commit"] == bad
+    assert main(["history", "bench.py", f"{good}..{bad}"]) == 0
+    assert (float(rows()[-1]["relative"]), rows()[-1]["note"]) == (pytest.approx(2), "")
+
+
 @pytest.mark.parametrize(("package", "is_home"), [("python/fast", True), ("lib/fast", True), ("lib", False)])
 def test_a_copys_packages_come_before_installed_ones(package, is_home, repository, tmp_path):
     (tmp_path / package).mkdir(parents=True)

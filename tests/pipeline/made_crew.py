@@ -5,7 +5,7 @@ class MadeCrew:
     alive = True
 
     def __init__(self, subjects):
-        self.subjects, self.workers = subjects, [self] * len(subjects)
+        self.subjects, self.workers, self.installed = subjects, [self] * len(subjects), {}
 
     def __enter__(self):
         return self

@@ -43,8 +43,7 @@ def is_wanted(row: Comparison, args: argparse.Namespace) -> bool:
 def config_for(args: argparse.Namespace) -> dict[str, Any]:
     config = load_config([args.configfile]) if args.configfile else parse_config({})
     config["random_weights"] |= args.random_weights
-    config |= {"timeout_s": args.timeout or config["timeout_s"], "prepare": args.prepare}
-    config["build"] = args.build and (args.build, args.records / "work" / "builds")  # and where its logs go
+    config["timeout_s"] = args.timeout or config["timeout_s"]
     if args.contexts:
         contexts = parsed("contexts", setting("decode", "contexts"), ", ".join(args.contexts))
         batch = {**config["batch"], "context": max(contexts)}

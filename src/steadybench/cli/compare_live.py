@@ -37,8 +37,8 @@ class Workplace:
     scratch: Path
     store: Path  # for converted weights
 
-    def side(self, chosen: Choice, folder: str) -> Side:
-        return replace(side_for(chosen, self.config, self.scratch / folder), store=self.store)
+    def side(self, args: argparse.Namespace, chosen: Choice, folder: str) -> Side:
+        return replace(side_for(args, chosen, self.config, self.scratch / folder), store=self.store)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def workplace(args: argparse.Namespace) -> Iterator[Workplace]:
 
 
 def comparison_for(
-    args: argparse.Namespace, bench: Bench, kind: type[LiveComparison] = LiveComparison
+    args: argparse.Namespace, bench: Bench, sides: Sequence[Side], kind: type[LiveComparison] = LiveComparison
 ) -> LiveComparison:
     return kind(
         Runner(bench),
@@ -78,13 +78,14 @@ def comparison_for(
         memory_threshold=args.memory_threshold / 100,
         tolerance=args.tolerance,
         ignore_outputs=args.ignore_outputs,
+        trees=[side.tree for side in sides if side.tree],
     )
 
 
 def time_two(args: argparse.Namespace, choices: Sequence[Choice], place: Workplace) -> Timed:
     sides = _sides(args, choices, place)
     matches, alone = match_points(*subjects_for(args, sides, place.bench))
-    comparison = comparison_for(args, place.bench)
+    comparison = comparison_for(args, place.bench, sides)
     rows = _run(comparison, matches, [chosen.name for chosen in choices], args.records)
     return Timed(sides, matches, rows, alone, _remarks(comparison, rows, sides[0]))
 
@@ -94,13 +95,13 @@ def time_many(
 ) -> tuple[Rows, list[str]]:
     sides = _sides(args, choices, place)
     matches, alone = match_sides(subjects_for(args, sides, place.bench))
-    comparison = comparison_for(args, place.bench, LiveHeats)
+    comparison = comparison_for(args, place.bench, sides, LiveHeats)
     rows = _run(comparison, matches, names, args.records)
     return by_sides(matches, rows, alone), _remarks(comparison, rows, sides[0])
 
 
 def _sides(args: argparse.Namespace, choices: Sequence[Choice], place: Workplace) -> list[Side]:
-    sides = [place.side(chosen, letter.lower()) for chosen, letter in zip(choices, SIDES, strict=False)]
+    sides = [place.side(args, chosen, letter.lower()) for chosen, letter in zip(choices, SIDES, strict=False)]
     for side in sides[:-1] if args.same_cases else ():
         side.take_cases_of(sides[-1])
     return sides

@@ -55,12 +55,12 @@ def _with_one_backend(side: Side, name: str | None) -> Side:
     return replace(side, config={**side.config, side.kind: section}, backend=name)
 
 
-def side_for(chosen: Choice, config: dict[str, Any], scratch: Path) -> Side:
+def side_for(args: argparse.Namespace, chosen: Choice, config: dict[str, Any], scratch: Path) -> Side:
     """Makes the folder `scratch`, and checks the side's revision out in it."""
     target, kind, options = chosen.target, chosen.kind, chosen.options
     variables = parse_variables(options.get("env", ""))
     if kind == COMMANDS:
-        return Side(target, kind, config, scratch, variables=variables)
+        return Side(target, kind, config, scratch, variables=variables, prepare=args.prepare)
     for name in filter(variables.__contains__, CHOOSE_A_DEVICE):
         raise BenchmarkError(
             f"--env: {name} would move a side off the device that is reported. Use --device."
@@ -82,8 +82,9 @@ def side_for(chosen: Choice, config: dict[str, Any], scratch: Path) -> Side:
     if "revisions" in options:
         repository = repository_of(Path(target).expanduser())
         place = (repository, options["revisions"], scratch / "tree")
-        if build := config.get("build"):
-            return replace(side, tree=Tree.built(*place, build[0], build[1] / f"{scratch.name}.log"))
+        if args.build:
+            log = args.records / "work" / "builds" / f"{scratch.name}.log"
+            return replace(side, tree=Tree.built(*place, args.build, log))
         side = replace(side, tree=Tree.checked_out(*place))
     return side
 

@@ -83,6 +83,7 @@ class LiveHeats(LiveComparison):
             for each, heat in zip(alike, heats, strict=True):
                 self._share_out(each, heat)
         for sides, runner in self._runners.items():
+            self.runner.installed |= runner.installed
             for place, environment in list(runner.environments.items()):
                 self.runner.environments.setdefault(sides[place], environment)
         group.passes += 1

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median, median_low
 
+from steadybench.compare import passed_over
 from steadybench.compare.checkpoints import logits_rule
 from steadybench.compare.outputs import DIFFER, NOT_COMPARED, Finding, Rule, compare_outputs
 from steadybench.compare.points import ONE_BACKEND, SIDES, Comparison, Match, Outcome, row_for
+from steadybench.compare.revisions import Tree
 from steadybench.compare.settings import (
     DEFAULT_BUDGET_S,
     DEFAULT_MEMORY_THRESHOLD_PERCENT,
@@ -106,6 +108,7 @@ class LiveComparison:
     tolerance: float | None = None  # for floats in the outputs, in place of their type's
     ignore_outputs: bool = False
     labels: Sequence[str] = SIDES  # what notes call the sides
+    trees: Sequence[Tree] = ()  # the sides' revisions, if they have any
     _sharing: int = 1  # the points among which the risk is split
     _contests: dict[int, Contest] = field(default_factory=dict)  # by their row's id
     _loads: dict[str, Outcome | None] = field(default_factory=dict)
@@ -132,9 +135,12 @@ class LiveComparison:
             if self.on_progress is not None:
                 self.on_progress(self.spent_s, rows)
         pass_s = sum(group.seconds for group in groups if group.open)
+        unseen = passed_over.remarks_on(self.trees, self.runner.installed)
         for contest in self._contests.values():
             if contest.readings:
                 self._conclude(contest, pass_s)
+                for remark in unseen:
+                    contest.row.add_note(remark)
         return rows
 
     def _affordable(self, group: Group) -> bool:

@@ -75,6 +75,7 @@ class Side:
     store: Path | None = None  # for converted weights, which the sides may share
     case: ChosenCase | None = None
     variables: Variables = field(default_factory=dict)
+    prepare: str | None = None  # what a shell runs before each run of a command
 
     @property
     def _is_code(self) -> bool:
@@ -90,7 +91,7 @@ class Side:
         """It gets the user's variables, and none of those that bind a worker to a device."""
         identity = {
             "command": self.target,
-            "prepare": self.config.get("prepare"),
+            "prepare": self.prepare,
             "variables": self.variables,
         }
         source = {"environment": changed(os.environ, self.variables), NEVER_AT_ONCE: True}

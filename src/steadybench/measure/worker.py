@@ -10,6 +10,7 @@ import faulthandler
 import gc
 import json
 import os
+import re
 import signal
 import sys
 import traceback
@@ -46,6 +47,7 @@ MAX_PROFILED_CALLS = 50
 BUSY_AFTER_POINTS = 2  # when so many in a row stay contended, taking rounds again is no use
 DEAD_CONTEXT = "a fault left the GPU unusable for this process"
 MAX_FAULT_CHARS = 130  # so that the line fits among a worker's last words
+_IN_LIBRARY = re.compile(r"(.*/(?:site|dist)-packages)/(\w+)")
 
 
 @contextlib.contextmanager
@@ -141,8 +143,12 @@ def with_extras(
     return result
 
 
-def require_no_import_from(session: Session, folder: str) -> None:
-    """A revision that borrows code from the working tree would be compared with itself."""
+def require_no_import_from(session: Session, folder: str) -> dict[str, str]:
+    """A revision that borrows code from the working tree would be compared with itself.
+
+    So might one that has an installed copy, so it returns the folder of each top-level module that is installed.
+    """
+    installed = {}
     for name, module in list(sys.modules.items()):
         # vars(), because a lazy module would answer getattr by importing something.
         file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
@@ -153,6 +159,9 @@ def require_no_import_from(session: Session, folder: str) -> None:
                 f"`{name}` was imported from the working tree ({file}), not from the revision. "
                 "Commit it, or name its folder in PYTHONPATH."
             )
+        if found := _IN_LIBRARY.match(file):
+            installed[found[2]] = found[1]
+    return installed
 
 
 def _add_kernel_time(ready: ReadyPoint, result: BenchmarkResult, trace: Path | None) -> None:

@@ -96,6 +96,9 @@ class Crew:
     def __init__(self, subjects: Sequence[Subject], bench: Bench, start: Start | None = None) -> None:
         start = start or Start()
         self.subjects, self._timeout_s = subjects, bench.timeout_s
+        self.installed: dict[
+            str, str
+        ] = {}  # the top-level modules that guarded calls found, with their folders
         # A GPU's compilers pick kernels by timing them, which the other side's work would spoil.
         self._in_turn = start.in_turn or bench.device.kind != "cpu"
         self.order = [*range(start.first, len(subjects)), *range(start.first)]
@@ -160,7 +163,7 @@ class Crew:
         try:
             value = self.workers[side].call(function, **arguments)
             if guarded and (folder := self.subjects[side].source.get(FORBIDDEN_FOLDER)):
-                self.workers[side].call("require_no_import_from", folder=folder)
+                self.installed |= self.workers[side].call("require_no_import_from", folder=folder) or {}
             return value
         finally:
             self.signal(side, signal.SIGSTOP)

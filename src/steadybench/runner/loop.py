@@ -28,6 +28,7 @@ class Runner:
     bench: Bench
     own_folders: Sequence[str] | None = None  # if given, workers tell what they used outside these
     used: Names = field(default_factory=dict)
+    installed: dict[str, str] = field(default_factory=dict)  # as in `Crew`
     remarks: list[str] = field(default_factory=list)  # on the latest point
     environments: dict[int, Environment] = field(default_factory=dict)  # by side
     probes: list[dict[str, float]] = field(default_factory=list)
@@ -91,6 +92,7 @@ class Runner:
                             break
                         found = failure
                     waiting.popleft()
+                    self.installed |= crew.installed
                     is_spoilt = self._settle(crew)
                     if self._on_leaving and not isinstance(found, Unmeasured):
                         found = Unmeasured([self._on_leaving.get(number) for number in range(len(rest))])

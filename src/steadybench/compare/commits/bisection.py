@@ -100,7 +100,7 @@ class Bisection:
             raise BenchmarkError(
                 f"{failure.commit.title} does not run: {failure.cause.rstrip('.')}. GOOD and BAD must both run."
             ) from failure
-        if self.jobs.borrowed and finding.outcome == NONE:
+        if self.jobs.warnings and finding.outcome == NONE:
             finding.outcome = UNDECIDED
         finding.notes += [*notes, *self.jobs.warnings]
         return finding

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from steadybench.compare.commits.jobs import Jobs, More, more_until
 from steadybench.compare.commits.kept import Entry, Kept, Measured, Memory
 from steadybench.compare.commits.line import Commit, NotRunning, commit_named
+from steadybench.compare.passed_over import remarks_in
 from steadybench.compare.points import Comparison
 from steadybench.compare.render import point_label
 from steadybench.errors import BenchmarkError
@@ -76,6 +77,8 @@ class History:
         }
         self._memory.save()
         self.jobs.borrowed |= self._memory.borrowed & self._kept.read
+        for entry in (entry for curve in curves for entry in curve.entries.values()):
+            self.jobs.unseen.update(remarks_in(entry.result.notes))
         self.notes += self.jobs.warnings
         return curves
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from steadybench.compare import recorded
+from steadybench.compare import passed_over, recorded
 from steadybench.compare.commits.copies import Copies
 from steadybench.compare.commits.line import Commit, NotRunning
 from steadybench.compare.head_to_head import evidence
 from steadybench.compare.live import LiveComparison
 from steadybench.compare.points import Comparison, Match, match_points, row_for
 from steadybench.compare.render import params_label
+from steadybench.compare.revisions import Tree
 from steadybench.compare.settings import DEFAULT_BUDGET_S
 from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
@@ -96,6 +97,7 @@ class Jobs:
     spent_s: float = 0.0  # on pairs
     pairs: int = 0  # of workers
     borrowed: set[str] = field(default_factory=set)  # files of the working tree that took a commit's place
+    unseen: set[str] = field(default_factory=set)  # remarks on installed packages that did so
     latest: Record | None = None
     _parents: Parents = field(default_factory=Parents)
 
@@ -125,7 +127,8 @@ class Jobs:
         """The wanted points of either commit, or `only` those of them. Raises NotRunning."""
         sides = [self.copies.subjects(commit) for commit in (a, b)]
         matches, alone = match_points(*([self._narrowed(each, only) for each in own] for own in sides))
-        comparison = LiveComparison(Runner(self.copies.bench), threshold=self.threshold)
+        trees = [Tree(self.copies.versions.repository, self.copies.folder(commit)) for commit in (a, b)]
+        comparison = LiveComparison(Runner(self.copies.bench), threshold=self.threshold, trees=trees)
         found: list[Timed] = []
 
         def method(runner: Runner, subject: Subject, *_: object) -> Iterator[Evidence]:
@@ -242,6 +245,7 @@ class Jobs:
         rows = comparison.run(matches)
         for row in rows:
             row.note = self.copies.plain(row.note)
+            self.unseen.update(passed_over.remarks_in(row.note))
         return [Timed(row, log_ratios(row)) for row in rows]
 
     def _note_borrowed(self, runner: Runner, commits: Sequence[Commit]) -> None:
@@ -259,9 +263,11 @@ class Jobs:
 
     @property
     def warnings(self) -> list[str]:
-        if not self.borrowed:
-            return []
-        return [
-            f"The cases read {min(self.borrowed)} from the working tree, not from each commit, so no change to it "
-            "can show. Start its path at `Path(__file__).parent`, and give --build if it is compiled."
-        ]
+        """Of changes that no timing here can show."""
+        warnings = [f"{remark[0].upper()}{remark[1:]}." for remark in sorted(self.unseen)]
+        if self.borrowed:
+            warnings.append(
+                f"The cases read {min(self.borrowed)} from the working tree, not from each commit, so no change to "
+                "it can show. Start its path at `Path(__file__).parent`, and give --build if it is compiled."
+            )
+        return warnings

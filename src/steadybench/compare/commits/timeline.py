@@ -10,6 +10,7 @@ from steadybench.compare.commits.jobs import UNPACED
 from steadybench.compare.commits.kept import Entry
 from steadybench.compare.commits.line import Commit, counted
 from steadybench.compare.outputs import DIFFER
+from steadybench.compare.passed_over import remarks_in
 from steadybench.compare.render import params_label, point_label
 from steadybench.files.terminal import printable
 from steadybench.stats.verdicts import Estimate
@@ -57,6 +58,7 @@ def _timed_cells(history: History, curve: Curve, commit: Commit) -> Row:
     contended = sum(pair.contended for pair in entry.pairs)
     notes = [
         *(step_remarks(history, curve, place) if step else ()),
+        *remarks_in(entry.result.notes),
         *[OUTLIER] * (place in curve.shape.outliers),
         *[f"contended in {contended} of {len(entry.pairs)} pairs"] * (contended > len(entry.pairs) / 2),
         *[str(entry.details.get("outputs_note"))] * (entry.details.get("outputs") == DIFFER),
