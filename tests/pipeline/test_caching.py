@@ -277,3 +277,16 @@ def test_only_what_can_change_a_time_is_in_the_key(tmp_path, monkeypatch, file, 
     assert old in text
     (package / file).write_text(text.replace(old, new))
     assert (code.Code(FileMemo()).hashes(*roots) == before) == same
+
+
+def test_code_is_parsed_once_for_each_content_and_a_damaged_cache_changes_no_hash(tmp_path, monkeypatch):
+    monkeypatch.setenv("STEADYBENCH_CACHE", str(tmp_path / "cache"))
+    for name, text in {"a.py": "import os", "copy.py": "import os", "b.py": "import re"}.items():
+        (tmp_path / name).write_text(text)
+    first = code.python_outline(tmp_path / "a.py")
+    with monkeypatch.context() as patch:
+        patch.setattr(code, "_parsed", None)
+        assert code.python_outline(tmp_path / "copy.py") == first
+    (stored,) = (tmp_path / "cache" / "outlines").iterdir()
+    stored.write_bytes(stored.read_bytes()[:9])
+    assert code.python_outline(tmp_path / "a.py") == first != code.python_outline(tmp_path / "b.py")

@@ -1,17 +1,24 @@
 """Hashes of code, found without importing it."""
 
 import ast
+import contextlib
+import functools
+import hashlib
+import json
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from steadybench import _HOMES
+from steadybench.errors import BenchmarkError
+from steadybench.files.atomic import replacing
 from steadybench.files.bundle import PACKAGE
-from steadybench.files.hashing import FileMemo, digest
+from steadybench.files.hashing import FileMemo, digest, file_digest
 from steadybench.plugin.registry import is_own, modules_beside
+from steadybench.toolchain.build import cache_folder
 
 # Sources that a module may read from its own folder.
 COMPANION_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".html", ".css", ".js")
@@ -77,22 +84,45 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
             yield from _statements(child)
 
 
-def python_outline(path: Path) -> list[Any]:
-    """[hash of the code without comments, layout or messages, the modules that it imports]."""
-    tree, own = ast.parse(source := path.read_bytes()), path.is_relative_to(PACKAGE)
-    package = path.relative_to(PACKAGE.parent).parts[:-1] if own else ()
-    names = set()
+def _parsed(source: bytes, package: Sequence[str]) -> list[Any]:
+    """[the hash, [module, member] for each import]. `package` is empty unless the code is ours."""
+    tree, imports = ast.parse(source), []
     for node in _statements(tree):
         if isinstance(node, ast.Import):
-            names |= {alias.name for alias in node.names}
+            imports += [[alias.name, alias.name] for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             parent = package[: len(package) - node.level + 1] if node.level else ()
             module = ".".join([*parent, *filter(None, [node.module])])
-            members = [f"{module}.{alias.name}" for alias in node.names]
-            names |= {member if module_file(member) else module for member in members}
-    imported = filter(module_file if own else None, names)
-    has_prose = own and f"\n{_VERBATIM}".encode() not in source
-    return [digest(ast.dump(_WithoutMessages(has_prose).visit(tree))), sorted(imported)]
+            imports += [[module, f"{module}.{alias.name}"] for alias in node.names]
+    has_prose = bool(package) and f"\n{_VERBATIM}".encode() not in source
+    return [digest(ast.dump(_WithoutMessages(has_prose).visit(tree))), imports]
+
+
+@functools.cache
+def _method() -> str:
+    """Changes with the way in which an outline is made."""
+    return f"outline-{digest([file_digest(Path(__file__)), sys.version_info[:2]])}"
+
+
+def _parsed_once(source: bytes, package: Sequence[str]) -> list[Any]:
+    """Parsing our own code takes seconds, which every comparison and new results folder would spend again."""
+    stored = cache_folder() / "outlines" / digest([_method(), hashlib.sha256(source).hexdigest(), package])
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(stored.read_bytes())
+    found = _parsed(source, package)
+    with contextlib.suppress(BenchmarkError), replacing(stored) as temporary:
+        temporary.write_text(json.dumps(found))
+    return found
+
+
+def python_outline(path: Path) -> list[Any]:
+    """[hash of the code without comments, layout or messages, the modules that it imports]."""
+    own = path.is_relative_to(PACKAGE)
+    code, imports = _parsed_once(
+        path.read_bytes(), path.relative_to(PACKAGE.parent).parts[:-1] if own else ()
+    )
+    names = {member if module_file(member) else module for module, member in imports}
+    return [code, sorted(filter(module_file if own else None, names))]
 
 
 def _location(top: str) -> list[Path]:
@@ -108,9 +138,8 @@ def _location(top: str) -> list[Path]:
 class Code:
     def __init__(self, hashes: FileMemo) -> None:
         self._hashes = hashes
-        # Remembered under a name that changes with the way in which an outline is made.
         self._outliner = lambda path: python_outline(path)
-        self._outliner.__name__ = f"outline-{digest([hashes.get(Path(__file__)), sys.version_info[:2]])}"
+        self._outliner.__name__ = _method()  # under which it is remembered
         self._known: dict[tuple[Any, ...], dict[str, str]] = {}
 
     def _outline(self, path: Path) -> list[Any]:

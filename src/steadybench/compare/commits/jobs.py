@@ -16,7 +16,6 @@ from steadybench.compare.points import Comparison, Match, match_points, row_for
 from steadybench.compare.render import params_label
 from steadybench.compare.revisions import Tree
 from steadybench.compare.settings import DEFAULT_BUDGET_S
-from steadybench.errors import BenchmarkError
 from steadybench.files.hashing import FileMemo
 from steadybench.files.ignored import ignore_in_git
 from steadybench.measure.forks import Parents
@@ -99,15 +98,11 @@ class Jobs:
     borrowed: set[str] = field(default_factory=set)  # files of the working tree that took a commit's place
     unseen: set[str] = field(default_factory=set)  # remarks on installed packages that did so
     latest: Record | None = None
+    hashes: FileMemo = field(default_factory=FileMemo)
     _parents: Parents = field(default_factory=Parents)
-
-    def __post_init__(self) -> None:
-        self.hashes = FileMemo(self.results / "work" / "code.json")  # of our own code, which take seconds
 
     def close(self) -> None:
         self._parents.close()
-        with contextlib.suppress(BenchmarkError):
-            self.hashes.save()
 
     def listed(self, commit: Commit) -> list[Comparison]:
         """Without the points that are about memory, whose time means nothing."""
