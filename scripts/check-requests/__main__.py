@@ -1,12 +1,14 @@
 """Sets what each job asks of a scheduler beside what it takes: python scripts/check-requests [NAME ...]
 
 It runs the jobs of the configs in configs.yaml one by one, and fails unless each request for memory lies between
-the job's peak and twice that. Time is in CPU seconds on one thread, so the machine need not be quiet.
+the job's peak and twice that. An adapter's model is of unknown size, so its request need only suffice.
+Times are wall times, so run nothing else meanwhile.
 """
 
 import argparse
 import contextlib
 import json
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +16,7 @@ from pathlib import Path
 import yaml
 from watch import watched
 
-from steadybench.files.bundle import launch_command
+from steadybench.files.bundle import bundle, launch_command
 from steadybench.pipeline import RESULTS, job_file
 from steadybench.pipeline.config import parse_config
 from steadybench.pipeline.placement import START_S, need_of
@@ -38,10 +40,10 @@ def jobs_of(name: str) -> list[Job]:
 def measured(job: Job) -> dict[str, object]:
     job.write(job_file(RESULTS, job.name))
     step = CONVERT if job.subject.suite == CONVERT else "measure"
-    peak_mb, cpu_s = watched([*launch_command("steadybench.pipeline.steps"), step, job.name, "done", "log"])
+    peak_mb, wall_s = watched([*launch_command("steadybench.pipeline.steps"), step, job.name, "done", "log"])
     records = (record for _, record in read_records(RESULTS, job.subject.suite) if record.job == job.name)
     statuses = [point.result.status for record in records for point in record.points]
-    return {"peak_mb": round(peak_mb), "cpu_s": round(cpu_s, 1), "statuses": statuses}
+    return {"peak_mb": round(peak_mb), "wall_s": round(wall_s, 1), "statuses": statuses}
 
 
 def main() -> int:
@@ -57,9 +59,10 @@ def main() -> int:
     lines = keep.read_text().splitlines() if keep and keep.exists() else []
     known = {(each["config"], each["job"]): each for each in map(json.loads, lines)}
     faults = 0
-    print("peak MB  asked  ratio   CPU s  estimate  ratio  job")
+    print("peak MB  asked  ratio seconds  estimate  ratio  job")
     for name in args.names or SETTINGS["configs"]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            Path("examples").symlink_to(bundle() / "examples")
             jobs = jobs_of(name)
             is_known = all((name, job.title) in known for job in jobs)  # a job needs those before it
             for job in jobs:
@@ -73,11 +76,12 @@ def main() -> int:
                         print(json.dumps(found), file=file)
                 peak_mb, asked_mb = found["peak_mb"] + SNAKEMAKE_MB, job.resources["mem_mb"]
                 seconds = need_of(job.subject, job.device)[1] - START_S
-                is_right = peak_mb <= asked_mb <= 2 * peak_mb and set(found["statuses"]) <= {"ok"}
+                most_mb = math.inf if name in SETTINGS["of_unknown_size"] else 2 * peak_mb
+                is_right = peak_mb <= asked_mb <= most_mb and set(found["statuses"]) <= {"ok"}
                 faults += not is_right
                 print(
-                    f"{peak_mb:7} {asked_mb:6} {asked_mb / peak_mb:6.2f} {found['cpu_s']:7.1f} {seconds:9.1f} "
-                    f"{seconds / found['cpu_s']:6.2f}  {job.title}{'' if is_right else '  FAILS'}",
+                    f"{peak_mb:7} {asked_mb:6} {asked_mb / peak_mb:6.2f} {found['wall_s']:7.1f} {seconds:9.1f} "
+                    f"{seconds / found['wall_s']:6.2f}  {job.title}{'' if is_right else '  FAILS'}",
                     flush=True,
                 )
     return int(bool(faults))

@@ -9,6 +9,7 @@ common:
   decode: {contexts: [256]}
   batch: {sizes: [32]}
   train: {batch_sizes: [2], lengths: [128]}
+of_unknown_size: [unseen-adapter]
 configs:
   135m-xla:
     checkpoints: &135m [hf:HuggingFaceTB/SmolLM2-135M-Instruct]
@@ -55,4 +56,34 @@ configs:
     engines: [xla]
     dtypes: [bfloat16]
     decode: {contexts: [32]}
+    suites: [decode]
+  # The estimates were not fitted to those below.
+  unseen-gpt2:
+    checkpoints: [hf:openai-community/gpt2]
+    devices: &two [{threads: 2}]
+    engines: [native, xla, transformers]
+    batch: {sizes: [64], context: 256}
+    suites: [batch]
+  unseen-experts:
+    architectures:
+      base: {model_type: qwen3_moe, vocab_size: 16000, hidden_size: 1024, moe_intermediate_size: 512, num_experts: 32,
+        num_experts_per_tok: 4, num_hidden_layers: 6, num_attention_heads: 16, num_key_value_heads: 4,
+        max_position_embeddings: 4096}
+      vary: {num_hidden_layers: [6]}
+    devices: *two
+    engines: [native]
+    dtypes: [bfloat16, int8]
+    prefill: {lengths: [2048]}
+    suites: [prefill, batch]
+  unseen-defaults:
+    checkpoints: *360m
+    devices: *two
+    engines: [auto]
+    pacer: auto
+    decode: {contexts: [64, 512, 2048]}
+    suites: [decode]
+  unseen-compiled: {checkpoints: *135m, devices: *two, engines: [torch-compile], suites: [decode]}
+  unseen-adapter:
+    checkpoints: [{path: examples/own_model/runs/nano, adapter: examples/own_model/nano.py}]
+    devices: *two
     suites: [decode]

@@ -1,7 +1,6 @@
 """The most memory that a command and all its descendants hold at once. Linux only."""
 
 import contextlib
-import resource
 import subprocess
 import time
 from collections import Counter
@@ -40,14 +39,9 @@ def held_mb(pids: Sequence[int]) -> float:
     return (own + files.total()) * 1024 / 1e6
 
 
-def _cpu_s() -> float:
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return used.ru_utime + used.ru_stime
-
-
 def watched(command: Sequence[str]) -> tuple[float, float]:
-    """Its peak in MB, and its CPU seconds."""
-    before_s, peak_mb, counted_at, listed_at = _cpu_s(), 0.0, 0, 0.0
+    """Its peak in MB, and its seconds."""
+    start, peak_mb, counted_at, listed_at = time.monotonic(), 0.0, 0, 0.0
     process = subprocess.Popen(command)
     pids = [process.pid]
     while process.poll() is None:
@@ -61,4 +55,4 @@ def watched(command: Sequence[str]) -> tuple[float, float]:
         time.sleep(POLL_S)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return peak_mb, _cpu_s() - before_s
+    return peak_mb, time.monotonic() - start

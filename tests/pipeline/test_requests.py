@@ -81,6 +81,13 @@ def test_heads_windows_and_the_models_reach_decide_the_cache():
     assert asked_mb(LLAMA | {"max_position_embeddings": 512}, **long) < grouped - 34_360
 
 
+def test_torchs_compiler_takes_room_in_a_timed_job_but_not_in_a_load():
+    pytest.importorskip("torchao")
+    plain, compiled = (jobs_of(LLAMA, engines=engine) for engine in ("transformers", "torch-compile"))
+    assert compiled["load"].resources["mem_mb"] == plain["load"].resources["mem_mb"]
+    assert compiled["batch"].resources["mem_mb"] > plain["batch"].resources["mem_mb"] + 900
+
+
 def test_a_paced_job_holds_its_pacer_at_the_point_that_it_runs():
     alone, paced = (jobs_of(LLAMA, pacer=pacer)["batch"].resources for pacer in ("none", "auto"))
     assert paced["mem_mb"] == alone["mem_mb"] + asked_mb(LLAMA, batch={"sizes": 4}) - SHARED_MB

@@ -23,6 +23,7 @@ class Habits:
     cache_copies: float = 2.0  # that a point is skipped without room for
     score_bytes: float = 2 * FLOAT32  # that a prefill holds for each head and pair of tokens
     compile_s_per_block: float = 0.0
+    compiler_mb: float = 0.0  # beside the libraries, except in a load, which compiles nothing
     seconds_per_point: float = 1.0  # at the least, for warming up and sampling
     slowness_in_16_bits: float = 1.0  # of its products, on a CPU without instructions for them
     is_decoder: bool = False  # ours: it loads one weight at a time, and keeps a latent and windows
@@ -38,7 +39,7 @@ _HABITS = {
     "xla": replace(_DECODER, score_bytes=2.5, compile_s_per_block=0.1, widens=True),
     "native": replace(_DECODER, cache_copies=1.25),  # one of its four arrays is staged
     "transformers": _TRANSFORMERS,
-    "torch-compile": replace(_TRANSFORMERS, libraries_mb=1500, start_s=15.0),
+    "torch-compile": replace(_TRANSFORMERS, compiler_mb=940, start_s=15.0),
     "llama.cpp": replace(_RUNTIME, table_bytes=1.1, cache_bytes=2),
     "onnxruntime": replace(_RUNTIME, weight_copies=1.2, cache_bytes=None, score_bytes=FLOAT32),
     "openvino": replace(

@@ -127,6 +127,7 @@ def _on_host(work: Work, point: Point, on_cpu: bool) -> float:
 def host_bytes(work: Work, points: Sequence[Point], device: Device) -> float:
     on_cpu = device.kind == "cpu"
     libraries_mb = work.habits.libraries_mb + ACCELERATOR_HOST_MB.get(device.kind, 0)
+    libraries_mb += work.habits.compiler_mb * any(point.case != LOAD for point in points)
     held = [_loading_bytes(work, on_cpu), *(_on_host(work, point, on_cpu) for point in points)]
     if not work.habits.is_decoder and any(point.case not in (LOAD, QUALITY) for point in points):
         held.append(on_cpu * weight_bytes(work) + _PROBE_MB * MB)
