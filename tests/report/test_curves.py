@@ -98,3 +98,10 @@ def test_a_variant_looks_on_the_roofline_as_it_does_among_the_curves():
     table = frame([case("mine", 1) | {"flops": 1e6, "bytes": 1e7}, *family([64, 1, 8])])
     on_roofline = looks(roofline({"cases": table, "calibration": frame(calibration_rows())}))
     assert on_roofline == looks(cases_plot(table)) and len(set(on_roofline.values())) == 4
+
+
+def test_the_roofline_keeps_the_order_of_the_ranking_when_medians_drift():
+    rows = [each | {"median_ms": 1 / each["steady_ms"]} for each in family([1, 8], sizes=[64])]
+    axes = roofline({"cases": frame(rows), "calibration": frame(calibration_rows())}).axes[0]
+    speeds = {name: points[0][1] for name, points in curves(axes).items()}
+    assert speeds == {each["variant"]: each["flops"] / each["steady_ms"] / 1e6 for each in rows}

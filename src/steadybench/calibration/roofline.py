@@ -12,6 +12,7 @@ from steadybench.calibration.labelled import draw_kernels, kernel_cells
 from steadybench.report import callouts, facets, flagged, frames, marks, style
 from steadybench.report.limits import MAIN_MEMORY, OVER_PEAK_FLAG, Peaks, device_peaks, dtype_of
 from steadybench.report.lineup import NAMING, Lineup
+from steadybench.report.paced import ranked
 from steadybench.report.palette import NEUTRAL
 
 TITLE = "Roofline"
@@ -38,21 +39,22 @@ _OVER_PEAK_LOOK: dict[str, Any] = {"marker": "o", "ms": 12, "mfc": "none", "mec"
 def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     all_peaks = device_peaks(frames.completed(tables.get("calibration")).to_dict("records"))
     usual = frames.completed(None, _TEXTS)
+    nothing = usual.assign(suite="", point="", rank_ms=0.0, **kernel_cells(usual))
     known = [
         frames.completed(table, _TEXTS)[usual.columns].assign(
-            suite=suite, point=_points(table), **kernel_cells(table)
+            suite=suite, point=_points(table), rank_ms=ranked(table)["rank_ms"], **kernel_cells(table)
         )
         for suite, table in tables.items()
         # A table with neither work nor times, as one of ratios, has no rows to miss here.
         if suite != "calibration" and len(table) and ("flops" in table or len(frames.timed(table)))
     ]
-    every = pd.concat(known or [usual.assign(suite="", point="", **kernel_cells(usual))], ignore_index=True)
+    every = pd.concat(known or [nothing], ignore_index=True)
     measured = frames.measured(every)
     rows = measured[measured[["flops", "bytes", "median_ms"]].gt(0).all(axis=1)]
     rows = rows.assign(
         arithmetic=list(map(dtype_of, rows.to_dict("records"))),
         intensity=rows["flops"] / rows["bytes"],
-        gflops=rows["flops"] / rows["median_ms"] / 1e6,
+        gflops=rows["flops"] / rows["rank_ms"] / 1e6,
     )
     places = list(dict.fromkeys([*zip(rows["device"], rows["hardware"], strict=True), *all_peaks]))
     if not places:
@@ -89,9 +91,10 @@ def roofline(tables: Mapping[str, pd.DataFrame]) -> Figure:
     if looks:
         style.legend(figure, looks)
     figure.suptitle(TITLE, fontweight="bold")
-    unknown = len(measured) - len(rows)
+    unknown, is_paced = len(measured) - len(rows), bool((rows["rank_ms"] != rows["median_ms"]).any())
     remarks = (
-        "Marks: median times. Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
+        f"Marks: median times{', or steady ones for paced rows' * is_paced}.",
+        "Lines: measured peaks. Data that fits in a cache can pass the line of memory.",
         f"No peak is measured for {', '.join(dict.fromkeys(roofless))}: such rows can pass the flat lines."
         * bool(roofless),
         "A thin line joins a kernel's sizes, and its name is at the largest." * bool(labels),
