@@ -3,6 +3,8 @@
 import contextlib
 import os
 import pty
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -120,6 +122,19 @@ def test_a_rerun_closes_too_but_never_with_a_stale_table(project):
     assert "cases.csv: 1 ok" not in project.run("-n", TABLE)
     project.cases("a", "b")
     assert "cases.csv: " not in project.run(TABLE, "--until", "cases")
+
+
+def test_a_dry_run_into_a_closed_pipe_ends_quietly(project):
+    project.cases("a")
+    with open("bench.py", "a") as file:
+        file.write("while not os.access('closed', os.F_OK): time.sleep(0.05)")
+    run = project.start("-n", stderr=subprocess.PIPE)
+    run.stdout.readline()
+    run.stdout.close()
+    Path("closed").touch()
+    with run.stderr as said:
+        assert "Traceback" not in said.read()
+    assert run.wait() == 128 + signal.SIGPIPE
 
 
 def test_scratch_lasts_for_one_run(project):

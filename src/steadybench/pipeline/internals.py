@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -189,6 +190,12 @@ class Snakemake:
                 if idle and is_own and not workflow.execution_settings.no_hooks:
                     if_idle()
                 return result
+            except BrokenPipeError:
+                if self.executes:
+                    raise
+                # As for `-n | head`. Snakemake would print two tracebacks.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                raise SystemExit(128 + signal.SIGPIPE) from None
             finally:
                 always()
 
