@@ -98,6 +98,8 @@ def test_a_variant_looks_on_the_roofline_as_it_does_among_the_curves():
     table = frame([case("mine", 1) | {"flops": 1e6, "bytes": 1e7}, *family([64, 1, 8])])
     on_roofline = looks(roofline({"cases": table, "calibration": frame(calibration_rows())}))
     assert on_roofline == looks(cases_plot(table)) and len(set(on_roofline.values())) == 4
+    many = looks(roofline({"cases": frame(family(range(1, 8))), "calibration": frame(calibration_rows())}))
+    assert [marker for _, marker in many.values()].count("X") == 1
 
 
 def test_the_roofline_keeps_the_order_of_the_ranking_when_medians_drift():

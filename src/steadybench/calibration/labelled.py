@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from steadybench.records import contest
 from steadybench.report import flagged, frames, marks, style
 from steadybench.report.callouts import Callout
-from steadybench.report.curves import BASELINE_LOOK
+from steadybench.report.curves import BASELINE_LOOK, MAX_COLOURED
 
 MAX_LABELS = 12  # in one panel
 MAX_OF_A_FAMILY = 5
@@ -51,7 +51,9 @@ def _looks(rows: pd.DataFrame, in_colour: bool) -> dict[str, dict[str, Any]]:
     rows = rows[rows["kernel"].isin(named)]
     rows = rows.iloc[(rows["family"] == "").argsort(kind="stable")]
     baselines = list(rows.loc[rows["is_baseline"], "kernel"][:1])
-    looks = style.styles(rows.loc[~rows["kernel"].isin(baselines), "kernel"])
+    others = [name for name in rows["kernel"].unique() if name not in baselines]
+    # The look that follows the coloured ones is the baseline's.
+    looks = style.styles([*others[:MAX_COLOURED], *baselines, *others[MAX_COLOURED:]])
     looks |= dict.fromkeys(baselines, BASELINE_LOOK)
     return {
         name: {"color": look["color"] if in_colour else "0.15", "marker": look["marker"]}

@@ -15,7 +15,7 @@ from steadybench.measure.suite import Json, resolve
 from steadybench.pipeline import made_file
 from steadybench.pipeline.registry import CALIBRATION, LOAD, SUITES
 from steadybench.plugin.registry import blame, is_own
-from steadybench.records.contest import VARIANT
+from steadybench.records.contest import FAMILY, VARIANT
 from steadybench.records.index import Index, Row
 from steadybench.records.manifest import Manifest, Wanted, manifest_path, origin_file, read_manifest
 from steadybench.records.result import FAILURES
@@ -116,8 +116,11 @@ def _failures(rows: Sequence[Row], naming: Sequence[str]) -> list[list[Any]]:
 
     def name(cells: Json) -> str:
         """A case that is named after a suite tells nothing apart."""
-        is_vague = naming and cells["case"] in SUITES
-        return str(cells.get(VARIANT) or cells.get(naming[0] if is_vague else "case", cells["case"]))
+        if cells.get(FAMILY) and cells.get(VARIANT):
+            return str(cells[VARIANT])
+        return str(
+            cells.get(naming[0], cells["case"]) if naming and cells["case"] in SUITES else cells["case"]
+        )
 
     failed = (row.cells for row in rows if row.cells["status"] in FAILURES)
     causes = Counter((name(cells), cells["device"], cells["status"], cells["note"]) for cells in failed)

@@ -96,9 +96,7 @@ class Crew:
     def __init__(self, subjects: Sequence[Subject], bench: Bench, start: Start | None = None) -> None:
         start = start or Start()
         self.subjects, self._timeout_s = subjects, bench.timeout_s
-        self.installed: dict[
-            str, str
-        ] = {}  # the top-level modules that guarded calls found, with their folders
+        self.installed: dict[str, str] = {}  # by guarded calls: each library in use, and its folder
         # A GPU's compilers pick kernels by timing them, which the other side's work would spoil.
         self._in_turn = start.in_turn or bench.device.kind != "cpu"
         self.order = [*range(start.first, len(subjects)), *range(start.first)]
