@@ -15,6 +15,7 @@ from steadybench.measure import timers
 from steadybench.measure.devices import Device
 from steadybench.models.engines.openvino import ENGINE, exporter
 from steadybench.plugin.logits import prompt
+from steadybench.toolchain.build import cache_folder
 
 ov = pytest.importorskip("openvino")
 if exporter.missing():
@@ -37,6 +38,7 @@ def scratch(tmp_path_factory):
 def exported(tiny_llama, scratch):
     with pytest.MonkeyPatch.context() as patch:
         (home := scratch / "home").mkdir()
+        patch.setenv("STEADYBENCH_CACHE", str(cache_folder()))  # so that only OpenVINO could write there
         patch.setenv("HOME", str(home))
         model = open_in(tiny_llama[1], scratch, "openvino")
     assert not list(home.iterdir())
